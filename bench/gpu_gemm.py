@@ -3,11 +3,12 @@
 Usage: DARTER_BIN=... python bench/gpu_gemm.py
 
 Both multiply random 16-bit matrices into a 16-bit result, replayed as a CUDA graph, for long enough that
-the clock has settled at the card's power limit.
+the clock has settled at the card's power limit. They take turns, and each one's median round counts.
 """
 
 import functools
 import json
+import statistics
 import sys
 import tempfile
 from pathlib import Path
@@ -18,6 +19,7 @@ from gpu_models import darter, graph_milliseconds
 from onnx import TensorProto, helper
 
 SECONDS = 1.0
+ROUNDS = 3
 TYPES = {"f16": (torch.float16, TensorProto.FLOAT16), "bf16": (torch.bfloat16, TensorProto.BFLOAT16)}
 
 
@@ -32,6 +34,11 @@ def save_product(path: Path, weights: torch.Tensor, element_type: int) -> None:
         [helper.make_tensor("w", element_type, [size, size], data, raw=True)],
     )
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), path)
+
+
+def darter_milliseconds(path: Path, precision: str) -> float:
+    report = darter("bench", path, "--precision", precision, "--seconds", SECONDS, "--json")
+    return float(json.loads(report)["median_ms"])
 
 
 def cublas_milliseconds(x: torch.Tensor, weights: torch.Tensor) -> float:
@@ -49,9 +56,11 @@ def main() -> int:
                 # Uniform, as the input of `darter bench` is: the power drawn depends on the bits.
                 x, weights = (torch.rand(2, size, size, device="cuda") * 2 - 1).to(dtype)
                 save_product(path, weights, element_type)
-                report = darter("bench", path, "--precision", precision, "--seconds", SECONDS, "--json")
-                ours = 2e-9 * size**3 / json.loads(report)["median_ms"]
-                peer = 2e-9 * size**3 / cublas_milliseconds(x, weights)
+                rounds = [
+                    (darter_milliseconds(path, precision), cublas_milliseconds(x, weights))
+                    for _ in range(ROUNDS)
+                ]
+                ours, peer = (2e-9 * size**3 / statistics.median(times) for times in zip(*rounds))
                 print(f"| {size} | {precision} | {peer:.0f} | {ours:.0f} | {ours / peer:.2f} |", flush=True)
     return 0
 

@@ -32,6 +32,7 @@ DEFAULT_CASES = [f"{name}:1,128" for name in CLASSIFIERS] + ["resnet50:8", "yolo
 # Also timed with the kernels for other GPUs than Hopper.
 PORTABLE = "resnet50"
 SECONDS = 0.3
+BURST_MILLISECONDS, LONGEST_BURST = 20, 64
 
 
 def darter(*arguments: object, portable: bool = False) -> str:
@@ -45,20 +46,24 @@ def relative_error(actual: Any, expected: Any) -> float:
 
 
 def graph_milliseconds(function: Callable[[], object], seconds: float) -> float:
-    """The median of replays that follow each other, as `darter bench` takes it."""
+    """The median of replays in bursts as long as those of `darter bench`.
+
+    At its power limit a card runs faster after every pause, so both sides must pause equally often.
+    """
     for _ in range(3):
         function()
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         function()
+    events = [torch.cuda.Event(enable_timing=True) for _ in range(LONGEST_BURST + 1)]
     times: list[float] = []
     while sum(times) < 1000 * seconds:
-        events = [torch.cuda.Event(enable_timing=True) for _ in range(21)]
-        for event in events:
+        burst = events[: 1 + (max(int(BURST_MILLISECONDS / times[-1]), 1) if times else 1)]
+        for event in burst:
             graph.replay()
             event.record()
         torch.cuda.synchronize()
-        times += [start.elapsed_time(end) for start, end in itertools.pairwise(events)]
+        times += [start.elapsed_time(end) for start, end in itertools.pairwise(burst)]
     return statistics.median(times)
 
 

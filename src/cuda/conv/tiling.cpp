@@ -80,6 +80,11 @@ Tiling persistent_tiling(const Target& target, const GemmProblem& problem, Tilin
     tiling.keeps_weights = true;
     tiling.blocks -= spare_blocks;
     tiling.stages -= tiling.stages % problem.steps();
+  } else {
+    // More blocks than fill every wave would end no sooner. Equal waves stay in step, so the blocks that
+    // share an operand ask L2 for it at the same time.
+    const int64_t waves = ceil_div<int64_t>(tiles, tiling.blocks);
+    tiling.blocks = round_up(static_cast<int>(ceil_div(tiles, waves)), tiling.cluster);
   }
   tiling.microseconds = persistent_microseconds(problem, tiling);
   return tiling;
