@@ -30,6 +30,20 @@ Case tiles(int size, int stride, int64_t channels) {
           {"depthwise_2x1", "depthwise_7x2", "depthwise_10x3"}};
 }
 
+// A CPU takes a line in runs of seven pixels, the last of which overlaps the one before it. With this many
+// channels, it applies the activation after every run.
+Case widths(int size, int stride, int64_t group) {
+  const auto build = [=](Maker& m) {
+    constexpr int64_t kChannels = 152;
+    for (const int64_t outputs : {1, 6, 7, 8, 13, 14, 15, 22}) {
+      const ValueId x = m.input({1, 3, outputs * stride - outputs % stride, kChannels});
+      const ir::Conv op{same_window(size, stride), static_cast<int>(kChannels / group), {Fn::silu, 1}};
+      m.output(m.conv(x, kChannels, op));
+    }
+  };
+  return {text("sliding_widths_{}_by_{}_in_groups_of_{}", size, stride, group), build};
+}
+
 struct Block {
   Shape x;
   int64_t expanded;  // Zero for no expansion.
@@ -61,6 +75,14 @@ const bool registered = add_cases({
     tiles(5, 1, 8),
     tiles(5, 2, 72),
     tiles(7, 1, 36),
+    widths(3, 1, 1),
+    widths(3, 2, 1),
+    widths(5, 2, 1),
+    widths(7, 1, 1),
+    widths(3, 1, 8),
+    widths(3, 2, 4),
+    widths(3, 2, 8),
+    widths(5, 1, 2),
     block("inverted_bottleneck", {{2, 17, 19, 24}, 144, 3, 1}, {"depthwise_4x1x2", "depthwise_14x2x5"}),
     block("halving", {{2, 30, 29, 16}, 100, 3, 2}, {"depthwise_7x2x3"}),
     block("wide", {{3, 7, 7, 160}, 328, 5, 1}, {"depthwise_7x1x4"}),

@@ -52,6 +52,22 @@ def test_each_instruction_set(darter, model, monkeypatch, isa, flag):
     assert error(darter, model) < 1e-5
 
 
+@pytest.mark.parametrize("isa", ["avx512", "avx2", "baseline"])
+def test_sigmoid_over_all_floats(darter, monkeypatch, isa):
+    monkeypatch.setenv("DARTER_CPU_ISA", isa)
+    sizes = np.concatenate([np.linspace(0, 100, 20001), np.geomspace(1e-38, 3e38, 500), [np.inf, np.nan]])
+    x = np.concatenate([sizes, -sizes]).astype(np.float32)
+    (found,) = infer(
+        darter, make_model([make_node("Sigmoid", ["x"], ["y"])], {"x": x}), {"x": x}, "--device", "cpu"
+    )
+    with np.errstate(all="ignore"):
+        expected = 1 / (1 + np.exp(-x.astype(np.float64)))
+    np.testing.assert_allclose(found, expected, rtol=0, atol=3e-7)
+    # Far below zero the results are small, and rounding the exponent costs them digits.
+    np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-36)
+    assert set(found[x > 20]) == {1} and set(found[x < -90]) == {0}
+
+
 def test_unknown_instruction_set(darter, model, monkeypatch):
     monkeypatch.setenv("DARTER_CPU_ISA", "mmx")
     assert 'DARTER_CPU_ISA is "mmx"' in darter("bench", model, *BRIEFLY, status=2).stderr

@@ -9,19 +9,18 @@
 namespace darter::cpu {
 namespace {
 
-// Enough rows for a product to reuse its weights, and few enough for a ring to stay close to the core.
-constexpr int64_t kPixelsAtOnce = 48;
-
 int64_t wide_channels(const Layer& depthwise) { return depthwise.channels * depthwise.op.groups; }
-int64_t lines_at_once(const Layer& depthwise) {
-  return std::min(ceil_div(kPixelsAtOnce, depthwise.horizontal.output), depthwise.vertical.output);
+// Enough rows for a product to reuse its weights, and few enough for a ring to stay close to the core.
+int64_t lines_at_once(const Context& context, const Layer& depthwise) {
+  const int64_t pixels = context.machine.kernels.panel > 16 ? 48 : 96;
+  return std::min(ceil_div(pixels, depthwise.horizontal.output), depthwise.vertical.output);
 }
 // The input lines that so many output lines span.
 int64_t reach(const Axis& axis, int64_t lines) {
   return (lines - 1) * axis.stride + (axis.size - 1) * axis.dilation + 1;
 }
-int64_t ring_lines(const Layer& depthwise) {
-  return std::min(reach(depthwise.vertical, lines_at_once(depthwise)), depthwise.vertical.input);
+int64_t ring_lines(const Context& context, const Layer& depthwise) {
+  return std::min(reach(depthwise.vertical, lines_at_once(context, depthwise)), depthwise.vertical.input);
 }
 
 // Neighbouring bands both expand the lines between them. This many bands keep that below one part in `ratio`.
@@ -46,8 +45,8 @@ class Separable {
         // With nothing to expand, whole pixels are read in order.
         panel_(block.expand ? std::min<int64_t>(context.machine.kernels.panel, round_up(channels_, 16))
                             : channels_),
-        lines_(lines_at_once(block.depthwise)),
-        ring_lines_(ring_lines(block.depthwise)) {
+        lines_(lines_at_once(context, block.depthwise)),
+        ring_lines_(ring_lines(context, block.depthwise)) {
     const Layer& layer = block.depthwise;
     const int64_t panels = ceil_div(channels_, panel_);
     panel_runs_ = Split::into(panels, block.project ? 1 : panels);
@@ -175,9 +174,7 @@ class Separable {
 }  // namespace
 
 bool suits_depthwise(const Context& context, const Layer& layer) {
-  // Wider groups give a matrix product enough depth, and Winograd's method then saves more.
-  constexpr int64_t kWidestGroup = 8;
-  return layer.op.groups > 1 && layer.channels == layer.filters && layer.channels <= kWidestGroup &&
+  return layer.op.groups > 1 && layer.channels == layer.filters && layer.channels <= kWidestSlidingGroup &&
          context.machine.kernels.lanes % layer.channels == 0;
 }
 
@@ -185,8 +182,9 @@ bool suits_projection(const Context& context, const SeparableBlock& block, const
   const Layer& layer = block.depthwise;
   // The weights of both products are used again every few lines, so they must stay in the cache with the
   // rings.
-  int64_t floats_per_channel = project.filters + lines_at_once(layer) * layer.horizontal.output;
-  if (block.expand) floats_per_channel += block.expand->channels + ring_lines(layer) * layer.horizontal.input;
+  int64_t floats_per_channel = project.filters + lines_at_once(context, layer) * layer.horizontal.output;
+  if (block.expand)
+    floats_per_channel += block.expand->channels + ring_lines(context, layer) * layer.horizontal.input;
   const bool fits = floats_per_channel * wide_channels(layer) * 4 <= context.machine.cache_bytes / 2;
   return fits && shares_lines(context, block);
 }

@@ -54,6 +54,7 @@ void interleave(Source x, int64_t rows, float* y) {
 }
 
 void copy_words(const float* x, int64_t x_stride, int64_t count, float* y, int64_t y_stride) {
+#pragma GCC unroll 4
   for (int64_t i = 0; i < count; ++i) {
     __builtin_memcpy(y + i * y_stride, static_cast<const void*>(x + i * x_stride), sizeof(float));
   }

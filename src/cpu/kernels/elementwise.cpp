@@ -7,6 +7,9 @@ namespace {
 
 using ir::Fn;
 
+// One vector's long chain of steps would leave most units waiting. A row of a panel has this many.
+constexpr int kAtOnce = kPanelVectors;
+
 DARTER_INLINE Vec unit_clip(Vec x) { return at_most(at_least(x, Vec{}), splat(1)); }
 DARTER_INLINE Vec truth(Ints condition) { return from_bits(condition & bits_of(splat(1))); }
 
@@ -21,8 +24,16 @@ void activate(const ir::Activation& activation, Source x, Source addend, int64_t
   const auto apply = [=](auto function) {
     for (int64_t row = 0; row < rows; ++row) {
       int64_t column = 0;
-      for (; !addend.data && column + kLanes <= columns; column += kLanes) {
-        store(y[row] + column, function(load(x[row] + column)));
+      for (; column + kAtOnce * kLanes <= columns; column += kAtOnce * kLanes) {
+        Vec results[kAtOnce];
+        DARTER_UNROLL
+        for (int i = 0; i < kAtOnce; ++i) results[i] = function(load(x[row] + column + i * kLanes));
+        if (addend.data) {
+          DARTER_UNROLL
+          for (int i = 0; i < kAtOnce; ++i) results[i] += load(addend[row] + column + i * kLanes);
+        }
+        DARTER_UNROLL
+        for (int i = 0; i < kAtOnce; ++i) store(y[row] + column + i * kLanes, results[i]);
       }
       for (; column < columns; column += kLanes) {
         const int64_t count = columns - column;
@@ -34,15 +45,14 @@ void activate(const ir::Activation& activation, Source x, Source addend, int64_t
   };
   const Vec a = splat(activation.a);
   const Vec b = splat(activation.b);
-  const float slope = activation.a;
   switch (activation.fn) {
     case Fn::relu: return apply([](Vec v) { return at_least(v, Vec{}); });
     case Fn::clip: return apply([=](Vec v) { return at_most(at_least(v, a), b); });
     case Fn::leaky_relu: return apply([=](Vec v) { return v < 0 ? a * v : v; });
     case Fn::hard_sigmoid: return apply([=](Vec v) { return unit_clip(a * v + b); });
     case Fn::hard_swish: return apply([=](Vec v) { return v * unit_clip(a * v + b); });
-    case Fn::sigmoid: return apply([](Vec v) { return times_sigmoid(splat(1), v); });
-    case Fn::silu: return apply([=](Vec v) { return times_sigmoid(v, v, slope); });
+    case Fn::sigmoid: return apply(Sigmoid());
+    case Fn::silu: return apply([sigmoid = Sigmoid(activation.a)](Vec v) { return v * sigmoid(v); });
     case Fn::tanh: return apply([](Vec v) { return hyperbolic_tangent(v); });
     case Fn::gelu: return apply([](Vec v) { return gelu(v); });
     case Fn::gelu_tanh: return apply([](Vec v) { return gelu_tanh(v); });

@@ -69,7 +69,7 @@ class Finisher {
     float* to = y[row] + column;
     DARTER_UNROLL
     for (int i = 0; i < kCount; ++i, to = opaque(to + y.pitch)) {
-      will_write(to + 2 * kCount * y.pitch);
+      if (!kShortVectors) will_write(to + 2 * kCount * y.pitch);
       if (i < rows) lanes.store(to, sums[i]);
     }
   }

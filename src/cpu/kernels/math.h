@@ -66,10 +66,27 @@ DARTER_INLINE Vec power_of_two(Vec x) {
 #endif
 }
 
-// numerator / (1 + e^-(slope x))
-DARTER_INLINE Vec times_sigmoid(Vec numerator, Vec x, float slope = 1) {
-  return numerator / (1 + power_of_two(x * (slope * -kLog2OfE)));
-}
+// 1 / (1 + e^-(slope x)). There is a division anyway, so the power is a ratio too, which takes fewer steps
+// than a polynomial: 2^f is (c + f^2 + b f) / (c + f^2 - b f) within 5e-7 for |f| <= 1/2.
+class Sigmoid {
+ public:
+  // At the bound the divisor overflows, which gives zero, or the power no longer counts, which gives one.
+  DARTER_INLINE explicit Sigmoid(float slope = 1)
+      : factor_(splat(slope * -kLog2OfE)), bound_(126 / magnitude(factor_)) {}
+
+  DARTER_INLINE Vec operator()(Vec x) const {
+    x = at_most(at_least(x, -bound_), bound_);
+    const Vec shifted = x * factor_ + (kRounder + 127);
+    const Vec fraction = x * factor_ - (shifted - (kRounder + 127));
+    const Vec even = fraction * fraction + 25.039109F;
+    const Vec above = even + 8.6778397F * fraction;
+    const Vec below = even - 8.6778397F * fraction;
+    return below / (below + above * from_bits(bits_of(shifted) << 23));
+  }
+
+ private:
+  Vec factor_, bound_;
+};
 
 // Near zero the closed forms below cancel, so the first terms of the Taylor series take over.
 constexpr float kNearZero = 0.25F;
@@ -98,6 +115,6 @@ DARTER_INLINE Vec gelu(Vec x) {
 }
 
 // (1 + tanh(u)) / 2 is sigmoid(2 u).
-DARTER_INLINE Vec gelu_tanh(Vec x) { return times_sigmoid(x, x * (1.59576912F + 0.0713548163F * x * x)); }
+DARTER_INLINE Vec gelu_tanh(Vec x) { return x * Sigmoid()(x * (1.59576912F + 0.0713548163F * x * x)); }
 
 }  // namespace darter::cpu::DARTER_ISA

@@ -9,16 +9,12 @@
 namespace darter::cpu::DARTER_ISA {
 namespace {
 
-constexpr int64_t kCacheLine = 64;
-constexpr bool kShortVectors = kLanes < 16;
+constexpr int64_t kCacheLine = 64, kLineWords = kCacheLine / 4;
 // The steps of depth that share one round of hints and loop counting, which would crowd out the few products
 // of a single step on short vectors.
-constexpr int kSteps = kShortVectors ? 4 : 1;
-// How many lines of the next tile's rows of a are asked for in each round.
-constexpr int kRowHints = kShortVectors ? 2 : 1;
-// A panel of short vectors touches one cache line in each row of c, a pattern that the processor's own
-// prefetcher does not follow. So the tiles ask for the lines this many columns further on.
-constexpr int64_t kColumnsAhead = 32;
+constexpr int kSteps = kShortVectors ? 8 : 1;
+// With this many cache lines of b, two tiles fetch a whole panel between them.
+constexpr int kHintsPerRound = kSteps * kPanelVectors * sizeof(Vec) / kCacheLine / 2;
 
 // The part of the depth that one pass over the rows covers.
 struct Pass {
@@ -33,23 +29,18 @@ struct Cursor {
   const float* line;  // Of a.
   int64_t in_line, row;
   const char* ahead;   // Where to go on prefetching.
-  int64_t ahead_step;  // In bytes for each hint.
+  int64_t ahead_step;  // In bytes for each round.
+  int64_t a_step;      // In words for each hint about the next tile's rows of a.
 };
 
 template <bool kBf16>
-DARTER_INLINE Vec multiply_add(const float* a, Vec b, Vec sum) {
+DARTER_INLINE Vec add_product(float a, Vec b, Vec sum) {
 #ifdef __AVX512BF16__
   if constexpr (kBf16) {
-    return _mm512_dpbf16_ps(sum, reinterpret_cast<__m512bh>(splat(*a)), reinterpret_cast<__m512bh>(b));
+    return _mm512_dpbf16_ps(sum, reinterpret_cast<__m512bh>(splat(a)), reinterpret_cast<__m512bh>(b));
   }
 #endif
-#if defined(__AVX2__) && !defined(__AVX512F__)
-  // A tile leaves one register free. Given the choice of operand forms, GCC moves the sums about and spills.
-  asm volatile("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(splat(*a)), "x"(b));
-  return sum;
-#else
-  return splat(*a) * b + sum;
-#endif
+  return multiply_add(splat(a), b, sum);
 }
 
 // The sums of a tile. Only the last vector of a row may lack some lanes in memory.
@@ -86,49 +77,108 @@ DARTER_INLINE void announce(Source tile) {
   DARTER_UNROLL
   for (int i = 0; i < kRows; ++i, tile.data = opaque(tile[1])) {
     DARTER_UNROLL
-    for (int j = 0; j < kVectors * kLanes; j += kCacheLine / 4) kHint(tile.data + j);
+    for (int j = 0; j < kVectors * kLanes; j += kLineWords) kHint(tile.data + j);
   }
 }
 
-template <bool kBf16, int kRows, int kVectors>
-void multiply_tiles(const Product& product, const Finisher& finisher, const Pass& pass, int64_t count,
-                    Cursor& cursor) {
-  static constexpr float kNoBias[kVectors * kLanes] = {};
-  const float* bias = pass.first && product.epilogue.bias ? product.epilogue.bias : kNoBias;
-  const Lanes last(product.columns - (kVectors - 1) * kLanes);
-  const int64_t a_share = kSteps / kRowHints * kRows * product.a.pitch / most(product.depth, 1);
-  const int64_t a_step = product.segments == 1 ? least(a_share, kCacheLine / 4) : 0;
-  const Source& residual = product.epilogue.residual;
+// The rows of a tile of a, where all rows are one segment at one pitch. An instruction can add up to twice
+// the pitch by itself, so two registers reach them all.
+template <int kRows>
+class EvenRows {
+ public:
+  static constexpr bool kHasSegments = false;
 
-  for (; count > 0; --count, cursor.row += kRows) {
-    // Find the rows of a.
-    const float* a[kRows];
-    if (cursor.in_line + kRows <= product.line_rows) {
+  DARTER_INLINE EvenRows(const Product& product, Cursor& cursor)
+      : pitch_(product.a.pitch), upper_(cursor.line), lower_(upper_ + 3 * pitch_) {
+    cursor.line += kRows * pitch_;
+  }
+  DARTER_INLINE const float* operator[](int i) const { return (i < 3 ? upper_ : lower_) + i % 3 * pitch_; }
+  DARTER_INLINE void move(int64_t words) {
+    upper_ = opaque(upper_ + words);
+    if (kRows > 3) lower_ = opaque(lower_ + words);
+  }
+
+ private:
+  int64_t pitch_;
+  const float *upper_, *lower_;
+};
+
+// The same where they are patches, which may lie on several lines.
+template <int kRows>
+class Patches {
+ public:
+  static constexpr bool kHasSegments = true;
+
+  DARTER_INLINE Patches(const Product& product, Cursor& cursor) {
+    if (__builtin_expect(cursor.in_line + kRows <= product.line_rows, 1)) {
       const float* next = cursor.line + cursor.in_line * product.a.pitch;
       DARTER_UNROLL
-      for (const float*& row : a) {
+      for (const float*& row : rows_) {
         row = next;
         next += product.a.pitch;
       }
       cursor.in_line += kRows;
+      return;
+    }
+    DARTER_UNROLL
+    for (const float*& row : rows_) {
+      if (cursor.in_line == product.line_rows) {
+        cursor.line += product.line_pitch;
+        cursor.in_line = 0;
+      }
+      row = cursor.line + cursor.in_line++ * product.a.pitch;
+    }
+  }
+  DARTER_INLINE const float* operator[](int i) const { return rows_[i] + word_; }
+  DARTER_INLINE void move(int64_t words) {
+    // A single step is too little work for an addition on every row.
+    if constexpr (kSteps == 1) {
+      word_ = opaque(word_ + words);
     } else {
       DARTER_UNROLL
-      for (const float*& row : a) {
-        if (cursor.in_line == product.line_rows) {
-          cursor.line += product.line_pitch;
-          cursor.in_line = 0;
-        }
-        row = cursor.line + cursor.in_line++ * product.a.pitch;
-      }
+      for (const float*& row : rows_) row = opaque(row + words);
     }
+  }
 
-    const bool adds_residual = pass.last && product.epilogue.order != ir::Residual::none;
-    if (adds_residual) announce<kRows, kVectors, will_read>(residual.from(cursor.row + kRows));
-    if (pass.first) announce<kRows, kVectors, will_write>({product.c[cursor.row + kRows], product.c.pitch});
-    if (kShortVectors && product.c.pitch > kCacheLine / 4) {
-      if (adds_residual) announce<kRows, kVectors, will_read_later>(residual.from(cursor.row, kColumnsAhead));
-      if (pass.first)
-        announce<kRows, kVectors, will_read_later>({product.c[cursor.row] + kColumnsAhead, product.c.pitch});
+ private:
+  const float* rows_[kRows];
+  int64_t word_ = 0;
+};
+
+template <bool kBf16, int kCount, int kRows, int kVectors, class Left>
+DARTER_INLINE void take_steps(Tile<kRows, kVectors>& tile, Left& a, const float*& b) {
+  // As a member, the step is a constant in the instruction. In a sum, GCC gives each step a register.
+  struct [[gnu::may_alias]] Words {
+    float at[kCount];
+  };
+  DARTER_UNROLL
+  for (int k = 0; k < kCount; ++k) {
+    tile.each([&](Vec& sum, int i, int j) {
+      sum = add_product<kBf16>(reinterpret_cast<const Words*>(a[i])->at[k],
+                               load(b + (k * kVectors + j) * kLanes), sum);
+    });
+  }
+  a.move(kCount);
+  b = opaque(b + kCount * kVectors * kLanes);
+}
+
+template <bool kBf16, template <int> class Left, bool kHints, int kRows, int kVectors>
+void multiply_tiles(const Product& product, const Finisher& finisher, const Pass& pass, int64_t count,
+                    Cursor& cursor) {
+  constexpr int kWidth = kVectors * kLanes;
+  static constexpr float kNoBias[kWidth] = {};
+  const float* bias = pass.first && product.epilogue.bias ? product.epilogue.bias : kNoBias;
+  const Lanes last(product.columns - kWidth + kLanes);
+  const bool adds_residual = pass.last && product.epilogue.order != ir::Residual::none;
+  Source residual = product.epilogue.residual.from(cursor.row);
+  Target c = product.c.from(cursor.row);
+  cursor.row += count * kRows;
+
+  for (; count > 0; --count, c.data = c[kRows]) {
+    Left<kRows> a(product, cursor);
+    if constexpr (kHints) {
+      if (adds_residual) announce<kRows, kVectors, will_read>({residual[kRows], residual.pitch});
+      if (pass.first) announce<kRows, kVectors, will_write>({c[kRows], c.pitch});
     }
 
     // Accumulate.
@@ -136,58 +186,63 @@ void multiply_tiles(const Product& product, const Finisher& finisher, const Pass
     tile.each([&](Vec& sum, int /*i*/, int j) { sum = load(bias + j * kLanes); });
     const float* b = pass.b;
     const char* ahead = cursor.ahead;
+    const int64_t ahead_step = cursor.ahead_step, a_step = cursor.a_step;
     const float* next_a = a[kRows - 1] + product.a.pitch;
-    const int64_t ahead_step = cursor.ahead_step;
-    for (int64_t segment = 0; segment < pass.segments; ++segment) {
-      const int64_t start = pass.offsets[segment] + pass.skipped;
-      const int64_t end = start + pass.depth;
-      const auto step = [&](int64_t k) DARTER_INLINE_LAMBDA {
-        tile.each(
-            [&](Vec& sum, int i, int j) { sum = multiply_add<kBf16>(a[i] + k, load(b + j * kLanes), sum); });
-        b += kVectors * kLanes;
-      };
-      int64_t k = start;
-      for (; k + kSteps <= end; k += kSteps) {
-        // Narrow tiles have no load to spare.
-        if constexpr (kVectors == kPanelVectors) {
-          will_read_later(ahead);
-          ahead += ahead_step;
-          will_read_later(ahead);
-          ahead += ahead_step;
-        }
-        if constexpr (kVectors > 1) {
-          DARTER_UNROLL
-          for (int i = 0; i < kRowHints; ++i, next_a += a_step) will_read(next_a);
-        }
-        DARTER_UNROLL
-        for (int i = 0; i < kSteps; ++i) step(k + i);
+    const auto add_segment = [&]() DARTER_INLINE_LAMBDA {
+      const float* const end = b + pass.depth * kWidth;
+      if (pass.depth % kSteps != 0) {
+        for (int64_t odd = pass.depth & 3; odd > 0; --odd) take_steps<kBf16, 1>(tile, a, b);
+        if (pass.depth & 4) take_steps<kBf16, 4>(tile, a, b);
       }
-      for (; k < end; ++k) step(k);
+      while (b != end) {
+        // Narrow tiles have no load to spare, and short vectors none for the rows of a.
+        if constexpr (kHints && kVectors == kPanelVectors) {
+          DARTER_UNROLL
+          for (int i = 0; i < kHintsPerRound; ++i) will_read_later(ahead + i * kCacheLine);
+          ahead = opaque(ahead + ahead_step);
+        }
+        if constexpr (!kShortVectors && kVectors > 1) {
+          will_read(next_a);
+          next_a += a_step;
+        }
+        take_steps<kBf16, kSteps>(tile, a, b);
+      }
+    };
+    if constexpr (Left<kRows>::kHasSegments) {
+      const int64_t* offset = pass.offsets;
+      for (a.move(*offset);; a.move(offset[0] - offset[-1] - pass.depth)) {
+        add_segment();
+        if (++offset == pass.offsets + pass.segments) break;
+      }
+    } else {
+      add_segment();
     }
-    cursor.ahead = ahead;
+    if constexpr (kHints) cursor.ahead = ahead;
 
     // Finish and store.
-    if (!pass.first) tile.add(product.c[cursor.row], product.c.pitch, last);
+    if (!pass.first) tile.add(c.data, c.pitch, last);
     if (pass.last) {
-      if (finisher.adds_before) tile.add(residual[cursor.row], residual.pitch, last);
+      if (finisher.adds_before) tile.add(residual.data, residual.pitch, last);
       if (finisher.clamps) tile.each([&](Vec& sum, int /*i*/, int /*j*/) { sum = finisher.clamp(sum); });
-      if (finisher.adds_after) tile.add(residual[cursor.row], residual.pitch, last);
+      if (finisher.adds_after) tile.add(residual.data, residual.pitch, last);
     }
-    tile.write(product.c[cursor.row], product.c.pitch, last);
+    tile.write(c.data, c.pitch, last);
+    if (adds_residual) residual.data = residual[kRows];
   }
 }
 
 using TileKernel = void (*)(const Product&, const Finisher&, const Pass&, int64_t, Cursor&);
 
-template <bool kBf16, int kRows = kTileRows, int kVectors = kPanelVectors>
+template <bool kBf16, template <int> class Left, bool kHints, int kRows = kTileRows,
+          int kVectors = kPanelVectors>
 TileKernel tile_kernel(int64_t rows, int64_t vectors) {
   if constexpr (kRows > 1) {
-    if (rows < kRows) return tile_kernel<kBf16, kRows - 1, kVectors>(rows, vectors);
+    if (rows < kRows) return tile_kernel<kBf16, Left, kHints, kRows - 1, kVectors>(rows, vectors);
   }
   if constexpr (kVectors > 1) {
-    if (vectors < kVectors) return tile_kernel<kBf16, kRows, kVectors - 1>(rows, vectors);
+    if (vectors < kVectors) return tile_kernel<kBf16, Left, kHints, kRows, kVectors - 1>(rows, vectors);
   }
-  return multiply_tiles<kBf16, kRows, kVectors>;
+  return multiply_tiles<kBf16, Left, kHints, kRows, kVectors>;
 }
 
 template <bool kBf16>
@@ -198,20 +253,31 @@ void multiply_pass(const Product& product, const Finisher& finisher, const Pass&
   const int64_t tall_tiles = product.rows % tiles;
   const int64_t vectors = parts_of(product.columns, kLanes);
 
-  Cursor cursor{product.a.data, 0, 0, reinterpret_cast<const char*>(pass.b), 0};
+  Cursor cursor{.line = product.a.data + pass.skipped, .ahead = reinterpret_cast<const char*>(pass.b)};
+  auto* kernel = tile_kernel<kBf16, Patches, true>;
+  if constexpr (kShortVectors) {
+    // A tile is so little work that finding its rows counts, and hints pay only for operands from afar.
+    const bool lines_join =
+        product.rows <= product.line_rows || product.line_pitch == product.line_rows * product.a.pitch;
+    if (pass.segments == 1 && lines_join) {
+      kernel = product.prefetch ? tile_kernel<kBf16, EvenRows, true> : tile_kernel<kBf16, EvenRows, false>;
+      cursor.line += pass.offsets[0];
+    }
+  } else if (product.segments == 1) {
+    cursor.a_step = least(kTileRows * product.a.pitch / most(product.depth, 1), kLineWords);
+  }
   if (product.prefetch) {
     cursor.ahead += pass.segments * pass.depth * vectors * sizeof(Vec);
-    cursor.ahead_step = least(parts_of(kSteps * vectors * kLanes * 2, tiles), kCacheLine);
+    cursor.ahead_step = least(parts_of(kSteps * vectors * sizeof(Vec), tiles), kHintsPerRound * kCacheLine);
   }
 
   // A second pass of the epilogue comes while its rows are still in the first-level cache.
-  const int64_t at_once =
-      pass.last && finisher.has_second_pass ? 2 * kSteps * kPanelVectors / vectors : tiles;
+  const int64_t at_once = pass.last && finisher.has_second_pass ? 128 / (kLanes * vectors) : tiles;
   for (int64_t done = 0; done < tiles;) {
     const bool tall = done < tall_tiles;
     const int64_t count = least(at_once, (tall ? tall_tiles : tiles) - done);
     const int64_t first_row = cursor.row;
-    tile_kernel<kBf16>(short_rows + tall, vectors)(product, finisher, pass, count, cursor);
+    kernel(short_rows + tall, vectors)(product, finisher, pass, count, cursor);
     if (pass.last) finisher.in_memory(product.c, first_row, cursor.row - first_row, product.columns);
     done += count;
   }

@@ -49,6 +49,9 @@ constexpr int kLanes = 4, kPanelVectors = 4;
 constexpr const char* kName = "neon";
 #endif
 
+// With short vectors, the instructions around the arithmetic decide the speed.
+constexpr bool kShortVectors = kLanes < 16;
+
 using Vec = float __attribute__((vector_size(kLanes * 4)));
 using Ints = int32_t __attribute__((vector_size(kLanes * 4)));
 
@@ -118,7 +121,17 @@ DARTER_INLINE Vec load_first(const float* from, int64_t count) {
   return _mm256_maskload_ps(from, first_lanes(count));
 }
 DARTER_INLINE void store_first(float* to, Vec v, int64_t count) {
-  _mm256_maskstore_ps(to, first_lanes(count), v);
+  // AMD's processors take dozens of steps for a masked store.
+  __m128 rest = _mm256_castps256_ps128(v);
+  if (count & 4) {
+    _mm_storeu_ps(to, rest);
+    rest = _mm256_extractf128_ps(v, 1);
+  }
+  if (count & 2) {
+    _mm_storel_pi(reinterpret_cast<__m64*>(to + (count & 4)), rest);
+    rest = _mm_movehl_ps(rest, rest);
+  }
+  if (count & 1) _mm_store_ss(to + count - 1, rest);
 }
 DARTER_INLINE Vec at_least(Vec x, Vec bound) { return _mm256_max_ps(bound, x); }
 DARTER_INLINE Vec at_most(Vec x, Vec bound) { return _mm256_min_ps(bound, x); }
@@ -177,6 +190,17 @@ DARTER_INLINE Vec permute_in_halves(Vec v, Ints lanes) {
 #endif
 }
 
+// For a block of sums that leaves few registers free. Given the choice of operand forms, GCC moves the sums
+// about and spills.
+DARTER_INLINE Vec multiply_add(Vec a, Vec b, Vec sum) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  asm volatile("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+  return sum;
+#else
+  return a * b + sum;
+#endif
+}
+
 // For the end of a row: `count` is what is left of it, and may exceed the lanes.
 DARTER_INLINE Vec load(const float* from, int64_t count) {
   return __builtin_expect(count >= kLanes, 1) ? load(from) : load_first(from, count);
@@ -194,6 +218,7 @@ DARTER_INLINE void store(float* to, Vec v, int64_t count) {
 class Lanes {
  public:
 #ifdef __AVX512F__
+  static constexpr bool kAreFree = true;
   DARTER_INLINE explicit Lanes(int64_t count) : mask_(first_lanes(least(count, kLanes))) {}
   DARTER_INLINE Vec load(const float* from) const { return _mm512_maskz_loadu_ps(mask_, from); }
   DARTER_INLINE void store(float* to, Vec v) const { _mm512_mask_storeu_ps(to, mask_, v); }
@@ -201,6 +226,7 @@ class Lanes {
  private:
   __mmask16 mask_;
 #else
+  static constexpr bool kAreFree = false;
   DARTER_INLINE explicit Lanes(int64_t count) : count_(count) {}
   DARTER_INLINE Vec load(const float* from) const { return DARTER_ISA::load(from, count_); }
   DARTER_INLINE void store(float* to, Vec v) const { DARTER_ISA::store(to, v, count_); }
@@ -216,12 +242,12 @@ DARTER_INLINE void will_read(const void* address) { __builtin_prefetch(address, 
 DARTER_INLINE void will_read_later(const void* address) { __builtin_prefetch(address, 0, 2); }
 DARTER_INLINE void will_write(const void* address) { __builtin_prefetch(address, 1, 3); }
 
-// Hides where an address came from. Otherwise the compiler works out all the addresses of an unrolled block
-// ahead of the loop around it, and spills them, when stepping one register would do.
+// Hides where an address or an index came from. Otherwise the compiler works out all the addresses of an
+// unrolled block ahead of the loop around it, and spills them, when stepping one register would do.
 template <class T>
-DARTER_INLINE T* opaque(T* address) {
-  asm volatile("" : "+r"(address));
-  return address;
+DARTER_INLINE T opaque(T value) {
+  asm volatile("" : "+r"(value));
+  return value;
 }
 
 // Replaces the lanes from `count` on.

@@ -24,41 +24,6 @@ DARTER_INLINE Taps taps_inside(const Axis& axis, int64_t output) {
 // Adjacent output pixels whose sums stay in registers, and share the input pixels that they load.
 constexpr int kRun = 7;
 
-// Adds one line of taps to one vector of channels of a run, whose first tap is at pixel `origin`. With kWidth
-// zero, the window is any and nothing is shared.
-template <int kWidth, int kStride, bool kInside, class Read>
-DARTER_INLINE void convolve_line(const Axis& axis, Source x, int64_t origin, const float* weights, Read read,
-                                 Vec (&sums)[kRun]) {
-  const auto input = [&](int64_t position, const float* address) DARTER_INLINE_LAMBDA {
-    return kInside || static_cast<uint64_t>(position) < axis.input ? read(address) : Vec{};
-  };
-  if constexpr (kWidth == 0) {
-    for (int64_t s = 0; s < axis.size; ++s, origin += axis.dilation) {
-      const Vec weight = load(weights + s * kLanes);
-      const float* address = x[origin];
-      DARTER_UNROLL
-      for (int i = 0; i < kRun; ++i, address = opaque(address + axis.stride * x.pitch)) {
-        sums[i] += input(origin + i * axis.stride, address) * weight;
-      }
-    }
-  } else {
-    Vec taps[kWidth];
-    DARTER_UNROLL
-    for (int s = 0; s < kWidth; ++s) taps[s] = load(weights + s * kLanes);
-    const float* address = x[origin];
-    DARTER_UNROLL
-    for (int position = 0; position < (kRun - 1) * kStride + kWidth;
-         ++position, address = opaque(address + x.pitch)) {
-      const Vec value = input(origin + position, address);
-      DARTER_UNROLL
-      for (int i = 0; i < kRun; ++i) {
-        const int s = position - i * kStride;
-        if (s >= 0 && s < kWidth) sums[i] += value * taps[s];
-      }
-    }
-  }
-}
-
 // How many channels a group has.
 enum class Group : uint8_t { one, some_lanes, all_lanes };
 
@@ -70,34 +35,80 @@ DARTER_INLINE Vec load_channel(const float* address, Lanes lanes, int group_size
   return permute_in_halves(lanes.load(address), (lane_numbers() & -group_size) + j);
 }
 
-// All channels of a run.
-template <int kWidth, int kStride, Group kGroup, bool kInside>
-void convolve_run(const Depthwise& op, const Finisher& finisher, const Taps& lines, int64_t row,
-                  int64_t pixel) {
+// Adds one line of taps to one vector of channels of a run, whose first tap is at `x` and at pixel `origin`.
+// With kWidth zero, the window is any and nothing is shared. In a regular run only the outer half of the
+// first and the last window can lie outside the image.
+template <int kWidth, int kStride, bool kRegular, class Read>
+DARTER_INLINE void convolve_line(const Axis& axis, Source x, int64_t origin, const float* weights, Read read,
+                                 Vec (&sums)[kRun]) {
+  const auto is_inside = [&](int64_t position) DARTER_INLINE_LAMBDA {
+    return static_cast<uint64_t>(origin + position) < axis.input;
+  };
+  if constexpr (kWidth == 0) {
+    for (int64_t s = 0; s < axis.size; ++s) {
+      const Vec weight = load(weights + s * kLanes);
+      const float* address = x[s * axis.dilation];
+      DARTER_UNROLL
+      for (int i = 0; i < kRun; ++i, address = opaque(address + axis.stride * x.pitch)) {
+        if (kRegular || is_inside(s * axis.dilation + i * axis.stride)) sums[i] += read(address) * weight;
+      }
+    }
+  } else {
+    constexpr int kReach = (kRun - 1) * kStride + kWidth;
+    Vec taps[kWidth];
+    DARTER_UNROLL
+    for (int s = 0; s < kWidth; ++s) taps[s] = load(weights + s * kLanes);
+    DARTER_UNROLL
+    for (int position = 0; position < kReach; ++position) {
+      // An instruction can add up to twice the pitch by itself.
+      if (position % 3 == 0) x.data = opaque(position == 0 ? x.data : x[3]);
+      const bool is_inner = position >= kWidth / 2 && position < kReach - kWidth / 2;
+      if (!(kRegular && is_inner) && __builtin_expect(!is_inside(position), 0)) continue;
+      const Vec value = read(x[position % 3]);
+      DARTER_UNROLL
+      for (int i = 0; i < kRun; ++i) {
+        const int s = position - i * kStride;
+        if (s >= 0 && s < kWidth) sums[i] = multiply_add(value, taps[s], sums[i]);
+      }
+    }
+  }
+}
+
+// Some channels of a run. A regular one has all its pixels and, unless masks are free, whole vectors.
+template <int kWidth, int kStride, Group kGroup, bool kRegular>
+[[gnu::noinline]] void convolve_run(const Depthwise& op, const Finisher& finisher, const Taps& lines,
+                                    int64_t row, int64_t pixel, int64_t channel, int64_t end_channel) {
   const Sliding& sliding = op.sliding;
   const Axis& axis = sliding.horizontal;
   const int group_size = kGroup == Group::one ? 1 : op.group_size;
   const int64_t line_weights = (kWidth > 0 ? kWidth : axis.size) * kLanes;
-  const float* vector_weights = op.weights + lines.first * group_size * line_weights;
-  for (int64_t channel = 0; channel < sliding.channels; channel += kLanes) {
-    const Lanes lanes(sliding.channels - channel);
+  const int64_t vector_weights = sliding.vertical.size * group_size * line_weights;
+  const int64_t inside_weights = (lines.end - lines.first) * group_size * line_weights;
+  const float* weights =
+      op.weights + channel / kLanes * vector_weights + lines.first * group_size * line_weights;
+  const int64_t origin = pixel * axis.stride - axis.pad;
+  const int64_t line_pitch = axis.input * sliding.x.pitch;
+  const int64_t ring = op.ring_lines * line_pitch;
+  const int64_t line_step = sliding.vertical.dilation * line_pitch;
+  const int64_t first_line = lines.position * line_pitch;
+  const Source x = {sliding.x[origin], sliding.x.pitch};
+  for (; channel < end_channel; channel += kLanes, weights += vector_weights - inside_weights) {
+    const Lanes lanes(kRegular && !Lanes::kAreFree ? kLanes : end_channel - channel);
     Vec sums[kRun];
     DARTER_UNROLL
     for (Vec& sum : sums) sum = load(op.epilogue.bias + channel);
-    const float* weights = vector_weights;
-    int64_t slot = lines.position;
-    for (int64_t tap = lines.first; tap < lines.end; ++tap, slot += sliding.vertical.dilation) {
-      if (slot >= op.ring_lines) slot -= op.ring_lines;
-      const Source x{sliding.x[slot * axis.input] + channel, sliding.x.pitch};
-      for (int j = 0; j < group_size; ++j, weights += line_weights) {
+    const float* const end = weights + inside_weights;
+    for (int64_t line = first_line; weights != end; line += line_step) {
+      if (line >= ring) line -= ring;
+      for (int j = 0; j < group_size; ++j, weights = opaque(weights + line_weights)) {
         const auto read = [&](const float* address) DARTER_INLINE_LAMBDA {
           return load_channel<kGroup>(address, lanes, group_size, j);
         };
-        convolve_line<kWidth, kStride, kInside>(axis, x, pixel * axis.stride - axis.pad, weights, read, sums);
+        convolve_line<kWidth, kStride, kRegular>(axis, {x.data + channel + line, x.pitch}, origin, weights,
+                                                 read, sums);
       }
     }
-    finisher.write(sums, sliding.y, row, kInside ? kRun : axis.output - pixel, channel, lanes);
-    vector_weights += sliding.vertical.size * group_size * line_weights;
+    finisher.write(sums, sliding.y, row, kRegular ? kRun : axis.output - pixel, channel, lanes);
   }
 }
 
@@ -107,21 +118,28 @@ void convolve(const Depthwise& op) {
   const Axis& axis = sliding.horizontal;
   const Finisher finisher(op.epilogue);
   const int64_t reach = (kRun - 1) * axis.stride + (axis.size - 1) * axis.dilation + 1;
+  const int64_t whole_channels = Lanes::kAreFree ? sliding.channels : sliding.channels & -kLanes;
   // A second pass of the epilogue comes while its rows are still in the first-level cache.
   const int64_t pixels_at_once = 64 * kLanes / sliding.channels;
   int64_t finished = 0;
   for (int64_t line = 0; line < sliding.lines; ++line) {
     Taps lines = taps_inside(sliding.vertical, sliding.first_line + line);
     if (lines.first < lines.end && lines.position >= op.ring_lines) lines.position %= op.ring_lines;
-    for (int64_t pixel = 0; pixel < axis.output; pixel += kRun) {
+    for (int64_t pixel = 0; pixel < axis.output;) {
       const int64_t row = line * axis.output + pixel;
       const int64_t origin = pixel * axis.stride - axis.pad;
-      if (origin >= 0 && origin + reach <= axis.input) {
-        convolve_run<kWidth, kStride, kGroup, true>(op, finisher, lines, row, pixel);
-      } else {
-        convolve_run<kWidth, kStride, kGroup, false>(op, finisher, lines, row, pixel);
-      }
-      const int64_t written = row + least(kRun, axis.output - pixel);
+      const bool is_regular =
+          origin >= -(kWidth / 2) && origin + reach <= axis.input + kWidth / 2 && pixel + kRun <= axis.output;
+      const int64_t regular = is_regular ? whole_channels : 0;
+      if (regular > 0)
+        convolve_run<kWidth, kStride, kGroup, true>(op, finisher, lines, row, pixel, 0, regular);
+      if (regular < sliding.channels)
+        convolve_run<kWidth, kStride, kGroup, false>(op, finisher, lines, row, pixel, regular,
+                                                     sliding.channels);
+
+      // The last run of a line overlaps the one before it rather than be short.
+      pixel = pixel + kRun >= axis.output ? axis.output : least(pixel + kRun, axis.output - kRun);
+      const int64_t written = line * axis.output + pixel;
       if (written - finished >= pixels_at_once || written == sliding.lines * axis.output) {
         finisher.in_memory(sliding.y, finished, written - finished, sliding.channels);
         finished = written;
@@ -182,12 +200,16 @@ void depthwise(const Depthwise& op) {
   const auto is = [&](int width, int stride) {
     return axis.size == width && axis.stride == stride && axis.dilation == 1;
   };
-  if (op.group_size == kLanes) {
-    if (is(3, 1)) return convolve<3, 1, Group::all_lanes>(op);
-    return convolve<0, 0, Group::all_lanes>(op);
+  if constexpr (kLanes <= kWidestSlidingGroup) {
+    if (op.group_size == kLanes) {
+      if (is(3, 1)) return convolve<3, 1, Group::all_lanes>(op);
+      if (is(3, 2)) return convolve<3, 2, Group::all_lanes>(op);
+      return convolve<0, 0, Group::all_lanes>(op);
+    }
   }
   if (op.group_size > 1) {
     if (is(3, 1)) return convolve<3, 1, Group::some_lanes>(op);
+    if (is(3, 2)) return convolve<3, 2, Group::some_lanes>(op);
     return convolve<0, 0, Group::some_lanes>(op);
   }
   if (is(3, 1)) return convolve<3, 1, Group::one>(op);

@@ -83,6 +83,9 @@ struct Sliding {
   Target y;  // By pixel, from the first line on.
 };
 
+// Wider groups give a matrix product enough depth, and Winograd's method then saves more.
+constexpr int kWidestSlidingGroup = 8;
+
 // A convolution whose groups have as many filters as channels, a number that divides the lanes.
 struct Depthwise {
   Sliding sliding;
