@@ -2,21 +2,29 @@
 
 Usage: DARTER_BIN=... python bench/cpu_peers.py [--threads 1,2] [--precision f32|bf16] MODEL.onnx...
 
-bench/zoo.py makes the models. The engines take turns for several rounds, each in a fresh process, and every
-figure is the median of the rounds. The speed-up is over the faster peer; in bf16 the only peer is OpenVINO.
+bench/zoo.py makes the models, and Darter's Python package must be importable. Each round starts a process for
+each engine. They take turns of one timed run, while the others are stopped, so that a shared core's changing
+speed meets all alike. The speed-up is the median over the turns, against the faster peer; in bf16 the only
+peer is OpenVINO.
 Load time runs from opening the file until the model is ready to run. Peak memory is what the model adds
 to an idle process that has loaded the engine. The error is the relative L2 distance from ONNX Runtime's f32
 outputs; in bf16 OpenVINO's follows it.
 """
 
 import argparse
+import contextlib
+import functools
+import importlib
 import json
 import os
+import random
+import signal
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+import types
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -49,16 +57,11 @@ def status_mib(field: str) -> float:
     return int(fields[field].split()[0]) / 1024
 
 
-def measure_peer(peer: str, model: str, x: Any, threads: int, precision: str, seconds: float) -> Figures:
-    """Runs in a process of its own."""
-    if peer == "onnxruntime":
-        create = onnxruntime_loader(model, threads)
-
-        def load() -> Callable[[], object]:
-            session = create()
-            feed = {session.get_inputs()[0].name: x}
-            return lambda: session.run(None, feed)
-    else:
+def loader(
+    engine: str, model: str, x: Any, threads: int, precision: str
+) -> Callable[[], Callable[[], object]]:
+    """Loads the engine, and gives a function that loads the model and gives a function that runs it."""
+    if engine == "openvino":
         import openvino
 
         core = openvino.Core()
@@ -69,25 +72,72 @@ def measure_peer(peer: str, model: str, x: Any, threads: int, precision: str, se
             "INFERENCE_PRECISION_HINT": precision,
         }
 
-        def load() -> Callable[[], object]:
+        def load_request() -> Callable[[], object]:
             network = core.read_model(model)
             network.reshape(list(x.shape))
             request = core.compile_model(network, "CPU", settings).create_infer_request()
             request.set_input_tensor(openvino.Tensor(x))
             return lambda: request.infer(share_outputs=True)
 
+        return load_request
+
+    if engine == "darter":
+        api = importlib.import_module("darter")
+        options = types.SimpleNamespace(intra_op_num_threads=threads)
+        create: Callable[[], Any] = functools.partial(
+            api.InferenceSession, model, options, device="cpu", precision=precision
+        )
+    else:
+        create = onnxruntime_loader(model, threads)
+
+    def load_session() -> Callable[[], object]:
+        session = create()
+        feed = {session.get_inputs()[0].name: x}
+        return lambda: session.run(None, feed)
+
+    return load_session
+
+
+def serve(engine: str, model: str, input_file: str, threads: int, precision: str) -> None:
+    """Runs in a process of its own. Prints the figures of loading, then a run's time for each line of input."""
+    load = loader(engine, model, np.load(input_file), threads, precision)
     idle = status_mib("VmRSS")
     start = time.perf_counter()
     run = load()
     load_ms = (time.perf_counter() - start) * 1e3
     for _ in range(2):
         run()
-    times: list[float] = []
-    while sum(times) < seconds or len(times) < 3:
+    print(json.dumps({"load_ms": load_ms, "mib": status_mib("VmHWM") - idle}), flush=True)
+    for _ in sys.stdin:
+        run()  # Wakes the threads and refills the caches.
         start = time.perf_counter()
         run()
-        times.append(time.perf_counter() - start)
-    return {"ms": statistics.median(times) * 1e3, "load_ms": load_ms, "mib": status_mib("VmHWM") - idle}
+        print((time.perf_counter() - start) * 1e3, flush=True)
+
+
+class Worker:
+    """A process that is stopped between its turns, since an idle engine's threads spin."""
+
+    def __init__(self, *job: object) -> None:
+        command = [sys.executable, __file__, "--serve", json.dumps(job)]
+        self.process: Any = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
+        )
+        self.loading: Figures = self.answer()
+
+    def answer(self) -> Any:
+        line = self.process.stdout.readline()
+        self.process.send_signal(signal.SIGSTOP)
+        return json.loads(line)
+
+    def take_turn(self) -> float:
+        self.process.send_signal(signal.SIGCONT)
+        self.process.stdin.write(b"\n")
+        return float(self.answer())
+
+    def close(self) -> None:
+        self.process.kill()
+        self.process.communicate()
 
 
 def darter(*arguments: object) -> list[str]:
@@ -105,16 +155,6 @@ def measure_darter(model: object, *flags: object) -> Figures:
     output, peak = output_and_peak_mib(darter("bench", model, "--json", *flags))
     report = json.loads(output)
     return {"ms": report["median_ms"], "load_ms": report["load_ms"], "mib": peak - idle}
-
-
-def measure(
-    engine: str, model: str, input_file: Path, threads: int, precision: str, seconds: float
-) -> Figures:
-    if engine != "darter":
-        job = json.dumps([engine, model, str(input_file), threads, precision, seconds])
-        figures: Figures = json.loads(subprocess.check_output([sys.executable, __file__, "--peer", job]))
-        return figures
-    return measure_darter(model, "--threads", threads, "--precision", precision, "--seconds", seconds)
 
 
 def check(model: str, input_file: Path, precision: str) -> list[float]:
@@ -139,19 +179,33 @@ def check(model: str, input_file: Path, precision: str) -> list[float]:
     ]
 
 
-def compare(model: str, input_file: Path, threads: int, options: argparse.Namespace) -> dict[str, Figures]:
+def compare(model: str, input_file: Path, threads: int, options: argparse.Namespace) -> list[Figures]:
+    """Darter's figures, then the peers'."""
     engines = ["darter", "openvino"] + (["onnxruntime"] if options.precision == "f32" else [])
-    rounds = [
+    times: dict[str, list[float]] = {name: [] for name in engines}
+    loads: dict[str, list[Figures]] = {name: [] for name in engines}
+    for _ in range(options.rounds):
+        with contextlib.ExitStack() as stack:
+            workers = {}
+            for name in engines:
+                worker = Worker(name, model, str(input_file), threads, options.precision)
+                workers[name] = stack.enter_context(contextlib.closing(worker))
+                loads[name].append(worker.loading)
+            end = time.perf_counter() + options.seconds
+            while time.perf_counter() < end:
+                for name in random.sample(engines, len(engines)):
+                    times[name].append(workers[name].take_turn())
+        # A session of Darter plans at its first run, and only the program counts that as loading.
+        flags = ["--threads", threads, "--precision", options.precision, "--repeats", 2]
+        loads["darter"][-1] = measure_darter(model, *flags)
+    return [
         {
-            name: measure(name, model, input_file, threads, options.precision, options.seconds)
-            for name in engines
+            "ms": statistics.median(times[name]),
+            "ratio": statistics.median(theirs / ours for theirs, ours in zip(times[name], times["darter"])),
+            **{key: statistics.median(one[key] for one in loads[name]) for key in ("load_ms", "mib")},
         }
-        for _ in range(options.rounds)
-    ]
-    return {
-        name: {key: statistics.median(one[name][key] for one in rounds) for key in rounds[0][name]}
         for name in engines
-    }
+    ]
 
 
 def main() -> int:
@@ -162,7 +216,7 @@ def main() -> int:
     parser.add_argument("--threads", default="1,2")
     parser.add_argument("--precision", choices=["f32", "bf16"], default="f32")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=0.5, help="for each engine in each round")
+    parser.add_argument("--seconds", type=float, default=3, help="of turns in each round")
     options = parser.parse_args()
 
     print("Cells with several figures give Darter / OpenVINO / ONNX Runtime.\n")
@@ -176,8 +230,8 @@ def main() -> int:
             errors = check(model, input_file, options.precision)
             accurate &= options.precision != "f32" or errors[0] <= F32_TOLERANCE
             for threads, ratios in speedups.items():
-                ours, *peers = compare(model, input_file, threads, options).values()
-                ratios.append(min(peer["ms"] for peer in peers) / ours["ms"])
+                ours, *peers = compare(model, input_file, threads, options)
+                ratios.append(min(peer["ratio"] for peer in peers))
                 ms, load, peak = (
                     " / ".join(f"{figures[key]:.{digits}f}" for figures in (ours, *peers))
                     for key, digits in (("ms", 1), ("load_ms", 0), ("mib", 0))
@@ -195,8 +249,7 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["--peer"]:
-        peer_name, model_path, input_path, *rest = json.loads(sys.argv[2])
-        print(json.dumps(measure_peer(peer_name, model_path, np.load(input_path), *rest)))
+    if sys.argv[1:2] == ["--serve"]:
+        serve(*json.loads(sys.argv[2]))
     else:
         sys.exit(main())
