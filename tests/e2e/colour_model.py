@@ -1,9 +1,8 @@
 """A classifier that names a picture's strongest colour, for tests of what lies around a model."""
 
-import subprocess
-
 import onnx
 import onnx.parser
+from media_kit import ffmpeg
 
 
 def save_colour_model(path):
@@ -23,19 +22,5 @@ def save_colour_model(path):
 
 
 def save_clip(path, colour, frames):
-    source = f"color={colour}:size=64x48:rate=25"
-    command = [
-        "ffmpeg",
-        "-v",
-        "error",
-        "-f",
-        "lavfi",
-        "-i",
-        source,
-        "-frames:v",
-        str(frames),
-        "-c:v",
-        "mpeg4",
-    ]
-    subprocess.run([*command, path], check=True, stdin=subprocess.DEVNULL)
+    ffmpeg(f"-f lavfi -i color={colour}:size=64x48:rate=25 -frames:v {frames} -c:v mpeg4", path)
     return path
