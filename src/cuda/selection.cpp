@@ -41,7 +41,8 @@ class FamilyDemands final : public plan::Demands {
 
 Choice choose(const Target& target, const plan::Layout& layout, int node, const std::vector<bool>& taken) {
   // These start at a node that another family would take by itself.
-  for (const auto fuse : {choose_mobile_block, choose_pooled_linear, choose_upsampled_residual}) {
+  for (const auto fuse :
+       {choose_mobile_block, choose_pooled_linear, choose_hopper_attention, choose_upsampled_residual}) {
     if (std::optional<Choice> fused = fuse(target, layout, node, taken)) return std::move(*fused);
   }
   return family_of(target, layout.graph, layout.graph.nodes[node]).choose(target, layout, node, taken);

@@ -45,6 +45,7 @@ Case attention(const std::string& name, const Heads& size, const Shape& bias = {
   };
   Case result{.name = "attention_" + name, .build = build, .roundings = 2};
   if (size.value_depth == 64 && bias.empty()) result.cuda_variants = {"flash_64x64", "flash_64x224"};
+  if (size.value_depth <= 64 && bias.empty()) result.cuda_variants.emplace_back("hopper_attention");
   return result;
 }
 
@@ -62,6 +63,19 @@ void masked_attention(Maker& m) {
   }
   operands.push_back(m.constant(mask));
   m.output(m.add(ir::Attention{0.4F}, operands));
+}
+
+// Slices of one projection whose tokens are the outer axis. Each block takes several jobs in either
+// direction.
+void many_heads(Maker& m) {
+  constexpr int64_t kTokens = 70, kBatch = 137;
+  const ValueId packed = m.add(ir::Transpose{{1, 0, 2, 3}}, {m.input({kTokens, kBatch, 12, 16})});
+  std::vector<ValueId> operands;
+  for (const int64_t head : {0, 4, 8}) {
+    operands.push_back(m.add(ir::Slice{{0, 0, head, 0}, {1, 1, 1, 1}, {kBatch, kTokens, 4, 16}}, {packed}));
+  }
+  operands[0] = m.add(ir::Attention{2}, operands);
+  m.output(m.add(ir::Attention{1}, operands));
 }
 
 Case recurrent(const std::string& name, ir::Recurrent::Kind kind, int64_t hidden) {
@@ -92,9 +106,12 @@ const bool registered = add_cases({
     attention("cross", {2, 17, 130, 2, 32, 64}, {2, 1, 1, 130}),
     attention("steep_bias", {1, 40, 300, 1, 64, 64}, {1, 1, 1, 300}, 40),
     attention("long", {1, 300, 333, 2, 48, 64}),
+    attention("whole_stages", {1, 256, 128, 1, 64, 64}),
+    attention("past_the_ring", {2, 513, 601, 1, 32, 24}),
     attention("80", {1, 70, 65, 2, 80, 80}),
     attention("one_key", {1, 3, 1, 2, 8, 16}),
     attention("odd", {2, 9, 37, 3, 13, 141}, {2, 3, 9, 37}),
+    {"attention_many_heads", many_heads, {"hopper_attention"}, 4, true},
     {.name = "attention_masked", .build = masked_attention, .roundings = 2},
     recurrent("lstm", ir::Recurrent::Kind::lstm, 37),
     recurrent("gru", ir::Recurrent::Kind::gru, 45),

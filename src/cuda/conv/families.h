@@ -14,6 +14,9 @@ extern const Family kStemConv;
 // A global average pool and the linear layer after it.
 std::optional<Choice> choose_pooled_linear(const Target& target, const plan::Layout& layout, int node,
                                            const std::vector<bool>& taken);
+// Attention over heads of up to 64 channels without a bias, where there is enough of it to fill the GPU.
+std::optional<Choice> choose_hopper_attention(const Target& target, const plan::Layout& layout, int node,
+                                              const std::vector<bool>& taken);
 // A Resize that only repeats pixels, read in place by the Conv that adds it.
 std::optional<Choice> choose_upsampled_residual(const Target& target, const plan::Layout& layout, int node,
                                                 const std::vector<bool>& taken);

@@ -172,6 +172,14 @@ DARTER_DEVICE void store_tile(const CUtensorMap& map, int column, int row, uint3
       : "memory");
 }
 
+DARTER_DEVICE void store_box(const CUtensorMap& map, int channel, int x, int y, int n, uint32_t from) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5];"
+      "cp.async.bulk.commit_group;" ::"l"(&map),
+      "r"(channel), "r"(x), "r"(y), "r"(n), "r"(from)
+      : "memory");
+}
+
 // Until all but the latest kPending of this thread's stores have read their shared memory.
 template <int kPending = 0>
 DARTER_DEVICE void wait_for_store_reads() {

@@ -18,23 +18,6 @@ Function driver_function(const char* name) {
   return reinterpret_cast<Function>(address);
 }
 
-CUtensorMap finished(CUresult status, CUtensorMap& map, const Target& target, const ImageView& image) {
-  if (status != CUDA_SUCCESS) {
-    fail("the driver refused a tensor map for {} (error {})", to_string({image.n, image.h, image.w, image.c}),
-         static_cast<int>(status));
-  }
-  // Drivers up to CUDA 13.1 set a bit that is only safe for tensors of 128 KiB or more.
-  const int64_t bytes = 2 * ((image.pixels() - 1) * image.pitch + image.c);
-  if (target.driver_version <= 13010 && bytes < (128 << 10)) map.opaque[1] &= ~(uint64_t{1} << 21);
-  return map;
-}
-
-// Fetching whole lines around a slice of the channels would bring in the rest of them too.
-CUtensorMapL2promotion promotion(const ImageView& image) {
-  return image.c == image.pitch || image.c % 64 == 0 ? CU_TENSOR_MAP_L2_PROMOTION_L2_128B
-                                                     : CU_TENSOR_MAP_L2_PROMOTION_NONE;
-}
-
 template <class T, class... Values>
 std::array<T, sizeof...(Values)> list(Values... values) {
   return {static_cast<T>(values)...};
@@ -44,16 +27,31 @@ std::array<T, sizeof...(Values)> list(Values... values) {
 struct Axes {
   std::array<cuuint64_t, 4> extents;
   std::array<cuuint64_t, 3> strides;
+  CUtensorMapL2promotion promotion = CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
 
   explicit Axes(const ImageView& image) : extents(list<cuuint64_t>(image.c, image.w, image.h, image.n)) {
     const int64_t pixel = round_up(2 * image.pitch, 16);
     strides = list<cuuint64_t>(pixel, pixel * image.w, pixel * image.w * image.h);
+    // Fetching whole lines around a slice of the channels would bring in the rest of them too.
+    if (image.c != image.pitch && image.c % 64 != 0) promotion = CU_TENSOR_MAP_L2_PROMOTION_NONE;
   }
 };
 
-CUtensorMap tiled_map(const Target& target, void* data, const ImageView& image, int rank, const Box& box) {
+CUtensorMap finished(CUresult status, CUtensorMap& map, const Target& target, const Axes& axes) {
+  const auto& [c, w, h, n] = axes.extents;
+  if (status != CUDA_SUCCESS) {
+    fail("the driver refused a tensor map for [{}, {}, {}, {}] (error {})", n, h, w, c,
+         static_cast<int>(status));
+  }
+  // Drivers up to CUDA 13.1 set a bit that is only safe for tensors of 128 KiB or more.
+  const uint64_t bytes =
+      2 * c + (w - 1) * axes.strides[0] + (h - 1) * axes.strides[1] + (n - 1) * axes.strides[2];
+  if (target.driver_version <= 13010 && bytes < (128 << 10)) map.opaque[1] &= ~(uint64_t{1} << 21);
+  return map;
+}
+
+CUtensorMap tiled_map(const Target& target, void* data, const Axes& axes, int rank, const Box& box) {
   static const auto encode = driver_function<PFN_cuTensorMapEncodeTiled_v12000>("cuTensorMapEncodeTiled");
-  const Axes axes(image);
   const auto extents = list<cuuint32_t>(box.channels, box.width * box.step, box.height, 1);
   const auto steps = list<cuuint32_t>(1, box.step, 1, 1);
   const CUtensorMapSwizzle swizzle = box.channels == 64   ? CU_TENSOR_MAP_SWIZZLE_128B
@@ -62,9 +60,9 @@ CUtensorMap tiled_map(const Target& target, void* data, const ImageView& image, 
   CUtensorMap map{};
   const CUresult status =
       encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, rank, data, axes.extents.data(), axes.strides.data(),
-             extents.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, promotion(image),
+             extents.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, axes.promotion,
              CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-  return finished(status, map, target, image);
+  return finished(status, map, target, axes);
 }
 
 // How far past the image's last pixel a window may start.
@@ -83,12 +81,23 @@ bool fits_im2col(const ir::Window& window) {
 }
 
 CUtensorMap box_map(const Target& target, void* data, const ImageView& image, const Box& box) {
-  return tiled_map(target, data, image, 4, box);
+  return tiled_map(target, data, Axes(image), 4, box);
 }
 
 CUtensorMap matrix_map(const Target& target, void* data, const ImageView& image, int rows) {
-  return tiled_map(target, data, {1, 1, image.pixels(), image.c, image.pitch}, 2,
+  return tiled_map(target, data, Axes(ImageView{1, 1, image.pixels(), image.c, image.pitch}), 2,
                    {kStepChannels, rows, 1, 1});
+}
+
+CUtensorMap heads_map(const Target& target, void* data, const Shape& shape, const Strides& strides,
+                      int tokens) {
+  Axes axes(ImageView{shape[0], shape[2], shape[1], shape[3], shape[3]});
+  // An axis of one element may have any stride, so it keeps the dense one, which the driver accepts.
+  for (int place = 0; const int axis : {1, 2, 0}) {
+    if (shape[axis] > 1) axes.strides[place] = 2 * strides[axis];
+    ++place;
+  }
+  return tiled_map(target, data, axes, 4, {kStepChannels, tokens, 1, 1});
 }
 
 CUtensorMap im2col_map(const Target& target, void* data, const ImageView& image, const ir::Window& window,
@@ -102,8 +111,8 @@ CUtensorMap im2col_map(const Target& target, void* data, const ImageView& image,
   const CUresult status =
       encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 4, data, axes.extents.data(), axes.strides.data(), lower,
              upper, kStepChannels, rows, steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-             CU_TENSOR_MAP_SWIZZLE_128B, promotion(image), CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-  return finished(status, map, target, image);
+             CU_TENSOR_MAP_SWIZZLE_128B, axes.promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  return finished(status, map, target, axes);
 }
 
 }  // namespace darter::cuda

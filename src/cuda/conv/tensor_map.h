@@ -26,6 +26,10 @@ struct Box {
 CUtensorMap box_map(const Target& target, void* data, const ImageView& image, const Box& box);
 // The image as a matrix of pixels, copied `rows` at a time.
 CUtensorMap matrix_map(const Target& target, void* data, const ImageView& image, int rows);
+// A tensor [batch, token, head, channel] with positive strides, copied `tokens` of one head at a time. The
+// coordinates are channel, token, head and batch.
+CUtensorMap heads_map(const Target& target, void* data, const Shape& shape, const Strides& strides,
+                      int tokens);
 // One tap of `rows` successive windows at a time.
 CUtensorMap im2col_map(const Target& target, void* data, const ImageView& image, const ir::Window& window,
                        int rows);

@@ -77,26 +77,26 @@ DARTER_DEVICE void pin(float (&values)[kCount]) {
   } else {                                                 \
     DARTER_WGMMA(n, count, "bf16", operands, __VA_ARGS__); \
   }
-#define DARTER_DEFINE_MULTIPLY(n, count, i0, i1, i2, i3, i4)                                         \
-  template <class T>                                                                                 \
-  DARTER_DEVICE void multiply(float(&d)[count], uint64_t a, uint64_t b) {                            \
-    DARTER_WGMMA_OF_TYPE(n, count, "%" #i0 ", %" #i1 ", 1, 1, 1, 0, 0", "l"(a), "l"(b))              \
-  }                                                                                                  \
-  template <class T>                                                                                 \
-  DARTER_DEVICE void multiply(float(&d)[count], const uint32_t* a, uint64_t b) {                     \
-    DARTER_WGMMA_OF_TYPE(n, count, "{%" #i0 ", %" #i1 ", %" #i2 ", %" #i3 "}, %" #i4 ", 1, 1, 1, 0", \
-                         "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b))                         \
+#define DARTER_DEFINE_MULTIPLY(n, count, i0, i1, i2, i3, i4, i5)                                         \
+  template <class T>                                                                                     \
+  DARTER_DEVICE void multiply(float(&d)[count], uint64_t a, uint64_t b) {                                \
+    DARTER_WGMMA_OF_TYPE(n, count, "%" #i0 ", %" #i1 ", 1, 1, 1, 0, 0", "l"(a), "l"(b))                  \
+  }                                                                                                      \
+  template <class T, bool kRowsAlongK = false>                                                           \
+  DARTER_DEVICE void multiply(float(&d)[count], const uint32_t* a, uint64_t b) {                         \
+    DARTER_WGMMA_OF_TYPE(n, count, "{%" #i0 ", %" #i1 ", %" #i2 ", %" #i3 "}, %" #i4 ", 1, 1, 1, %" #i5, \
+                         "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(int{kRowsAlongK}))      \
   }
 
 // multiply<T>(d, a, b) takes N from the size of d. A is in shared memory, or in registers in the order in
-// which 16 columns of D pack into pairs.
-DARTER_DEFINE_MULTIPLY(16, 8, 8, 9, 10, 11, 12)
-DARTER_DEFINE_MULTIPLY(32, 16, 16, 17, 18, 19, 20)
-DARTER_DEFINE_MULTIPLY(64, 32, 32, 33, 34, 35, 36)
-DARTER_DEFINE_MULTIPLY(120, 60, 60, 61, 62, 63, 64)
-DARTER_DEFINE_MULTIPLY(128, 64, 64, 65, 66, 67, 68)
-DARTER_DEFINE_MULTIPLY(192, 96, 96, 97, 98, 99, 100)
-DARTER_DEFINE_MULTIPLY(256, 128, 128, 129, 130, 131, 132)
+// which 16 columns of D pack into pairs. With kRowsAlongK, B lies transposed: a row for each K.
+DARTER_DEFINE_MULTIPLY(16, 8, 8, 9, 10, 11, 12, 13)
+DARTER_DEFINE_MULTIPLY(32, 16, 16, 17, 18, 19, 20, 21)
+DARTER_DEFINE_MULTIPLY(64, 32, 32, 33, 34, 35, 36, 37)
+DARTER_DEFINE_MULTIPLY(120, 60, 60, 61, 62, 63, 64, 65)
+DARTER_DEFINE_MULTIPLY(128, 64, 64, 65, 66, 67, 68, 69)
+DARTER_DEFINE_MULTIPLY(192, 96, 96, 97, 98, 99, 100, 101)
+DARTER_DEFINE_MULTIPLY(256, 128, 128, 129, 130, 131, 132, 133)
 
 // Two neighbours in one register, the first in the low half.
 template <class T>
