@@ -1,7 +1,7 @@
 #include "cuda/selection.h"
 
 #include "base/format.h"
-#include "cuda/conv/families.h"
+#include "cuda/hopper/families.h"
 #include "cuda/kernels/families.h"
 #include "cuda/kernels/tensor_core_families.h"
 #include "cuda/strands.h"

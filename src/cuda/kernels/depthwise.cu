@@ -11,7 +11,7 @@
 // free, and a second that the expansion has filled it. The next chunk's constants load during the strips.
 #include <utility>
 
-#include "cuda/conv/fast_activation.cuh"
+#include "cuda/hopper/fast_activation.cuh"
 #include "cuda/kernels/depthwise.h"
 #include "cuda/kernels/element.cuh"
 #include "cuda/kernels/indexing.cuh"

@@ -8,7 +8,7 @@
 //
 // The sums then pass through shared memory as f32 [pixels][filters], so that the epilogue moves whole
 // vectors.
-#include "cuda/conv/fast_activation.cuh"
+#include "cuda/hopper/fast_activation.cuh"
 #include "cuda/kernels/epilogue.cuh"
 #include "cuda/kernels/mma.cuh"
 #include "cuda/kernels/mma_gemm.h"

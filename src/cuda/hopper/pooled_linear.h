@@ -1,0 +1,25 @@
+// What the host gives the kernel for a global average pool and the linear layer after it.
+#pragma once
+
+#include "cuda/hopper/gemm.h"
+
+namespace darter::cuda {
+
+constexpr int kPooledLinearMaxSteps = 64;
+
+struct PooledLinearArguments {
+  const std::byte* input;  // Dense [images, pixels, channels], with whole vectors of eight channels.
+  int pixels, channels;
+  const std::byte* weights;  // As in GemmArguments.
+  const float* bias;
+  int steps, step_bytes, filters;
+  ir::Activation activation;
+  bool wide_output;
+  std::byte* output;
+  int output_pitch;
+};
+
+void launch_pooled_linear(DType dtype, const PooledLinearArguments& arguments, int images,
+                          cudaStream_t stream);
+
+}  // namespace darter::cuda

@@ -1,0 +1,118 @@
+#include "cuda/hopper/tensor_map.h"
+
+#include <cudaTypedefs.h>
+
+#include "base/format.h"
+#include "cuda/error.h"
+#include "cuda/hopper/gemm.h"
+
+namespace darter::cuda {
+namespace {
+
+// Looked up at run time, so that the program starts where there is no driver to link.
+template <class Function>
+Function driver_function(const char* name) {
+  void* address = nullptr;
+  check(cudaGetDriverEntryPointByVersion(name, &address, 12000, cudaEnableDefault), "find a driver function");
+  if (address == nullptr) fail("the NVIDIA driver lacks {}: install a newer one", name);
+  return reinterpret_cast<Function>(address);
+}
+
+template <class T, class... Values>
+std::array<T, sizeof...(Values)> list(Values... values) {
+  return {static_cast<T>(values)...};
+}
+
+// Like every list that the driver takes, these run from the innermost axis out.
+struct Axes {
+  std::array<cuuint64_t, 4> extents;
+  std::array<cuuint64_t, 3> strides;
+  CUtensorMapL2promotion promotion = CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
+
+  explicit Axes(const ImageView& image) : extents(list<cuuint64_t>(image.c, image.w, image.h, image.n)) {
+    const int64_t pixel = round_up(2 * image.pitch, 16);
+    strides = list<cuuint64_t>(pixel, pixel * image.w, pixel * image.w * image.h);
+    // Fetching whole lines around a slice of the channels would bring in the rest of them too.
+    if (image.c != image.pitch && image.c % 64 != 0) promotion = CU_TENSOR_MAP_L2_PROMOTION_NONE;
+  }
+};
+
+CUtensorMap finished(CUresult status, CUtensorMap& map, const Target& target, const Axes& axes) {
+  const auto& [c, w, h, n] = axes.extents;
+  if (status != CUDA_SUCCESS) {
+    fail("the driver refused a tensor map for [{}, {}, {}, {}] (error {})", n, h, w, c,
+         static_cast<int>(status));
+  }
+  // Drivers up to CUDA 13.1 set a bit that is only safe for tensors of 128 KiB or more.
+  const uint64_t bytes =
+      2 * c + (w - 1) * axes.strides[0] + (h - 1) * axes.strides[1] + (n - 1) * axes.strides[2];
+  if (target.driver_version <= 13010 && bytes < (128 << 10)) map.opaque[1] &= ~(uint64_t{1} << 21);
+  return map;
+}
+
+CUtensorMap tiled_map(const Target& target, void* data, const Axes& axes, int rank, const Box& box) {
+  static const auto encode = driver_function<PFN_cuTensorMapEncodeTiled_v12000>("cuTensorMapEncodeTiled");
+  const auto extents = list<cuuint32_t>(box.channels, box.width * box.step, box.height, 1);
+  const auto steps = list<cuuint32_t>(1, box.step, 1, 1);
+  const CUtensorMapSwizzle swizzle = box.channels == 64   ? CU_TENSOR_MAP_SWIZZLE_128B
+                                     : box.channels == 32 ? CU_TENSOR_MAP_SWIZZLE_64B
+                                                          : CU_TENSOR_MAP_SWIZZLE_32B;
+  CUtensorMap map{};
+  const CUresult status =
+      encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, rank, data, axes.extents.data(), axes.strides.data(),
+             extents.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, axes.promotion,
+             CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  return finished(status, map, target, axes);
+}
+
+// How far past the image's last pixel a window may start.
+int64_t upper_corner(const ir::Window& window, int axis) {
+  return window.pad_end[axis] - int64_t{window.size[axis] - 1} * window.dilation[axis];
+}
+
+}  // namespace
+
+bool fits_im2col(const ir::Window& window) {
+  for (int axis = 0; axis < 2; ++axis) {
+    const int64_t upper = upper_corner(window, axis);
+    if (window.pad_begin[axis] > 128 || upper < -128 || upper > 127 || window.stride[axis] > 8) return false;
+  }
+  return true;
+}
+
+CUtensorMap box_map(const Target& target, void* data, const ImageView& image, const Box& box) {
+  return tiled_map(target, data, Axes(image), 4, box);
+}
+
+CUtensorMap matrix_map(const Target& target, void* data, const ImageView& image, int rows) {
+  return tiled_map(target, data, Axes(ImageView{1, 1, image.pixels(), image.c, image.pitch}), 2,
+                   {kStepChannels, rows, 1, 1});
+}
+
+CUtensorMap heads_map(const Target& target, void* data, const Shape& shape, const Strides& strides,
+                      int tokens) {
+  Axes axes(ImageView{shape[0], shape[2], shape[1], shape[3], shape[3]});
+  // An axis of one element may have any stride, so it keeps the dense one, which the driver accepts.
+  for (int place = 0; const int axis : {1, 2, 0}) {
+    if (shape[axis] > 1) axes.strides[place] = 2 * strides[axis];
+    ++place;
+  }
+  return tiled_map(target, data, axes, 4, {kStepChannels, tokens, 1, 1});
+}
+
+CUtensorMap im2col_map(const Target& target, void* data, const ImageView& image, const ir::Window& window,
+                       int rows) {
+  static const auto encode = driver_function<PFN_cuTensorMapEncodeIm2col_v12000>("cuTensorMapEncodeIm2col");
+  const Axes axes(image);
+  const int lower[] = {-window.pad_begin[1], -window.pad_begin[0]};
+  const int upper[] = {static_cast<int>(upper_corner(window, 1)), static_cast<int>(upper_corner(window, 0))};
+  const auto steps = list<cuuint32_t>(1, window.stride[1], window.stride[0], 1);
+  CUtensorMap map{};
+  const CUresult status =
+      encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 4, data, axes.extents.data(), axes.strides.data(), lower,
+             upper, kStepChannels, rows, steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+             CU_TENSOR_MAP_SWIZZLE_128B, axes.promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  return finished(status, map, target, axes);
+}
+
+}  // namespace darter::cuda
