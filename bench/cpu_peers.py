@@ -99,7 +99,7 @@ def loader(
 
 
 def serve(engine: str, model: str, input_file: str, threads: int, precision: str) -> None:
-    """Runs in a process of its own. Prints the figures of loading, then a run's time for each line of input."""
+    """Runs in a process of its own. Prints the figures of loading, then a time for each line of input."""
     load = loader(engine, model, np.load(input_file), threads, precision)
     idle = status_mib("VmRSS")
     start = time.perf_counter()
@@ -144,17 +144,10 @@ def darter(*arguments: object) -> list[str]:
     return [os.environ["DARTER_BIN"], *map(str, arguments), "--device", "cpu"]
 
 
-def output_and_peak_mib(command: list[str]) -> tuple[str, float]:
-    # A child's peak starts at its parent's size, so the small GNU time stands between.
-    done = subprocess.run(["time", "-f", "%M", *command], check=True, capture_output=True, text=True)
-    return done.stdout, int(done.stderr.split()[-1]) / 1024
-
-
-def measure_darter(model: object, *flags: object) -> Figures:
-    _, idle = output_and_peak_mib([os.environ["DARTER_BIN"], "--version"])
-    output, peak = output_and_peak_mib(darter("bench", model, "--json", *flags))
-    report = json.loads(output)
-    return {"ms": report["median_ms"], "load_ms": report["load_ms"], "mib": peak - idle}
+def darter_load_ms(model: str, threads: int, precision: str) -> float:
+    """A session plans at its first run, and only the program times the planning apart from that run."""
+    flags = ["--threads", threads, "--precision", precision, "--repeats", 1, "--json"]
+    return float(json.loads(subprocess.check_output(darter("bench", model, *flags)))["load_ms"])
 
 
 def check(model: str, input_file: Path, precision: str) -> list[float]:
@@ -195,9 +188,7 @@ def compare(model: str, input_file: Path, threads: int, options: argparse.Namesp
             while time.perf_counter() < end:
                 for name in random.sample(engines, len(engines)):
                     times[name].append(workers[name].take_turn())
-        # A session of Darter plans at its first run, and only the program counts that as loading.
-        flags = ["--threads", threads, "--precision", options.precision, "--repeats", 2]
-        loads["darter"][-1] = measure_darter(model, *flags)
+        loads["darter"][-1]["load_ms"] = darter_load_ms(model, threads, options.precision)
     return [
         {
             "ms": statistics.median(times[name]),
