@@ -180,12 +180,15 @@ bool suits_depthwise(const Context& context, const Layer& layer) {
 
 bool suits_projection(const Context& context, const SeparableBlock& block, const Layer& project) {
   const Layer& layer = block.depthwise;
-  // The weights of both products are used again every few lines, so they must stay in the cache with the
-  // rings.
-  int64_t floats_per_channel = project.filters + lines_at_once(context, layer) * layer.horizontal.output;
-  if (block.expand)
-    floats_per_channel += block.expand->channels + ring_lines(context, layer) * layer.horizontal.input;
-  const bool fits = floats_per_channel * wide_channels(layer) * 4 <= context.machine.cache_bytes / 2;
+  const int64_t bytes = wide_channels(layer) * 4;
+  const int64_t weights = (project.filters + (block.expand ? block.expand->channels : 0)) * bytes;
+  int64_t lines = lines_at_once(context, layer) * layer.horizontal.output * bytes;
+  if (block.expand) lines += ring_lines(context, layer) * layer.horizontal.input * bytes;
+  // The weights of both products are used again every few lines, so they must stay in the cache. So must the
+  // lines, unless the whole tensor, which would otherwise be written and read, does not fit either.
+  const int64_t room = context.machine.cache_bytes / 2;
+  const int64_t whole = layer.images * layer.output_pixels() * bytes;
+  const bool fits = weights + lines <= room || (weights <= room && whole > room);
   return fits && shares_lines(context, block);
 }
 
