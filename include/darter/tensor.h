@@ -21,7 +21,8 @@ class DARTER_API Tensor {
   Tensor(DType dtype, std::vector<std::int64_t> shape);
   /// Elements that are already somewhere: on the host, or on the GPU whose CUDA ordinal is `device`. They
   /// must last as long as the tensor and its copies, which hold on to `owner` for that purpose. Elements on
-  /// the session's own device are read in place if they are aligned to 64 bytes.
+  /// the session's own device are read in place if they are aligned to their element, or on a GPU to 64
+  /// bytes.
   Tensor(DType dtype, std::vector<std::int64_t> shape, void* data, std::shared_ptr<const void> owner = {},
          int device = kHost);
 

@@ -13,7 +13,8 @@
 namespace darter::plan {
 
 // A graph made ready to run. A back end's programs share one arena and their packed weights, and must not
-// outlive it. Addresses are in the device's memory, of dense tensors aligned to 64 bytes.
+// outlive it. Addresses are in the device's memory, of dense tensors aligned to 64 bytes on a GPU, and to
+// their element on a CPU.
 class Program {
  public:
   virtual ~Program() = default;

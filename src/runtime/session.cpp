@@ -12,7 +12,7 @@ namespace {
 
 using plan::Lane;
 
-constexpr uintptr_t kProgramAlignment = 64;
+constexpr uintptr_t kGpuAlignment = 64;
 // A list of sizes or scales may decide the plan, so one that lies on the GPU is fetched.
 constexpr int64_t kLongestFetchedList = 16;
 
@@ -144,7 +144,8 @@ class Session::Impl {
   }
 
   const void* on_device(const Tensor& input, size_t index) {
-    const bool aligned = reinterpret_cast<uintptr_t>(input.data()) % kProgramAlignment == 0;
+    const uintptr_t alignment = backend_.ordinal() == Tensor::kHost ? size_of(input.dtype()) : kGpuAlignment;
+    const bool aligned = reinterpret_cast<uintptr_t>(input.data()) % alignment == 0;
     if (input.device() == backend_.ordinal() && aligned) return input.data();
     void* staged = input_staging_.reserve(backend_, index, input.bytes());
     copy(staged, input.data(), input.bytes());
