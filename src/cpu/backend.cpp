@@ -118,6 +118,7 @@ class Program : public plan::Program {
       auto* own = reinterpret_cast<float*>(scratch + thread * pitch);
       operation.run({resources_.machine.kernels, addresses_.data(), own}, task);
     });
+    if (operation.finish) operation.finish({resources_.machine.kernels, addresses_.data(), nullptr});
   }
 
   Resources& resources_;

@@ -34,6 +34,7 @@ struct Operation {
   int64_t tasks = 0;
   int64_t scratch_floats = 0;  // For each thread.
   std::function<void(const Frame& frame, int64_t task)> run;
+  std::function<void(const Frame& frame)> finish;  // If set, runs once after the tasks, without scratch.
 };
 
 struct Range {

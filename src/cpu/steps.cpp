@@ -22,7 +22,14 @@ Operation prepare_alone(Context& context, const ir::Node& node) {
 class Fuser {
  public:
   explicit Fuser(Context& context)
-      : context_(context), nodes_(context.graph().nodes), taken_(nodes_.size()) {}
+      : context_(context),
+        nodes_(context.graph().nodes),
+        taken_(nodes_.size()),
+        reads_(context.graph().values.size()) {
+    for (const ir::Node& node : nodes_) {
+      for (const ir::ValueId id : node.inputs) ++reads_[id];
+    }
+  }
 
   std::vector<PreparedStep> steps() {
     std::vector<PreparedStep> result;
@@ -65,6 +72,17 @@ class Fuser {
     return context_.graph().dtype(id) == DType::f32 && is_dense(context_.shape(id), context_.strides(id));
   }
 
+  // Whether the very next node takes the means of this one's image, which a later node reads too. Were the
+  // means its only use, the image would get no memory.
+  bool is_squeezed(int index) const {
+    if (index + 1 == nodes_.size()) return false;
+    const ir::ValueId image = nodes_[index].outputs[0];
+    const ir::Node& next = nodes_[index + 1];
+    const ir::Reduce* reduce = next.as<ir::Reduce>();
+    return reduce && reduce->kind == ir::Reduce::Kind::mean && reduce->first == 1 && reduce->last == 2 &&
+           next.inputs[0] == image && context_.shape(image).size() == 4 && reads_[image] > 1;
+  }
+
   // Squeeze-and-excite ends by scaling each channel of each image. The next layer does that as it reads.
   PreparedStep gated_convolution(int index) {
     const ir::Node& node = nodes_[index];
@@ -83,7 +101,7 @@ class Fuser {
     return {{index, reader}, prepare_direct(context_, layer)};
   }
 
-  // A depthwise layer with the pointwise ones before and after it.
+  // A depthwise layer with the pointwise ones before and after it, or with the means of its result.
   PreparedStep separable_block(int index) {
     if (!nodes_[index].as<ir::Conv>()) return {};
     const bool expands = is_pointwise(index) && nodes_[index].as<ir::Conv>()->residual == ir::Residual::none;
@@ -100,6 +118,9 @@ class Fuser {
     if (is_pointwise(last) && suits_projection(context_, block, Layer(context_, nodes_[last]))) {
       block.project.emplace(context_, nodes_[last]);
       step.nodes.push_back(last);
+    } else if (is_squeezed(middle)) {
+      block.means = nodes_[middle + 1].outputs[0];
+      step.nodes.push_back(middle + 1);
     }
     step.operation = prepare_separable(context_, block);
     return step;
@@ -108,6 +129,7 @@ class Fuser {
   Context& context_;
   const std::vector<ir::Node>& nodes_;
   std::vector<bool> taken_;
+  std::vector<int> reads_;  // By value.
 };
 
 }  // namespace

@@ -31,13 +31,28 @@ Case block(const std::string& name, const Shape& x, int wide, const ir::Window& 
   return {.name = "block_" + name, .build = build, .roundings = 3};
 }
 
-void squeeze_and_excite(Maker& m) {
-  const ValueId expanded = m.conv(m.input({3, 13, 10, 9}), 75, {.activation = kSilu});
-  const ValueId x = m.conv(expanded, 75, {same_window(3), 75, kSilu});
-  const ValueId squeezed =
-      m.conv(m.add(ir::Reduce{ir::Reduce::Kind::mean, 1, 2}, {x}), 6, {.activation = kSilu});
-  const ValueId gate = m.conv(squeezed, 75, {.activation = {Fn::sigmoid}});
-  m.output(m.conv(m.add(ir::Map{{{Fn::mul, 1}}}, {gate, x}), 21, {}));
+ValueId means_of(Maker& m, ValueId x) { return m.add(ir::Reduce{ir::Reduce::Kind::mean, 1, 2}, {x}); }
+
+// With many pixels for each filter the gate scales the weights, and otherwise the pixels.
+Case excited(const std::string& name, const Shape& x, bool expands, int filters) {
+  const auto build = [=](Maker& m) {
+    const ValueId input = expands ? m.conv(m.input(x), 75, {.activation = kSilu}) : m.input(x);
+    const int wide = static_cast<int>(m.graph.shape(input)[3]);
+    const ValueId y = m.conv(input, wide, {same_window(3), wide, kSilu});
+    const ValueId squeezed = m.conv(means_of(m, y), 6, {.activation = kSilu});
+    const ValueId gate = m.conv(squeezed, wide, {.activation = {Fn::sigmoid}});
+    m.output(m.conv(m.add(ir::Map{{{Fn::mul, 1}}}, {gate, y}), filters, {}));
+  };
+  return {.name = "block_excited_" + name, .build = build, .roundings = 6};
+}
+
+Case averaged(const std::string& name, bool reads_image_again) {
+  const auto build = [=](Maker& m) {
+    const ValueId y = m.conv(m.input({2, 31, 29, 37}), 37, {same_window(5, 2), 37, kRelu6});
+    m.output(means_of(m, y));
+    if (reads_image_again) m.output(m.conv(y, 5, {}));
+  };
+  return {.name = "block_averaged_" + name, .build = build, .roundings = 2};
 }
 
 void depthwise_with_shortcut(Maker& m) {
@@ -69,7 +84,11 @@ const bool registered = add_cases({
     block("padded_past_its_reach", {1, 6, 50, 8}, 20, {{3, 2}, {1, 1}, {1, 1}, {5, 3}, {7, 0}}, kSilu),
     block("grouped", {1, 20, 15, 16}, 80, same_window(3), {Fn::relu}, 4),
     block("groups_of_8", {1, 20, 23, 16}, 72, same_window(3), {Fn::relu}, 8),
-    {.name = "block_squeeze_and_excite", .build = squeeze_and_excite, .roundings = 6},
+    excited("few_pixels", {3, 13, 10, 9}, true, 21),
+    excited("many_pixels", {2, 61, 59, 9}, true, 70),
+    excited("unexpanded", {1, 45, 43, 19}, false, 7),
+    averaged("alone", false),
+    averaged("and_read_again", true),
     {.name = "block_depthwise_with_shortcut", .build = depthwise_with_shortcut, .roundings = 2},
 });
 

@@ -62,6 +62,16 @@ TEST(Plans, FuseMobileBlocksAndGates) {
             (Names{"expand_depthwise_project", "reduce", "gated_pointwise", "attention", "map", "top_k"}));
 }
 
+TEST(Plans, TakeMeansInTheDepthwiseStep) {
+  ir::Graph graph;
+  ir::ValueId x = graph.add_input({DType::f32, {1, 16, 16, 8}}, "x");
+  x = add_conv(graph, x, filled({8, 3, 3, 1}), {three_by_three(), 8});
+  x = add(graph, ir::Map{{{ir::Fn::mul, 1}}}, {x, add(graph, ir::Reduce{ir::Reduce::Kind::mean, 1, 2}, {x})});
+  graph.outputs.push_back({"y", add_conv(graph, x, filled({4, 1, 1, 8}), {})});
+  EXPECT_EQ(kernels_of(*make_backend({.threads = 2})->compile(graph)),
+            (Names{"depthwise_mean", "gated_pointwise"}));
+}
+
 TEST(Plans, RunWithoutAllocating) {
   const auto backend = make_backend({.threads = 2});
   const auto program = backend->compile(mixed_graph());

@@ -75,6 +75,13 @@ Blocking choose_blocking(const Context& context, const Layer& layer, const Panel
   return blocking;
 }
 
+// A gate can scale a task's weights in place of its pixels, which the product then fetches as it computes.
+// Scaling waits for the weights to arrive, so they must be by far the fewer.
+bool gates_weights(const Layer& layer, const Blocking& blocking) {
+  return layer.gate >= 0 && !layer.bf16 &&
+         4 * layer.filters < blocking.pixels.largest() * blocking.panels.parts;
+}
+
 class Direct {
  public:
   Direct(Context& context, const Layer& layer)
@@ -85,7 +92,8 @@ class Direct {
         across_(layer.horizontal, blocking_.pixels.largest()),
         words_(channel_words(layer)),
         line_pitch_(across_.extent(blocking_.pixels.largest()) * words_),
-        has_band_(!layer.op.window.is_pointwise() || layer.bf16 || layer.gate >= 0) {
+        gates_weights_(gates_weights(layer, blocking_)),
+        has_band_(!layer.op.window.is_pointwise() || layer.bf16 || (layer.gate >= 0 && !gates_weights_)) {
     // Taps that are neighbours in the band make one long segment.
     const int64_t run = across_.tap_step() == 1 ? layer.horizontal.size : 1;
     depth_ = run * words_;
@@ -95,6 +103,7 @@ class Direct {
       }
     }
     if (has_band_) scratch_.reserve(down_.extent(blocking_.lines.largest()) * line_pitch_);
+    if (gates_weights_) scratch_.reserve(panels_.panel_floats());
     if (layer.bf16 && layer.gate >= 0) {
       wide_offset_ = scratch_.reserve(across_.extent(blocking_.pixels.largest()) * layer.channels);
     }
@@ -132,15 +141,23 @@ class Direct {
       product.line_pitch = down_.output_step() * line_pitch_;
     }
     for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
-      panels_.multiply(frame.kernels, product, group, panel, taps.begin * line_segments * depth_);
+      if (gates_weights_) {
+        panels_.multiply_scaled(frame.kernels, product, panel, gate_of(frame, image), frame.scratch);
+      } else {
+        panels_.multiply(frame.kernels, product, group, panel, taps.begin * line_segments * depth_);
+      }
     }
   }
 
  private:
+  const float* gate_of(const Frame& frame, int64_t image) const {
+    return layer_.gate >= 0 ? frame.at(layer_.gate) + image * layer_.channels : nullptr;
+  }
+
   void fill_band(const Frame& frame, int64_t image, int64_t group, Range lines, Range pixels,
                  Range taps) const {
     const float* x = frame.at(layer_.x.id) + image * layer_.image_stride + group * layer_.channels;
-    const float* gate = layer_.gate >= 0 ? frame.at(layer_.gate) + image * layer_.channels : nullptr;
+    const float* gate = gate_of(frame, image);
     const Axis& axis = layer_.horizontal;
     for (int64_t place = 0; place < down_.extent(lines.size()); ++place) {
       if (!down_.is_read(place, lines.size(), taps)) continue;
@@ -190,7 +207,7 @@ class Direct {
   Blocking blocking_;
   BandAxis down_, across_;
   int64_t words_, line_pitch_, depth_;
-  bool has_band_;
+  bool gates_weights_, has_band_;
   std::vector<int64_t> offsets_;
   ScratchPlan scratch_;
   int64_t wide_offset_ = -1;  // Of a line of f32 on its way to bf16.

@@ -45,6 +45,7 @@ struct SeparableBlock {
   std::optional<Layer> expand;
   Layer depthwise;
   std::optional<Layer> project;
+  ir::ValueId means = -1;  // [images, channels] of the depthwise layer's result. Never with a projection.
 };
 
 bool suits_depthwise(const Context& context, const Layer& layer);

@@ -122,12 +122,25 @@ void Panels::multiply(const Kernels& kernels, const Product& product, int64_t gr
 
 void Panels::multiply_into(const Kernels& kernels, Product product, int64_t group, int64_t panel, Target c,
                            int64_t skipped) const {
-  product.columns = filters(panel).size();
+  aim(product, group, panel, c);
   product.b = weights(group, panel) + skipped * round_up(product.columns, kernels.lanes);
+  (bf16_ ? kernels.multiply_bf16 : kernels.multiply)(product);
+}
+
+void Panels::multiply_scaled(const Kernels& kernels, Product product, int64_t panel, const float* factors,
+                             float* spare) const {
+  aim(product, 0, panel, product.c.from(0, filters(panel).begin));
+  const int64_t width = round_up(product.columns, kernels.lanes);
+  kernels.scale_rows({weights(0, panel), width}, factors, depth_, width, {spare, width});
+  product.b = spare;
+  kernels.multiply(product);
+}
+
+void Panels::aim(Product& product, int64_t group, int64_t panel, Target c) const {
+  product.columns = filters(panel).size();
   product.depth_block = depth_block_;
   product.c = c;
   product.epilogue = product.epilogue.from(0, group * filters_ + filters(panel).begin);
-  (bf16_ ? kernels.multiply_bf16 : kernels.multiply)(product);
 }
 
 std::shared_ptr<const Packed> pack_depthwise(Context& context, const Layer& layer) {

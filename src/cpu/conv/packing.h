@@ -34,12 +34,18 @@ class Panels {
   // The same where c starts at the panel's first filter.
   void multiply_into(const Kernels& kernels, Product product, int64_t group, int64_t panel, Target c,
                      int64_t skipped = 0) const;
+  // Like `multiply` for one group in f32, with each word of the depth times a factor. The panel is scaled
+  // into `spare`, which holds `panel_floats()`.
+  void multiply_scaled(const Kernels& kernels, Product product, int64_t panel, const float* factors,
+                       float* spare) const;
+  int64_t panel_floats() const { return depth_ * std::min(width_, padded_filters_); }
 
  private:
   // Turns the scaled f32 filters [tap][channel][width] of a panel into its final form.
   using Finish = std::function<void(const float* filters, int64_t width, float* panel)>;
 
   Panels(Context& context, const Layer& layer, const std::string& form, int64_t depth, const Finish& finish);
+  void aim(Product& product, int64_t group, int64_t panel, Target c) const;
   int64_t offset(int64_t group, int64_t panel) const {
     return (group * padded_filters_ + panel * width_) * depth_;
   }

@@ -3,7 +3,9 @@
 //
 // A task takes a band of one image's output lines, and some panels of the wide channels: all of them if it
 // projects. It goes down the band a few lines at a time. For each panel it expands the input lines that are
-// new into that panel's ring [line][pixel][channel], and slides the window over the ring. Then it projects.
+// new into that panel's ring [line][pixel][channel], and slides the window over the ring. Then it projects,
+// or sums the new lines for the means that squeeze-and-excite starts from.
+#include "cpu/conv/band_means.h"
 #include "cpu/conv/packing.h"
 
 namespace darter::cpu {
@@ -68,6 +70,10 @@ class Separable {
       project_ = Panels::direct(context, *block.project);
       filtered_ = scratch_.reserve(lines_ * layer.horizontal.output * channels_);
     }
+    if (block.means >= 0) {
+      means_.emplace(block.means, layer.images, bands_.parts, layer.output_pixels(), channels_);
+      sums_ = scratch_.reserve(2 * panel_);
+    }
   }
 
   int64_t tasks() const { return block_.depthwise.images * bands_.parts * panel_runs_.parts; }
@@ -75,10 +81,12 @@ class Separable {
 
   void operator()(const Frame& frame, int64_t task) const {
     const Range panels = panel_runs_[take(task, panel_runs_.parts)];
-    const Range band = bands_[take(task, bands_.parts)];
+    const int64_t band_index = take(task, bands_.parts);
+    const Range band = bands_[band_index];
     const int64_t image = task;
     const Axis& axis = block_.depthwise.vertical;
 
+    if (means_) std::fill_n(frame.scratch + sums_, panel_, 0.0F);
     Range fresh{0, 0};  // The input lines that the rings lack.
     for (int64_t line = band.begin; line < band.end; line += lines_) {
       const Range lines{line, std::min(line + lines_, band.end)};
@@ -92,10 +100,20 @@ class Separable {
         slide(frame, image, lines, panel, ring);
       }
       if (project_) project(frame, image, lines);
+      if (means_) add_to_sums(frame, image, lines, channels_of(panels.begin));
     }
+    if (means_) means_->keep(image, band_index, channels_of(panels.begin), frame.scratch + sums_);
+  }
+
+  void finish(const Frame& frame) const {
+    if (means_) means_->finish(frame);
   }
 
  private:
+  Range channels_of(int64_t panel) const {
+    return {panel * panel_, std::min((panel + 1) * panel_, channels_)};
+  }
+
   int64_t first_output(int64_t image, Range lines) const {
     return image * block_.depthwise.output_pixels() + lines.begin * block_.depthwise.horizontal.output;
   }
@@ -135,13 +153,13 @@ class Separable {
         project_ ? Target{frame.scratch + filtered_, channels_} : layer.y.target(frame).from(first);
     frame.kernels.depthwise({.sliding = {.vertical = layer.vertical,
                                          .horizontal = layer.horizontal,
-                                         .channels = std::min(panel_, channels_ - channel),
+                                         .channels = channels_of(panel).size(),
                                          .x = expand_ ? Source{ring.data, ring.pitch} : whole,
-
                                          .first_line = lines.begin,
                                          .lines = lines.size(),
                                          .y = y.from(0, channel)},
                              .ring_lines = expand_ ? ring_lines_ : layer.vertical.input,
+                             .prefetch = !expand_,
                              .group_size = static_cast<int>(layer.channels),
                              .weights = filters_->weights.get() + channel * layer.taps() * layer.channels,
                              .epilogue = layer.epilogue(frame, filters_->bias.data()).from(first, channel)});
@@ -162,13 +180,25 @@ class Separable {
       project_->multiply(frame.kernels, product, 0, panel);
   }
 
+  // A task that does not project has one panel.
+  void add_to_sums(const Frame& frame, int64_t image, Range lines, Range channels) const {
+    const Layer& layer = block_.depthwise;
+    float* sums = frame.scratch + sums_;
+    float* added = sums + panel_;
+    frame.kernels.fold_columns(Fold::sum,
+                               layer.y.source(frame).from(first_output(image, lines), channels.begin),
+                               lines.size() * layer.horizontal.output, channels.size(), added);
+    for (int64_t i = 0; i < channels.size(); ++i) sums[i] += added[i];
+  }
+
   SeparableBlock block_;
   std::shared_ptr<const Packed> filters_;
   std::optional<Panels> expand_, project_;
+  std::optional<BandMeans> means_;
   int64_t channels_, panel_, lines_, ring_lines_;
   Split bands_, panel_runs_;
   ScratchPlan scratch_;
-  int64_t ring_floats_ = 0, narrow_input_ = 0, filtered_ = 0;
+  int64_t ring_floats_ = 0, narrow_input_ = 0, filtered_ = 0, sums_ = 0;
 };
 
 }  // namespace
@@ -197,7 +227,9 @@ Operation prepare_separable(Context& context, const SeparableBlock& block) {
   std::string name = block.depthwise.channels == 1 ? "depthwise" : "grouped";
   if (block.expand) name = "expand_" + name;
   if (block.project) name += "_project";
-  return {name, separable.tasks(), separable.scratch_floats(), separable};
+  if (block.means >= 0) name += "_mean";
+  return {name, separable.tasks(), separable.scratch_floats(), separable,
+          [separable](const Frame& frame) { separable.finish(frame); }};
 }
 
 }  // namespace darter::cpu

@@ -112,6 +112,13 @@ void scale(Source x, const float* factors, int64_t rows, int64_t columns, Target
   }
 }
 
+void scale_rows(Source x, const float* factors, int64_t rows, int64_t columns, Target y) {
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t column = 0; column < columns; column += kLanes)
+      store(y[row] + column, load(x[row] + column) * factors[row]);
+  }
+}
+
 void blend(Source x, const int32_t* indices, const float* weights, int64_t taps, int64_t rows,
            int64_t columns, Target y) {
   for (int64_t row = 0; row < rows; ++row, indices += taps, weights += taps) {

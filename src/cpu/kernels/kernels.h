@@ -16,6 +16,7 @@ void winograd_input(const WinogradTiles& tiles, Source x);
 void winograd_output(const WinogradTiles& tiles, const Epilogue& epilogue, Target y);
 void copy(Plane x, int64_t rows, int64_t columns, Target y);
 void scale(Source x, const float* factors, int64_t rows, int64_t columns, Target y);
+void scale_rows(Source x, const float* factors, int64_t rows, int64_t columns, Target y);
 bool link(const ir::Link& link, const float* x, const float* y, const float* z, int64_t count, float* result);
 void blend(Source x, const int32_t* indices, const float* weights, int64_t taps, int64_t rows,
            int64_t columns, Target y);

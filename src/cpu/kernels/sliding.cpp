@@ -92,11 +92,19 @@ template <int kWidth, int kStride, Group kGroup, bool kRegular>
   const int64_t line_step = sliding.vertical.dilation * line_pitch;
   const int64_t first_line = lines.position * line_pitch;
   const Source x = {sliding.x[origin], sliding.x.pitch};
+  // The lines that the window moves on to. Those of a ring were just written, and need no hints.
+  const int64_t next_line = lines.position + (lines.end - lines.first - 1) * sliding.vertical.dilation + 1;
+  const int64_t coming_lines = op.prefetch ? sliding.vertical.stride : 0;
   for (; channel < end_channel; channel += kLanes, weights += vector_weights - inside_weights) {
     const Lanes lanes(kRegular && !Lanes::kAreFree ? kLanes : end_channel - channel);
     Vec sums[kRun];
     DARTER_UNROLL
     for (Vec& sum : sums) sum = load(op.epilogue.bias + channel);
+    for (int64_t line = next_line; line < next_line + coming_lines; ++line) {
+      const float* pixels = sliding.x[line * axis.input + pixel * axis.stride] + channel;
+      DARTER_UNROLL
+      for (int i = 0; i < kRun * kStride; ++i, pixels = opaque(pixels + x.pitch)) will_read_later(pixels);
+    }
     const float* const end = weights + inside_weights;
     for (int64_t line = first_line; weights != end; line += line_step) {
       if (line >= ring) line -= ring;

@@ -61,14 +61,18 @@ void fold_rows(Fold fold, Source x, int64_t rows, int64_t columns, float* y) {
 }
 
 void fold_columns(Fold fold, Source x, int64_t rows, int64_t columns, float* y) {
-  // A band of rows at a time, so that memory is read nearly in order.
+  // A band of rows at a time. The processor cannot foresee reads that go down its columns, so hints fetch
+  // the next band.
   const int64_t band = columns > kLanes ? most(32, rows / 256) : most(rows, 1);
   with_fold(fold, [&](float neutral, auto combine) {
     for (int64_t row = 0; row < most(rows, 1); row += band) {
       const auto divisor = static_cast<float>(fold == Fold::mean && row + band >= rows ? rows : 1);
       for (int64_t column = 0; column < columns; column += kLanes) {
         const int64_t count = columns - column;
-        const auto get = [&](int64_t i) { return load(x[row + i] + column, count); };
+        const auto get = [&](int64_t i) {
+          will_read_later(x[row + band + i] + column);
+          return load(x[row + i] + column, count);
+        };
         Vec result = fold_vectors(least(band, rows - row), neutral, get, combine);
         if (row > 0) result = combine(result, load(y + column, count));
         store(y + column, result / divisor, count);

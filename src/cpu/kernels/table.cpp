@@ -19,6 +19,7 @@ Kernels kernels() {
       .winograd_output = winograd_output,
       .copy = copy,
       .scale = scale,
+      .scale_rows = scale_rows,
       .link = link,
       .blend = blend,
       .fold_rows = fold_rows,

@@ -90,6 +90,7 @@ constexpr int kWidestSlidingGroup = 8;
 struct Depthwise {
   Sliding sliding;
   int64_t ring_lines;  // Line i of the image is stored as line i % ring_lines.
+  bool prefetch;       // Whether the image may be out of the cache.
   int group_size;
   const float* weights;  // [channels / lanes][height][group_size][width][lanes]
   Epilogue epilogue;
@@ -130,6 +131,8 @@ struct Kernels {
   void (*copy)(Plane x, int64_t rows, int64_t columns, Target y);
   // y[row, column] = x[row, column] * factors[column]
   void (*scale)(Source x, const float* factors, int64_t rows, int64_t columns, Target y);
+  // y[row, column] = x[row, column] * factors[row], in whole vectors.
+  void (*scale_rows)(Source x, const float* factors, int64_t rows, int64_t columns, Target y);
   // One link of a chain; false, with nothing done, for the rare functions that have no vector form.
   bool (*link)(const ir::Link& link, const float* x, const float* y, const float* z, int64_t count,
                float* result);
