@@ -211,17 +211,12 @@ class Chain {
 };
 
 template <class Lane>
-Operation prepare_chain(const Context& context, Traversal traversal, const ir::Map& op) {
-  const auto passes = static_cast<int64_t>(op.links.size() + 1);
-  const Split split = context.share(traversal.chunks(), traversal.rows * traversal.columns * passes);
+Operation prepare_chain(Traversal traversal, const ir::Map& op, Split split) {
   const Chain<Lane> chain(std::move(traversal), op.links, split);
   return {op.links.empty() ? "copy" : "map", split.parts, chain.scratch_floats(), chain};
 }
 
-}  // namespace
-
-Operation prepare(Context& context, const ir::Node& node, const ir::Map& op) {
-  Traversal traversal = plan_traversal(context, node);
+Operation prepare_map(Traversal traversal, const ir::Map& op, Split split) {
   bool integer = op.integer;
   if (op.links.empty()) {
     // A copy goes through the lane that loses nothing on its way.
@@ -230,8 +225,32 @@ Operation prepare(Context& context, const ir::Node& node, const ir::Map& op) {
     if (from == to && size_of(from) >= 4) from = to = size_of(from) == 4 ? DType::f32 : DType::i64;
     integer = !is_float(from) || (!is_float(to) && to != DType::boolean);
   }
-  return integer ? prepare_chain<int64_t>(context, std::move(traversal), op)
-                 : prepare_chain<float>(context, std::move(traversal), op);
+  return integer ? prepare_chain<int64_t>(std::move(traversal), op, split)
+                 : prepare_chain<float>(std::move(traversal), op, split);
+}
+
+}  // namespace
+
+Operation prepare(Context& context, const ir::Node& node, const ir::Map& op) {
+  Traversal traversal = plan_traversal(context, node);
+  const auto passes = static_cast<int64_t>(op.links.size() + 1);
+  const Split split = context.share(traversal.chunks(), traversal.rows * traversal.columns * passes);
+  return prepare_map(std::move(traversal), op, split);
+}
+
+Operation prepare_interleaved_copies(const Context& context, std::span<const ir::Node> nodes) {
+  std::vector<Operation> copies;
+  for (const ir::Node& node : nodes) {
+    Traversal traversal = plan_traversal(context, node);
+    const Split split = Split::at_most(traversal.chunks(), kChunk / (traversal.rows * traversal.columns));
+    copies.push_back(prepare_map(std::move(traversal), *node.as<ir::Map>(), split));
+  }
+  const Split split = context.share(copies[0].tasks, kChunk * std::ssize(nodes));
+  return {"interleaved_copies", split.parts, copies[0].scratch_floats, [=](const Frame& frame, int64_t task) {
+            for (int64_t part = split[task].begin; part < split[task].end; ++part) {
+              for (const Operation& copy : copies) copy.run(frame, part);
+            }
+          }};
 }
 
 }  // namespace darter::cpu

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -134,5 +135,8 @@ Operation prepare(Context& context, const ir::Node& node, const ir::TopK& op);
 Operation prepare(Context& context, const ir::Node& node, const ir::Nms& op);
 Operation prepare(Context& context, const ir::Node& node, const ir::Recurrent& op);
 Operation prepare(Context& context, const ir::Node& node, const ir::Custom& op);
+
+// Copies that differ only in where they start, taking turns of a few kilobytes.
+Operation prepare_interleaved_copies(const Context& context, std::span<const ir::Node> nodes);
 
 }  // namespace darter::cpu

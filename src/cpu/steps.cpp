@@ -37,6 +37,7 @@ class Fuser {
       if (taken_[index]) continue;
       PreparedStep step = gated_convolution(index);
       if (step.nodes.empty()) step = separable_block(index);
+      if (step.nodes.empty()) step = sibling_copies(index);
       if (step.nodes.empty()) step = {{index}, prepare_alone(context_, nodes_[index])};
       for (const int node : step.nodes) taken_[node] = true;
       result.push_back(std::move(step));
@@ -123,6 +124,36 @@ class Fuser {
       step.nodes.push_back(middle + 1);
     }
     step.operation = prepare_separable(context_, block);
+    return step;
+  }
+
+  bool is_copy(int index) const {
+    const ir::Map* map = nodes_[index].as<ir::Map>();
+    return map && map->links.empty();
+  }
+
+  const plan::Placement& placement(ir::ValueId id) const { return context_.layout.placements[id]; }
+
+  bool lie_alike(ir::ValueId a, ir::ValueId b) const {
+    return context_.graph().values[a].type == context_.graph().values[b].type &&
+           placement(a).root == placement(b).root && placement(a).strides == placement(b).strides;
+  }
+
+  // Slices of one tensor that are joined into another, as in a spelled-out SpaceToDepth, share cache lines
+  // on both sides. Copied one after the other, each would fetch them again.
+  PreparedStep sibling_copies(int index) const {
+    if (!is_copy(index)) return {};
+    const ir::ValueId from = nodes_[index].inputs[0];
+    const ir::ValueId to = nodes_[index].outputs[0];
+    if (placement(from).root == placement(to).root) return {};
+    PreparedStep step{{index}};
+    for (int next = index + 1; next < nodes_.size() && is_copy(next); ++next) {
+      if (!lie_alike(from, nodes_[next].inputs[0]) || !lie_alike(to, nodes_[next].outputs[0])) break;
+      step.nodes.push_back(next);
+    }
+    if (step.nodes.size() == 1) return {};
+    step.operation =
+        prepare_interleaved_copies(context_, std::span(nodes_).subspan(index, step.nodes.size()));
     return step;
   }
 

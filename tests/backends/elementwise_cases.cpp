@@ -31,6 +31,15 @@ void slices(Maker& m) {
   m.output(m.add(ir::Concat{3}, {x, m.input({3, 9, 11, 5}), x}));
 }
 
+// As YOLOX starts: every other pixel of a planar picture, four ways.
+void quarters(Maker& m) {
+  const ValueId x = m.add(ir::Transpose{{0, 2, 3, 1}}, {m.input({2, 3, 74, 90})});
+  std::vector<ValueId> parts;
+  for (const int corner : {0, 2, 1, 3})
+    parts.push_back(m.add(ir::Slice{{0, corner / 2, corner % 2, 0}, {1, 2, 2, 1}, {2, 37, 45, 3}}, {x}));
+  m.output(m.add(ir::Concat{3}, parts));
+}
+
 void shuffled_channels(Maker& m) {
   const ValueId both =
       m.add(ir::Concat{3}, {m.input({3, 9, 11, 58}), m.conv(m.input({3, 9, 11, 8}), 58, {})});
@@ -126,6 +135,7 @@ const bool registered = add_cases({
     transpose("heads", {2, 13, 3, 16}, {0, 2, 1, 3}),
     transpose("six_axes", {2, 3, 4, 5, 3, 2}, {5, 3, 1, 4, 2, 0}),
     {"copy_slices", slices},
+    {"copy_quarters", quarters},
     {"copy_shuffled_channels", shuffled_channels},
     {"copy_casts", casts},
     functions("activations", Fn::identity, Fn::gelu_tanh, -6, 6),

@@ -72,6 +72,16 @@ TEST(Plans, TakeMeansInTheDepthwiseStep) {
             (Names{"depthwise_mean", "gated_pointwise"}));
 }
 
+TEST(Plans, CopyInterleavedSlicesInOneStep) {
+  ir::Graph graph;
+  const ir::ValueId x = graph.add_input({DType::f32, {8, 6, 3}}, "x");
+  const auto half = [&](int64_t first) {
+    return add(graph, ir::Slice{{first, 0, 0}, {2, 1, 1}, {4, 6, 3}}, {x});
+  };
+  graph.outputs.push_back({"y", add(graph, ir::Concat{2}, {half(0), half(1)})});
+  EXPECT_EQ(kernels_of(*make_backend({.threads = 2})->compile(graph)), Names{"interleaved_copies"});
+}
+
 TEST(Plans, RunWithoutAllocating) {
   const auto backend = make_backend({.threads = 2});
   const auto program = backend->compile(mixed_graph());
