@@ -22,14 +22,7 @@ Operation prepare_alone(Context& context, const ir::Node& node) {
 class Fuser {
  public:
   explicit Fuser(Context& context)
-      : context_(context),
-        nodes_(context.graph().nodes),
-        taken_(nodes_.size()),
-        reads_(context.graph().values.size()) {
-    for (const ir::Node& node : nodes_) {
-      for (const ir::ValueId id : node.inputs) ++reads_[id];
-    }
-  }
+      : context_(context), nodes_(context.graph().nodes), taken_(nodes_.size()) {}
 
   std::vector<PreparedStep> steps() {
     std::vector<PreparedStep> result;
@@ -73,15 +66,16 @@ class Fuser {
     return context_.graph().dtype(id) == DType::f32 && is_dense(context_.shape(id), context_.strides(id));
   }
 
-  // Whether the very next node takes the means of this one's image, which a later node reads too. Were the
-  // means its only use, the image would get no memory.
+  // Whether the very next node takes the means of this one's image. Were they its only use, the image would
+  // get no memory.
   bool is_squeezed(int index) const {
     if (index + 1 == nodes_.size()) return false;
     const ir::ValueId image = nodes_[index].outputs[0];
     const ir::Node& next = nodes_[index + 1];
     const ir::Reduce* reduce = next.as<ir::Reduce>();
     return reduce && reduce->kind == ir::Reduce::Kind::mean && reduce->first == 1 && reduce->last == 2 &&
-           next.inputs[0] == image && context_.shape(image).size() == 4 && reads_[image] > 1;
+           next.inputs[0] == image && context_.shape(image).size() == 4 &&
+           context_.layout.sole_reader(image) < 0;
   }
 
   // Squeeze-and-excite ends by scaling each channel of each image. The next layer does that as it reads.
@@ -160,7 +154,6 @@ class Fuser {
   Context& context_;
   const std::vector<ir::Node>& nodes_;
   std::vector<bool> taken_;
-  std::vector<int> reads_;  // By value.
 };
 
 }  // namespace

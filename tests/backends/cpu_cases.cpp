@@ -55,6 +55,12 @@ Case averaged(const std::string& name, bool reads_image_again) {
   return {.name = "block_averaged_" + name, .build = build, .roundings = 2};
 }
 
+void averaged_and_returned(Maker& m) {
+  const ValueId y = m.conv(m.input({2, 31, 29, 37}), 37, {same_window(3), 37, kRelu6});
+  m.output(means_of(m, y));
+  m.output(y);
+}
+
 void depthwise_with_shortcut(Maker& m) {
   const ValueId x = m.input({2, 11, 17, 37});
   m.output(m.conv(m.conv(x, 37, {same_window(3), 37, kSilu, Residual::after}, x), 70, {}));
@@ -89,6 +95,7 @@ const bool registered = add_cases({
     excited("unexpanded", {1, 45, 43, 19}, false, 7),
     averaged("alone", false),
     averaged("and_read_again", true),
+    {.name = "block_averaged_and_returned", .build = averaged_and_returned, .roundings = 2},
     {.name = "block_depthwise_with_shortcut", .build = depthwise_with_shortcut, .roundings = 2},
 });
 

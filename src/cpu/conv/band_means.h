@@ -24,7 +24,8 @@ class BandMeans {
     std::copy_n(sums, channels.size(), sums_->data() + (image * bands_ + band) * channels_ + channels.begin);
   }
 
-  void finish(const Frame& frame) const {
+  // Writes the means, once every task has run.
+  void operator()(const Frame& frame) const {
     for (int64_t image = 0; image < images_; ++image) {
       float* means = frame.at(result_) + image * channels_;
       const Source sums{sums_->data() + image * bands_ * channels_, channels_};

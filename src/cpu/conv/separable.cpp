@@ -78,6 +78,7 @@ class Separable {
 
   int64_t tasks() const { return block_.depthwise.images * bands_.parts * panel_runs_.parts; }
   int64_t scratch_floats() const { return scratch_.floats; }
+  const std::optional<BandMeans>& means() const { return means_; }
 
   void operator()(const Frame& frame, int64_t task) const {
     const Range panels = panel_runs_[take(task, panel_runs_.parts)];
@@ -103,10 +104,6 @@ class Separable {
       if (means_) add_to_sums(frame, image, lines, channels_of(panels.begin));
     }
     if (means_) means_->keep(image, band_index, channels_of(panels.begin), frame.scratch + sums_);
-  }
-
-  void finish(const Frame& frame) const {
-    if (means_) means_->finish(frame);
   }
 
  private:
@@ -228,8 +225,9 @@ Operation prepare_separable(Context& context, const SeparableBlock& block) {
   if (block.expand) name = "expand_" + name;
   if (block.project) name += "_project";
   if (block.means >= 0) name += "_mean";
-  return {name, separable.tasks(), separable.scratch_floats(), separable,
-          [separable](const Frame& frame) { separable.finish(frame); }};
+  Operation operation{name, separable.tasks(), separable.scratch_floats(), separable};
+  if (const std::optional<BandMeans>& means = separable.means()) operation.finish = *means;
+  return operation;
 }
 
 }  // namespace darter::cpu
