@@ -1,5 +1,5 @@
 add_executable(bench_streams stream_bench.cpp)
-target_link_libraries(bench_streams PRIVATE darter_vision)
+target_link_libraries(bench_streams PRIVATE darter_stream)
 
 if(TARGET darter_vision)
   add_executable(bench_preprocess preprocess.cpp)

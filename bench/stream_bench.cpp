@@ -7,9 +7,9 @@
 #include <future>
 
 #include "base/format.h"
-#include "media/decoder.h"
-#include "media/input.h"
-#include "vision/stream/batcher.h"
+#include "media/sources/input.h"
+#include "media/video/decoder.h"
+#include "stream/batcher.h"
 
 namespace darter {
 namespace {
@@ -63,17 +63,17 @@ std::string time_decoding(plan::Backend& backend, const std::string& path, int c
 // The frames are decoded already, so that only copies and computing count.
 double time_batches(plan::Backend& backend, vision::Task& task, const std::vector<media::Frame>& frames,
                     int depth) {
-  vision::Scheduler scheduler(task.largest_batch(), Seconds(1));
-  const vision::Batcher batcher(backend, task, scheduler, depth);
-  const auto job = std::make_shared<vision::Job>(std::vector<vision::Entry>(1), RunOptions{}, SIZE_MAX);
-  const std::shared_ptr<vision::Channel> channel = scheduler.open(job);
+  stream::Scheduler scheduler(task.largest_batch(), Seconds(1));
+  const stream::Batcher batcher(backend, task, scheduler, depth);
+  const auto run = std::make_shared<stream::RunState>(std::vector<stream::Entry>(1), RunOptions{}, SIZE_MAX);
+  const std::shared_ptr<stream::Channel> channel = scheduler.open(run);
   const auto start = Clock::now();
   int64_t count = 0;
   for (; Seconds(Clock::now() - start).count() < 0.5; ++count) {
     scheduler.push(*channel, {.frame = frames[count % frames.size()]});
   }
   scheduler.close(*channel);
-  const Summary summary = job->meter.summary();
+  const Summary summary = run->meter.summary();
   if (summary.frames != count) fail("only {} of {} frames gave a result", summary.frames, count);
   return static_cast<double>(count) / Seconds(Clock::now() - start).count();
 }

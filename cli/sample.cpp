@@ -4,9 +4,9 @@
 
 #include "base/format.h"
 #include "command.h"
-#include "media/decoder.h"
-#include "media/input.h"
-#include "media/still.h"
+#include "media/sources/input.h"
+#include "media/stills/still.h"
+#include "media/video/decoder.h"
 #include "vision/task.h"
 
 namespace darter::cli {

@@ -12,9 +12,9 @@ else()
 
   # The objects of the modules that define the public API are all kept; the rest come as they are needed.
   add_library(darter_library SHARED $<TARGET_OBJECTS:darter_runtime> $<TARGET_OBJECTS:darter_vision>
-                                    $<TARGET_OBJECTS:darter_ir>)
+                                    $<TARGET_OBJECTS:darter_stream> $<TARGET_OBJECTS:darter_ir>)
   add_library(darter::darter ALIAS darter_library)
-  target_link_libraries(darter_library PRIVATE darter_runtime darter_vision)
+  target_link_libraries(darter_library PRIVATE darter_runtime darter_stream)
   target_include_directories(darter_library INTERFACE "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
   target_compile_features(darter_library INTERFACE cxx_std_20)
   target_link_options(darter_library PRIVATE "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map"

@@ -5,7 +5,7 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir OUTPUT_VA
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core STABLE_ABI PROTECT_STACK NB_SUPPRESS_WARNINGS src/module.cpp src/pipeline.cpp src/session.cpp)
-target_link_libraries(_core PRIVATE darter_runtime darter_vision)
+target_link_libraries(_core PRIVATE darter_runtime darter_stream)
 # The static FFmpeg and C++ runtime must not meet those of OpenCV or PyTorch in the same process.
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL LINKER:-Bsymbolic)
 

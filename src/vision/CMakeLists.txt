@@ -10,7 +10,6 @@ if(NOT STB_INCLUDE_DIR OR NOT DARTER_FONT)
 endif()
 
 darter_module(vision USES runtime LIBRARIES nlohmann_json::nlohmann_json)
-target_link_libraries(darter_vision PUBLIC $<TARGET_NAME_IF_EXISTS:darter_media>)
 if(DARTER_CUDA)
   target_link_libraries(darter_vision PRIVATE darter_cuda)
   set_property(SOURCE preprocess/preprocessor.cpp PROPERTY COMPILE_DEFINITIONS DARTER_VISION_CUDA)

@@ -41,7 +41,7 @@ class ModelTask : public Task {
   std::vector<std::string> notes() const override { return setup_.notes; }
   // Pictures that keep their own shapes cannot share a batch.
   int largest_batch() const override { return follows_pictures() ? 1 : largest_batch_; }
-  std::unique_ptr<Slot> make_slot() override;
+  std::unique_ptr<BatchRunner> make_runner() override;
 
   plan::Backend& backend() const { return engine_.backend(); }
   const Setup& setup() const { return setup_; }
@@ -98,9 +98,9 @@ class ModelTask : public Task {
   std::vector<std::shared_ptr<const Plan>> plans_;
 };
 
-class ModelSlot : public Slot {
+class ModelRunner : public BatchRunner {
  public:
-  explicit ModelSlot(ModelTask& task)
+  explicit ModelRunner(ModelTask& task)
       : task_(task), backend_(task.backend()), preprocessor_(backend_, task.setup().recipe) {
     use(task.plan_for(task.largest_batch(), task.setup().first_size));
   }
@@ -194,7 +194,7 @@ class ModelSlot : public Slot {
   std::vector<Geometry> geometries_;
 };
 
-std::unique_ptr<Slot> ModelTask::make_slot() { return std::make_unique<ModelSlot>(*this); }
+std::unique_ptr<BatchRunner> ModelTask::make_runner() { return std::make_unique<ModelRunner>(*this); }
 
 }  // namespace
 

@@ -13,9 +13,9 @@
 namespace darter::vision {
 
 // The buffers of one batch in flight. Several let one batch's copies overlap another's computing.
-class Slot {
+class BatchRunner {
  public:
-  virtual ~Slot() = default;
+  virtual ~BatchRunner() = default;
 
   // Both queue their work on the compute lane. The pictures' planes are in the device's memory, and must last
   // until preprocessing is done. There are from one to Task::largest_batch() of them.
@@ -36,7 +36,7 @@ class Task {
   // What was chosen and where it was found, and any warnings, a line each.
   virtual std::vector<std::string> notes() const = 0;
   virtual int largest_batch() const = 0;
-  virtual std::unique_ptr<Slot> make_slot() = 0;
+  virtual std::unique_ptr<BatchRunner> make_runner() = 0;
 };
 
 // `model_path` leads to the config files beside the model. A model with a fixed batch keeps its own.

@@ -1,0 +1,131 @@
+#include "media/sources/location.h"
+
+#include <algorithm>
+#include <cctype>
+#include <filesystem>
+#include <initializer_list>
+#include <string_view>
+
+#include "base/format.h"
+#include "media/stills/still.h"
+
+namespace darter::media {
+namespace {
+
+namespace fs = std::filesystem;
+constexpr size_t kNone = std::string::npos;
+
+std::string lower_case(std::string word) {
+  for (char& letter : word) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return word;
+}
+
+bool is_one_of(std::string_view word, std::initializer_list<std::string_view> words) {
+  return std::find(words.begin(), words.end(), word) != words.end();
+}
+
+bool names_a_file(std::string_view extension) {
+  return is_one_of(extension,
+                   {"jpg",  "jpeg", "jfif", "png", "bmp", "tif", "tiff", "webp", "gif", "ppm", "pgm",
+                    "heic", "avif", "mp4",  "m4v", "mov", "mkv", "avi",  "wmv",  "3gp", "ogv", "y4m"});
+}
+
+// Formats that cameras also serve without end.
+bool names_a_stream(std::string_view extension) {
+  return is_one_of(extension, {"webm", "ts", "mts", "m2ts", "mpg", "mpeg", "flv", "asf", "nut", "ivf", "mjpg",
+                               "mjpeg", "h264", "264", "h265", "265", "hevc"});
+}
+
+std::string scheme_of(const std::string& address) {
+  const size_t end = address.find("://");
+  if (end == kNone || end == 0) return "";
+  std::string scheme = lower_case(address.substr(0, end));
+  return scheme.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789+") == kNone ? scheme : "";
+}
+
+void redact_password(std::string& url) {
+  const size_t start = url.find("://") + 3;
+  const size_t end = std::min(url.find_first_of("/?#", start), url.size());
+  const size_t colon = url.find(':', start);
+  if (colon >= end || url[start] == '[') return;
+  // People leave '/', '?' and '#' unescaped in passwords, so any later '@' may end one. Only a web address
+  // with a port is given the benefit of the doubt, since names such as logo@2x.png are common there.
+  const size_t port = url.rfind(':', end - 1) + 1;
+  const bool has_port = port < end && url.find_first_not_of("0123456789", port) >= end;
+  const size_t at = url.rfind('@', has_port && url.starts_with("http") ? end - 1 : kNone);
+  if (at != kNone && at > colon) url.replace(colon + 1, at - colon - 1, "***");
+}
+
+void redact_parameters(std::string& url) {
+  for (size_t equals = url.find('='); equals != kNone; equals = url.find('=', equals + 1)) {
+    const size_t start = url.find_last_of("/?&;=", equals - 1) + 1;
+    const std::string key = lower_case(url.substr(start, equals - start));
+    for (const char* secret : {"pass", "pwd", "token", "secret", "key", "auth", "sig"}) {
+      if (key.find(secret) == kNone) continue;
+      url.replace(equals + 1, std::min(url.find('&', equals), url.size()) - equals - 1, "***");
+      break;
+    }
+  }
+}
+
+}  // namespace
+
+std::string redact(const std::string& url) {
+  if (url.find("://") == kNone) return url;
+  std::string shown = url;
+  redact_password(shown);
+  redact_parameters(shown);
+  return shown;
+}
+
+std::string extension_of(const std::string& path) {
+  const size_t dot = path.find_last_of("./");
+  return dot == kNone || path[dot] == '/' ? "" : lower_case(path.substr(dot + 1));
+}
+
+Location locate(const std::string& address) {
+  using Kind = Location::Kind;
+  if (address == "-") return {Kind::pipe, address, address};
+  const std::string scheme = scheme_of(address);
+  if (!scheme.empty() && scheme != "file") {
+    Kind kind = Kind::stream;
+    if (scheme == "http" || scheme == "https") {
+      const std::string extension = extension_of(address.substr(0, address.find_first_of("?#")));
+      kind = names_a_file(extension) ? Kind::download : Kind::http;
+    }
+    return {kind, scheme + address.substr(scheme.size()), redact(address)};
+  }
+
+  const std::string path = scheme.empty() ? address : address.substr(std::string_view("file://").size());
+  // By name, since a camera that is unplugged has no file.
+  if (path.starts_with("/dev/video") || path.starts_with("/dev/v4l/")) return {Kind::camera, path, path};
+  std::error_code ignored;  // Opening the file reports it.
+  const fs::file_status status = fs::status(path, ignored);
+  const Kind kind = fs::is_directory(status) ? Kind::folder : fs::is_fifo(status) ? Kind::pipe : Kind::file;
+  return {kind, path, redact(path)};
+}
+
+Listing list_folder(const std::string& path) {
+  Listing listing;
+  std::error_code error;
+  for (fs::recursive_directory_iterator entry(path, error), end; !error && entry != end;
+       entry.increment(error)) {
+    std::error_code ignored;
+    const std::string file = entry->path();
+    const std::string extension = extension_of(file);
+    if (entry->path().filename().native().starts_with('.')) {
+      entry.disable_recursion_pending();
+    } else if (entry->is_directory(ignored) || entry->is_other(ignored)) {
+      continue;
+    } else if (names_a_file(extension) || names_a_stream(extension) || is_still(file)) {
+      listing.media.push_back(file);
+    } else {
+      ++listing.strays;
+    }
+  }
+  if (error) fail("cannot list the folder: {}", error.message());
+  std::sort(listing.media.begin(), listing.media.end());
+  return listing;
+}
+
+}  // namespace darter::media

@@ -1,0 +1,108 @@
+#include "media/stills/jpeg.h"
+
+#include <csetjmp>
+#include <cstdio>
+#include <vector>
+
+// jpeglib.h needs <cstdio> before it.
+#include <jerror.h>
+#include <jpeglib.h>
+
+#include "base/format.h"
+#include "media/stills/exif.h"
+
+namespace darter::media {
+namespace {
+
+class Decompressor {
+ public:
+  Decompressor() {
+    info.err = jpeg_std_error(&errors_);
+    info.client_data = this;
+    errors_.error_exit = on_error;
+    errors_.emit_message = on_message;
+  }
+  Decompressor(const Decompressor&) = delete;
+  Decompressor& operator=(const Decompressor&) = delete;
+  ~Decompressor() { jpeg_destroy_decompress(&info); }
+
+  // libjpeg leaves by longjmp, so `calls` must hold nothing that has a destructor.
+  template <class Calls>
+  void guard(Calls calls) {
+    if (setjmp(escape_) != 0) fail("cannot decode this JPEG image: {}", message);
+    calls();
+  }
+
+  jpeg_decompress_struct info{};
+  char message[JMSG_LENGTH_MAX] = {};
+  bool file_ended = false, data_missing = false;
+
+ private:
+  [[noreturn]] static void on_error(j_common_ptr common) {
+    auto* self = static_cast<Decompressor*>(common->client_data);
+    common->err->format_message(common, self->message);
+    std::longjmp(self->escape_, 1);
+  }
+
+  // Most warnings are about harmless oddities, such as stray bytes between markers.
+  static void on_message(j_common_ptr common, int /*level*/) {
+    auto* self = static_cast<Decompressor*>(common->client_data);
+    const int code = common->err->msg_code;
+    if (code == JWRN_JPEG_EOF) self->file_ended = true;
+    if (code == JWRN_HIT_MARKER || code == JWRN_HUFF_BAD_CODE || code == JWRN_MUST_RESYNC) {
+      self->data_missing = true;
+      common->err->format_message(common, self->message);
+    }
+  }
+
+  jpeg_error_mgr errors_{};
+  std::jmp_buf escape_{};
+};
+
+// JPEG files hold their inks inverted, as Photoshop first wrote them.
+void inks_to_rgb(const uint8_t* inks, uint8_t* rgb, size_t width) {
+  for (size_t x = 0; x < width; ++x) {
+    for (size_t c = 0; c < 3; ++c) rgb[3 * x + c] = (inks[4 * x + c] * inks[4 * x + 3] + 127) / 255;
+  }
+}
+
+std::string_view find_exif(const jpeg_decompress_struct& info) {
+  for (jpeg_saved_marker_ptr marker = info.marker_list; marker; marker = marker->next) {
+    const std::string_view data(reinterpret_cast<const char*>(marker->data), marker->data_length);
+    if (data.starts_with("Exif")) return data;
+  }
+  return {};
+}
+
+}  // namespace
+
+Still decode_jpeg(std::string_view bytes, const BufferPool& pool) {
+  Decompressor jpeg;
+  jpeg_decompress_struct& info = jpeg.info;
+  jpeg.guard([&] {
+    jpeg_create_decompress(&info);
+    jpeg_mem_src(&info, reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
+    jpeg_save_markers(&info, JPEG_APP0 + 1, 0xffff);
+    jpeg_read_header(&info, TRUE);
+  });
+
+  const size_t width = info.image_width;
+  BlankFrame blank = make_rgb_frame(static_cast<int>(width), static_cast<int>(info.image_height), pool);
+  orient(blank.frame.picture, find_exif(info));
+  const bool has_inks = info.out_color_space == JCS_CMYK;
+  if (!has_inks) info.out_color_space = JCS_RGB;
+  std::vector<uint8_t> inks(has_inks ? 4 * width : 0);
+  jpeg.guard([&] {
+    jpeg_start_decompress(&info);
+    while (info.output_scanline < info.output_height) {
+      uint8_t* rgb = blank.pixels + 3 * width * info.output_scanline;
+      uint8_t* row = has_inks ? inks.data() : rgb;
+      jpeg_read_scanlines(&info, &row, 1);
+      if (has_inks) inks_to_rgb(row, rgb, width);
+    }
+  });
+  if (jpeg.file_ended && jpeg.data_missing) fail("this JPEG image is cut short, at {} bytes", bytes.size());
+  return {std::move(blank.frame), jpeg.message};
+}
+
+}  // namespace darter::media

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "media/buffer_pool.h"
+#include "media/packet.h"
+#include "media/video/nvdec.h"
+
+namespace darter::media {
+
+struct DecoderOptions {
+  NvdecDevice nvdec;         // Tried first, if there is one.
+  bool nvdec_only = false;   // What NVDEC refuses is then an error.
+  bool host_frames = false;  // Brings NVDEC's frames to the host.
+  int threads = 1;
+  bool low_delay = false;  // Threads share one frame, where otherwise each would hold one back.
+};
+
+// Turns one Track's packets into frames, which lie in the pool or on the device. Damage does not stop it.
+class VideoDecoder {
+ public:
+  VideoDecoder(std::shared_ptr<const Track> track, const BufferPool& pool, const DecoderOptions& options);
+  ~VideoDecoder();
+
+  // Call receive() until it gives nothing before sending again. An empty packet ends the stream.
+  void send(const Packet& packet);
+  // A frame's time counts from the start of the stream, and it arrived with the last packet sent.
+  std::optional<Frame> receive();
+
+  const std::shared_ptr<const Track>& track() const;
+  bool uses_nvdec() const;
+  // The first sign that the bitstream is damaged, or nothing.
+  const std::string& damage() const;
+  // The packets sent since the last frame that came out undamaged.
+  int packets_since_sound_frame() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace darter::media

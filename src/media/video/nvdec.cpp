@@ -1,0 +1,45 @@
+#include "media/video/nvdec.h"
+
+#include <dlfcn.h>
+
+#include "base/format.h"
+#include "media/ffmpeg.h"
+
+// FFmpeg's header wants only these two handles of cuda.h, and this module builds without the CUDA toolkit.
+#define CUDA_VERSION 0
+using CUcontext = struct CUctx_st*;
+using CUstream = struct CUstream_st*;
+extern "C" {
+#include <libavutil/hwcontext.h>
+#include <libavutil/hwcontext_cuda.h>
+}
+
+namespace darter::media {
+namespace {
+
+CUcontext context_of(CUstream stream) {
+  void* driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+  if (!driver) fail("the NVIDIA driver is not loaded");
+  const auto get_context = reinterpret_cast<int (*)(CUstream, CUcontext*)>(dlsym(driver, "cuStreamGetCtx"));
+  CUcontext context = nullptr;
+  const int status = get_context ? get_context(stream, &context) : -1;
+  dlclose(driver);
+  if (status != 0) fail("cuStreamGetCtx gave error {}", status);
+  return context;
+}
+
+}  // namespace
+
+NvdecDevice open_nvdec(void* cuda_stream) {
+  start_ffmpeg();
+  // av_hwdevice_ctx_create would refuse a primary context that is already active with the runtime's flags.
+  Owned<AVBufferRef> device(av_hwdevice_ctx_alloc(AV_HWDEVICE_TYPE_CUDA));
+  if (!device) fail("this FFmpeg was built without NVDEC");
+  auto& cuda = *static_cast<AVCUDADeviceContext*>(reinterpret_cast<AVHWDeviceContext*>(device->data)->hwctx);
+  cuda.stream = static_cast<CUstream>(cuda_stream);
+  cuda.cuda_ctx = context_of(cuda.stream);
+  if (const int status = av_hwdevice_ctx_init(device.get()); status < 0) fail("{}", explain(status));
+  return device;
+}
+
+}  // namespace darter::media

@@ -1,0 +1,1 @@
+darter_module(stream USES vision media)

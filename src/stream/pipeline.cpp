@@ -1,0 +1,158 @@
+#include "darter/pipeline.h"
+
+#include <sched.h>
+
+#include <cmath>
+
+#include "base/format.h"
+#include "stream/batcher.h"
+#include "stream/feeders.h"
+
+namespace darter {
+namespace {
+
+constexpr int kGpuBatch = 32, kLargestBatch = 1024;
+constexpr int kBatchesInFlight = 3;
+constexpr Seconds kLongestWait{3600};
+
+int count_cores() {
+  cpu_set_t allowed;
+  return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+}
+
+const PipelineOptions& checked(const PipelineOptions& options) {
+  if (options.batch < 0 || options.batch > kLargestBatch) {
+    fail("a batch of {} frames is out of range; give 1 to {}", options.batch, kLargestBatch);
+  }
+  if (!(options.max_latency.count() >= 0 && options.max_latency.count() <= kLongestWait.count())) {
+    fail("a latency budget of {:g} ms is out of range; give 0 to an hour",
+         options.max_latency.count() * 1000);
+  }
+  return options;
+}
+
+void check(const RunOptions& options) {
+  if (!(options.fps >= 0 && std::isfinite(options.fps))) {
+    fail("cannot sample {:g} frames a second; give a positive rate", options.fps);
+  }
+  if (!(options.timeout.count() > 0 && options.timeout.count() <= kLongestWait.count())) {
+    fail("a timeout of {:g} s is out of range; give more than 0, up to an hour", options.timeout.count());
+  }
+}
+
+media::DecoderOptions choose_decoder(Decoder decoder, const plan::Backend& backend,
+                                     std::vector<std::string>& notes) {
+  media::DecoderOptions options{.nvdec_only = decoder == Decoder::nvdec};
+  if (decoder == Decoder::cpu) return options;
+  if (backend.ordinal() < 0) {
+    if (options.nvdec_only) fail("NVDEC needs the model on a GPU; use --device cuda or --decoder auto");
+    return options;
+  }
+  try {
+    options.nvdec = media::open_nvdec(backend.native_stream(plan::Lane::upload));
+  } catch (const Error& error) {
+    if (options.nvdec_only) fail("cannot use NVDEC: {}; use --decoder auto", error.what());
+    notes.push_back(text("warning: cannot use NVDEC ({}), so the CPU decodes", error.what()));
+  }
+  return options;
+}
+
+}  // namespace
+
+struct Pipeline::State {
+  State(const std::string& model_path, const PipelineOptions& options)
+      : cores(options.engine.threads > 0 ? options.engine.threads : count_cores()),
+        engine(onnx::Model::open(model_path), options.engine),
+        backend(engine.backend()),
+        notes{text("device: {}, in {}", backend.name(), name_of(engine.precision()))},
+        decoding(choose_decoder(options.decoder, backend, notes)),
+        // A CPU gains little from a batch, and each frame of one waits for all the others.
+        task(vision::make_task(engine, model_path, options.task,
+                               options.batch > 0        ? options.batch
+                               : backend.ordinal() >= 0 ? kGpuBatch
+                                                        : 1)),
+        largest_batch(task->largest_batch()),
+        pool([this](size_t bytes) { return backend.allocate(bytes, plan::Residence::pinned); }),
+        scheduler(largest_batch, options.max_latency) {
+    for (const std::string& note : task->notes()) notes.push_back(note);
+    batcher.emplace(backend, *task, scheduler, kBatchesInFlight);
+  }
+
+  int cores;
+  runtime::Engine engine;
+  plan::Backend& backend;
+  std::vector<std::string> notes;
+  media::DecoderOptions decoding;
+  std::unique_ptr<vision::Task> task;
+  int largest_batch;
+  media::BufferPool pool;
+  stream::Scheduler scheduler;
+  std::optional<stream::Batcher> batcher;
+};
+
+struct Run::State {
+  ~State() { cancel(); }
+
+  void cancel() const {
+    run->end();
+    pipeline->scheduler.wake();
+  }
+
+  // The time from one result to the reader's return for the next is the stage that comes after ours.
+  void count_output_time() {
+    const media::Clock::time_point left = left_with_result.exchange({});
+    if (left != media::Clock::time_point{}) {
+      run->meter.add_time(stream::Stage::output, left, media::Clock::now() - left, 1);
+    }
+  }
+
+  std::shared_ptr<Pipeline::State> pipeline;
+  std::shared_ptr<stream::RunState> run;
+  std::optional<stream::Feeders> feeders;
+  std::atomic<media::Clock::time_point> left_with_result{};
+};
+
+Pipeline::Pipeline(const std::string& model_path, const PipelineOptions& options)
+    : state_(std::make_shared<State>(model_path, checked(options))) {}
+Pipeline::Pipeline(Pipeline&&) noexcept = default;
+Pipeline& Pipeline::operator=(Pipeline&&) noexcept = default;
+Pipeline::~Pipeline() = default;
+
+std::vector<std::string> Pipeline::notes() const { return state_->notes; }
+
+Run Pipeline::run(const std::vector<Source>& sources, const RunOptions& options) {
+  check(options);
+  std::vector<Notice> notices;
+  const auto run = std::make_shared<stream::RunState>(stream::expand(sources, notices), options,
+                                                      4 + 2 * state_->largest_batch);
+  for (Notice& notice : notices) run->notify(std::move(notice));
+  std::unique_ptr<Run::State> state(new Run::State{state_, run});
+  state->feeders.emplace(stream::FeedContext{run, state_->scheduler, state_->pool, state_->decoding},
+                         state_->cores);
+  return Run(std::move(state));
+}
+
+Run::Run(std::unique_ptr<State> state) : state_(std::move(state)) {}
+Run::Run(Run&&) noexcept = default;
+Run& Run::operator=(Run&&) noexcept = default;
+Run::~Run() = default;
+
+std::optional<Result> Run::next() {
+  state_->count_output_time();
+  bool made_room = false;
+  std::optional<Result> result = state_->run->next(made_room);
+  if (made_room) state_->pipeline->scheduler.wake();
+  if (result) state_->left_with_result = media::Clock::now();
+  return result;
+}
+
+bool Run::wait(Seconds timeout) {
+  state_->count_output_time();
+  return state_->run->wait(timeout);
+}
+
+std::vector<Notice> Run::take_notices() { return state_->run->take_notices(); }
+Summary Run::summary() const { return state_->run->meter.summary(); }
+void Run::cancel() { state_->cancel(); }
+
+}  // namespace darter

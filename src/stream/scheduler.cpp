@@ -1,0 +1,161 @@
+#include "stream/scheduler.h"
+
+#include <algorithm>
+
+#include "media/video/nvdec.h"
+
+namespace darter::stream {
+namespace {
+
+constexpr size_t kFewestFrames = 4;
+constexpr size_t kMostChannelBytes = size_t{1} << 29;
+
+// Networks deliver in bursts, which a live frame may sit out for this long. A source that has dropped a frame
+// is overloaded instead, and for a while its newest frames are worth more than its oldest.
+constexpr Seconds kLongestBurst{0.5};
+constexpr Seconds kOverloadLasts{2};
+
+bool has_room(const Channel& channel) { return channel.waiting.size() + channel.in_batches < channel.limit; }
+bool can_give(const Channel& channel) { return !channel.waiting.empty() && channel.run->has_room(); }
+
+}  // namespace
+
+Scheduler::Scheduler(int largest_batch, Seconds max_latency)
+    : largest_batch_(largest_batch), max_latency_(max_latency) {}
+
+std::shared_ptr<Channel> Scheduler::open(std::shared_ptr<RunState> run) {
+  auto channel = std::make_shared<Channel>();
+  channel->run = std::move(run);
+  const std::lock_guard lock(mutex_);
+  channels_.push_back(channel);
+  return channel;
+}
+
+// Together the channels hold three batches: one being decoded, one being copied and one being computed.
+size_t Scheduler::limit_for(const media::Frame& frame) const {
+  // The decoder holds one more, which waits for room.
+  if (frame.on_device()) return media::kNvdecFramesHeld - 1;
+  const size_t share = 3 * largest_batch_ / channels_.size();
+  return std::max(kFewestFrames, std::min(share, kMostChannelBytes / frame.host_block.size()));
+}
+
+void Scheduler::enqueue(Channel& channel, Item item) {
+  if (channel.run->ended()) return;
+  channel.waiting.push_back(std::move(item));
+  work_.notify_one();
+}
+
+void Scheduler::push(Channel& channel, Item item) {
+  std::unique_lock lock(mutex_);
+  channel.limit = limit_for(item.frame);
+  work_.notify_one();  // A lower limit may have made a batch due.
+  channel.changed.wait(lock, [&] { return has_room(channel) || channel.run->ended(); });
+  enqueue(channel, std::move(item));
+}
+
+bool Scheduler::offer(Channel& channel, Item item) {
+  std::optional<Item> dropped;  // Freed after the lock is released.
+  std::unique_lock lock(mutex_);
+  channel.live = true;
+  channel.limit = limit_for(item.frame);
+  const auto can_enter = [&] { return has_room(channel) || channel.run->ended(); };
+  if (Clock::now() > media::after(channel.last_drop, kOverloadLasts)) {
+    const Seconds patience = std::max(kLongestBurst, max_latency_);
+    channel.changed.wait_until(lock, media::after(item.frame.arrived, patience), can_enter);
+  }
+  // While all its frames are in batches there is none to drop.
+  channel.changed.wait(lock, [&] { return can_enter() || !channel.waiting.empty(); });
+  if (!can_enter()) {
+    dropped = std::move(channel.waiting.front());
+    channel.waiting.pop_front();
+    channel.last_drop = Clock::now();
+  }
+  enqueue(channel, std::move(item));
+  return dropped.has_value();
+}
+
+void Scheduler::close(Channel& channel) {
+  std::deque<Item> abandoned;
+  std::unique_lock lock(mutex_);
+  channel.closing = true;
+  work_.notify_one();
+  channel.changed.wait(
+      lock, [&] { return channel.waiting.size() + channel.in_batches == 0 || channel.run->ended(); });
+  abandoned.swap(channel.waiting);
+  channels_.remove_if([&](const std::shared_ptr<Channel>& other) { return other.get() == &channel; });
+  work_.notify_one();
+}
+
+Clock::time_point Scheduler::next_batch_time() const {
+  constexpr auto kNow = Clock::time_point::min(), kNever = Clock::time_point::max();
+  size_t frames = 0;
+  bool more_is_near = false;
+  Clock::time_point oldest = kNever;
+  for (const auto& channel : channels_) {
+    // A live source that has given its frame will not have another for a long time.
+    more_is_near |= !channel->closing && (!channel->live || channel->waiting.empty());
+    if (!can_give(*channel)) continue;
+    // Its decoder needs the other half to go on with while this one is computed.
+    if (2 * channel->waiting.size() >= channel->limit) return kNow;
+    frames += channel->waiting.size();
+    oldest = std::min(oldest, channel->waiting.front().frame.arrived);
+  }
+  if (frames == 0) return kNever;
+  if (frames >= largest_batch_ || !more_is_near) return kNow;
+  return media::after(oldest, max_latency_ - service_time_);
+}
+
+std::vector<Item> Scheduler::take_batch() {
+  std::vector<Item> batch;
+  std::unique_lock lock(mutex_);
+  while (!stopped_ && batch.empty()) {
+    const Clock::time_point due = next_batch_time();
+    if (due > Clock::now()) {
+      work_.wait_until(lock, due);
+      continue;
+    }
+    size_t passed_over = 0;
+    while (passed_over < channels_.size() && batch.size() < largest_batch_) {
+      channels_.splice(channels_.end(), channels_, channels_.begin());
+      Channel& channel = *channels_.back();
+      if (!can_give(channel)) {
+        ++passed_over;
+        continue;
+      }
+      batch.push_back(std::move(channel.waiting.front()));
+      batch.back().channel = channels_.back();
+      channel.waiting.pop_front();
+      ++channel.in_batches;
+      passed_over = 0;
+    }
+  }
+  return batch;
+}
+
+void Scheduler::release(std::vector<Item> batch, Seconds service_time) {
+  // First, so that NVDEC has its surfaces back before the decoders go on.
+  for (Item& item : batch) item.frame = {};
+  const std::lock_guard lock(mutex_);
+  constexpr double kWeight = 0.2;
+  service_time_ += kWeight * (service_time - service_time_);
+  for (const Item& item : batch) {
+    --item.channel->in_batches;
+    item.channel->changed.notify_all();
+  }
+}
+
+void Scheduler::wake() {
+  const std::lock_guard lock(mutex_);
+  work_.notify_one();
+  for (const auto& channel : channels_) {
+    if (channel->run->ended()) channel->changed.notify_all();
+  }
+}
+
+void Scheduler::stop() {
+  const std::lock_guard lock(mutex_);
+  stopped_ = true;
+  work_.notify_one();
+}
+
+}  // namespace darter::stream

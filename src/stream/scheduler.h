@@ -1,0 +1,76 @@
+// Which frames go into which batch, and when. Each video has a Channel, a short queue in front of the model,
+// and a run's images share one. Batches take a frame from each channel in turn.
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "media/frame.h"
+#include "stream/run_state.h"
+
+namespace darter::stream {
+
+struct Channel;
+
+struct Item {
+  media::Frame frame;
+  size_t source = 0;  // Among the run's entries.
+  int64_t number = 0;
+  bool still = false;
+  std::shared_ptr<Channel> channel;  // Set when it enters a batch.
+};
+
+// Apart from `run`, only the Scheduler touches it.
+struct Channel {
+  std::shared_ptr<RunState> run;
+  std::deque<Item> waiting;
+  size_t in_batches = 0;
+  size_t limit = 1;  // On the two together.
+  bool live = false, closing = false;
+  Clock::time_point last_drop = Clock::time_point::min();
+  std::condition_variable changed;
+};
+
+// Any thread may call it.
+class Scheduler {
+ public:
+  Scheduler(int largest_batch, Seconds max_latency);
+
+  Seconds max_latency() const { return max_latency_; }
+
+  std::shared_ptr<Channel> open(std::shared_ptr<RunState> run);
+  // Waits for room, so nothing is lost.
+  void push(Channel& channel, Item item);
+  // For live frames: waits for room only through a short burst, and then drops the oldest. Says if it did.
+  bool offer(Channel& channel, Item item);
+  // Waits until the channel's frames have all become results, or its run has ended.
+  void close(Channel& channel);
+
+  // Waits until a batch is due. It is empty after stop().
+  std::vector<Item> take_batch();
+  // Frees a batch's frames. How long it took tells how early the next must start.
+  void release(std::vector<Item> batch, Seconds service_time);
+
+  // Call when a run has ended or has room again.
+  void wake();
+  void stop();
+
+ private:
+  size_t limit_for(const media::Frame& frame) const;
+  void enqueue(Channel& channel, Item item);
+  Clock::time_point next_batch_time() const;
+
+  const size_t largest_batch_;
+  const Seconds max_latency_;
+  std::mutex mutex_;
+  std::condition_variable work_;
+  std::list<std::shared_ptr<Channel>> channels_;  // Whose turn it is comes first.
+  Seconds service_time_{0};
+  bool stopped_ = false;
+};
+
+}  // namespace darter::stream

@@ -1,0 +1,2 @@
+darter_test(stream USES stream)
+target_link_libraries(test_stream PRIVATE deps::ffmpeg)
