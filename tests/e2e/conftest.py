@@ -1,7 +1,10 @@
 """Fixtures of the end-to-end tests, which drive the `darter` program as a user would.
 
-DARTER_BIN names the program, and DARTER_TEST_MODELS a folder of real models. With DARTER_TEST_GPU set, the
-GPU tests never skip, so that a GPU host cannot pass by mistake.
+The tests lie in folders by subject, and each file's name must be unique among them. The modules beside this
+one are helpers that any test can import.
+
+DARTER_BIN names the program, DARTER_TEST_MODELS a folder of real models, and DARTER_TEST_DATA one of labelled
+data. With DARTER_TEST_GPU set, the GPU tests never skip, so that a GPU host cannot pass by mistake.
 """
 
 import json
@@ -78,13 +81,22 @@ def device(request):
     return request.getfixturevalue("gpu") if request.param == "cuda" else "cpu"
 
 
+def folder_named_by(variable):
+    if not os.environ.get(variable):
+        pytest.skip(f"{variable} is not set")
+    return Path(os.environ[variable]).resolve()
+
+
 @pytest.fixture(scope="session")
 def models():
     """The folder of real models."""
-    folder = os.environ.get("DARTER_TEST_MODELS")
-    if not folder:
-        pytest.skip("DARTER_TEST_MODELS is not set")
-    return Path(folder).resolve()
+    return folder_named_by("DARTER_TEST_MODELS")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of labelled photos and tracking sequences."""
+    return folder_named_by("DARTER_TEST_DATA")
 
 
 @pytest.hookimpl(tryfirst=True)

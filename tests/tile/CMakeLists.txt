@@ -1,4 +1,4 @@
-# Plug-ins for tests/e2e/test_plugins.py.
+# Plug-ins for tests/e2e/models/test_plugins.py.
 darter_add_plugin(tile_calls calls.cpp)
 darter_add_plugin(tile_faults faults.cpp TWIN_ONLY)
 

@@ -13,7 +13,7 @@ import onnx
 import pytest
 from onnx import helper
 
-FAULTS = Path(__file__).parents[1] / "tile/faults.cpp"
+FAULTS = Path(__file__).parents[2] / "tile/faults.cpp"
 EXAMPLES = "darter.examples"
 
 

@@ -13,7 +13,7 @@ import onnx.parser
 import pytest
 from colour_model import save_clip, save_colour_model
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 CLEAN = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
 GLIBC_AND_ZLIB = re.compile(r"lib(c|m|z|dl|rt|pthread)\.so|ld-linux")
 

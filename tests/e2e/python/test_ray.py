@@ -30,6 +30,8 @@ def play(scenario, folder):
     # With this file Ray does not ask which cloud it is on.
     (folder / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
     settings = {"HOME": str(folder), "RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    # The scenario runs outside pytest, which is what puts the tests' helpers on the path.
+    settings["PYTHONPATH"] = f"{Path(__file__).parents[1]}:{os.environ.get('PYTHONPATH', '')}"
     command = [*ISOLATED, sys.executable, __file__, scenario.__name__]
     subprocess.run(command, cwd=folder, env=os.environ | settings, timeout=600, check=True)
 
