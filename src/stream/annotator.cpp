@@ -7,7 +7,7 @@
 #include <unordered_set>
 
 #include "base/format.h"
-#include "vision/draw.h"
+#include "vision/draw/results.h"
 
 namespace darter::stream {
 namespace {

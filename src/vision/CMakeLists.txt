@@ -17,7 +17,7 @@ endif()
 
 # ISO C++ mode would keep multiplications and additions apart.
 set_property(SOURCE preprocess/cpu.cpp PROPERTY COMPILE_OPTIONS -ffp-contract=fast)
-set_property(SOURCE drawing/font_file.cpp PROPERTY COMPILE_DEFINITIONS "DARTER_FONT=\"${DARTER_FONT}\"")
-set_property(SOURCE drawing/text.cpp PROPERTY COMPILE_OPTIONS -isystem "${STB_INCLUDE_DIR}" -Wno-unused-function)
+set_property(SOURCE draw/font_file.cpp PROPERTY COMPILE_DEFINITIONS "DARTER_FONT=\"${DARTER_FONT}\"")
+set_property(SOURCE draw/text.cpp PROPERTY COMPILE_OPTIONS -isystem "${STB_INCLUDE_DIR}" -Wno-unused-function)
 # These run once, and the JSON parser takes four times as long to compile when optimised.
 set_property(SOURCE config/config.cpp config/hub.cpp config/ultralytics.cpp PROPERTY COMPILE_OPTIONS -O0)

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "base/format.h"
-#include "vision/decode/head.h"
+#include "vision/postprocess/head.h"
 
 namespace darter::vision {
 namespace {
@@ -167,13 +167,13 @@ TaskKind guess_task(const Evidence& evidence, const std::optional<Head>& head) {
   return looks_like_class_map(evidence.graph, evidence.input) ? TaskKind::segment : TaskKind::raw;
 }
 
-std::unique_ptr<Decoder> make_decoder(const Evidence& evidence, TaskKind task,
-                                      const std::optional<Head>& head) {
-  if (task == TaskKind::raw) return make_raw_decoder(evidence);
+std::unique_ptr<Postprocessor> make_postprocessor(const Evidence& evidence, TaskKind task,
+                                                  const std::optional<Head>& head) {
+  if (task == TaskKind::raw) return make_raw_reader(evidence);
   if (task == TaskKind::embed) return make_embedder(evidence);
   if (task == TaskKind::classify) return make_classifier(evidence);
   if (head) return make_detector(*head, evidence);
-  if (task == TaskKind::segment) return make_semantic_decoder(evidence);
+  if (task == TaskKind::segment) return make_segmenter(evidence);
   fail(
       "the model gives {}, which is no detector's layout that Darter knows; name one with --layout, or pass "
       "--task raw",
@@ -188,9 +188,9 @@ std::string labels_note(const Labels& labels, int64_t classes) {
               labels.origin, labels.count(), classes);
 }
 
-int batch_limit(ir::Graph graph, Memo& memo, const Decoder& decoder, Size input) {
+int batch_limit(ir::Graph graph, Memo& memo, const Postprocessor& postprocessor, Size input) {
   ref::Builder builder(graph, memo);
-  decoder.append(builder, input);
+  postprocessor.append(builder, input);
   int64_t largest = 1, download = 1;
   for (const ir::Node& node : graph.nodes)
     largest = std::max(largest, element_count(graph.shape(node.outputs[0])));
@@ -220,14 +220,14 @@ Setup set_up(const onnx::Model& model, const std::string& model_path, const Task
   const std::optional<TaskKind> stated = options.task ? options.task : config.task;
   const std::optional<Head> head = head_for(evidence, stated);
   const TaskKind task = stated ? *stated : guess_task(evidence, head);
-  setup.decoder = make_decoder(evidence, task, head);
+  setup.postprocessor = make_postprocessor(evidence, task, head);
   const Preprocessing found =
       config.preprocessing ? *config.preprocessing : usual_preprocessing(config, head, task);
   setup.recipe = final_recipe(found, size, setup.inputs, options);
 
   std::vector<std::string>& notes = setup.notes;
   const bool has_classes = task != TaskKind::raw && task != TaskKind::embed;
-  notes.push_back("task: " + setup.decoder->describe());
+  notes.push_back("task: " + setup.postprocessor->describe());
   if (task == TaskKind::raw && !options.task) {
     notes.push_back(
         text("warning: no task is known for the outputs {}, so they are printed raw; --task chooses one",
@@ -242,8 +242,8 @@ Setup set_up(const onnx::Model& model, const std::string& model_path, const Task
              "assumed; --resize, --size, --mean, --std and --bgr set it",
              head ? "its layout's usual one" : "ImageNet's"));
   }
-  if (has_classes) notes.push_back(labels_note(config.labels, setup.decoder->classes()));
-  setup.batch_limit = batch_limit(std::move(graph), memo, *setup.decoder, sample);
+  if (has_classes) notes.push_back(labels_note(config.labels, setup.postprocessor->classes()));
+  setup.batch_limit = batch_limit(std::move(graph), memo, *setup.postprocessor, sample);
   return setup;
 }
 

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "vision/decode/decoder.h"
 #include "vision/inputs.h"
+#include "vision/postprocess/postprocessor.h"
 
 namespace darter::vision {
 
@@ -14,7 +14,7 @@ struct Setup {
   Inputs inputs;
   Recipe recipe;
   Size first_size;  // The recipe's, or a likely one where the input follows each picture.
-  std::unique_ptr<Decoder> decoder;
+  std::unique_ptr<Postprocessor> postprocessor;
   std::vector<std::string> notes;
   int batch_limit = 1;  // Above it, the tensors grow unreasonably large.
 };

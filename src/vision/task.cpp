@@ -85,7 +85,7 @@ class ModelTask : public Task {
       }
       setup_.inputs.replace(builder, bindings, dtype_);
       builder.set_origins({"decoding"});
-      setup_.decoder->append(builder, size);
+      setup_.postprocessor->append(builder, size);
       for (const ir::Port& port : graph.outputs) plan->outputs.push_back(graph.values[port.value].type);
     });
     return plan;
@@ -146,7 +146,7 @@ class ModelRunner : public BatchRunner {
     result.detections.clear();
     result.segments.clear();
     result.outputs.clear();
-    task_.setup().decoder->read(outputs, geometries_[index], result);
+    task_.setup().postprocessor->read(outputs, geometries_[index], result);
   }
 
  private:

@@ -20,16 +20,16 @@ class BatchRunner {
   // Both queue their work on the compute lane. The pictures' planes are in the device's memory, and must last
   // until preprocessing is done. There are from one to Task::largest_batch() of them.
   virtual void preprocess(std::span<const Picture> pictures) = 0;
-  // The model, and the decoding that runs on the device.
+  // The model, and the postprocessing that runs on the device.
   virtual void infer() = 0;
-  // Queues the copy of the decoded outputs on the download lane. The caller orders the lanes.
+  // Queues the copy of the postprocessed outputs on the download lane. The caller orders the lanes.
   virtual void download() = 0;
   // Once the download is done, from any thread: fills in what was found in one picture. Fails when the scores
   // are not finite.
   virtual void read(int index, Result& result) const = 0;
 };
 
-// A model with its preprocessing, labels and decoding worked out, and its batch sizes planned.
+// A model with its preprocessing, labels and postprocessing worked out, and its batch sizes planned.
 class Task {
  public:
   virtual ~Task() = default;

@@ -1,10 +1,10 @@
-#include "vision/draw.h"
+#include "vision/draw/results.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include "base/format.h"
-#include "vision/drawing/text.h"
+#include "vision/draw/text.h"
 #include "vision/preprocess/preprocessor.h"
 
 namespace darter::vision {

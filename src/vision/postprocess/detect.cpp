@@ -2,8 +2,8 @@
 #include <algorithm>
 
 #include "base/format.h"
-#include "vision/decode/head.h"
-#include "vision/decode/masks.h"
+#include "vision/postprocess/head.h"
+#include "vision/postprocess/masks.h"
 
 namespace darter::vision {
 namespace {
@@ -143,7 +143,7 @@ std::array<float, 2> in_picture(const Geometry& geometry, float x, float y) {
           std::clamp(geometry.to_picture_y(y), 0.0F, static_cast<float>(geometry.picture.height))};
 }
 
-class Detector : public Decoder {
+class Detector : public Postprocessor {
  public:
   Detector(Head head, const Evidence& evidence)
       : head_(std::move(head)),
@@ -241,7 +241,7 @@ class Detector : public Decoder {
 
 }  // namespace
 
-std::unique_ptr<Decoder> make_detector(const Head& head, const Evidence& evidence) {
+std::unique_ptr<Postprocessor> make_detector(const Head& head, const Evidence& evidence) {
   return std::make_unique<Detector>(head, evidence);
 }
 

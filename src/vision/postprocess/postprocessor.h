@@ -1,5 +1,5 @@
-// From a model's outputs to results. Decoding has two halves: primitives appended to the model's graph, which
-// run on its device, and a little work on the host to put their few outputs into the picture's terms.
+// From a model's outputs to results. Postprocessing has two halves: primitives appended to the model's graph,
+// which run on its device, and a little work on the host to put their few outputs into the picture's terms.
 #pragma once
 
 #include <memory>
@@ -13,20 +13,20 @@
 
 namespace darter::vision {
 
-class Decoder {
+class Postprocessor {
  public:
-  virtual ~Decoder() = default;
+  virtual ~Postprocessor() = default;
   // As in "detect (yolov8 layout, 80 classes, score over 0.25, IoU 0.7)".
   virtual std::string describe() const = 0;
   // The number that the labels should have, or zero where it is not known or there are no classes.
   virtual int64_t classes() const { return 0; }
-  // Replaces the graph's outputs by the decoded ones, which keep the batch as their first axis.
+  // Replaces the graph's outputs by the postprocessed ones, which keep the batch as their first axis.
   virtual void append(ref::Builder& builder, Size input) const = 0;
   // `outputs` is one picture's part of those. Any thread may call this.
   virtual void read(std::span<const Array> outputs, const Geometry& geometry, Result& result) const = 0;
 };
 
-// What a decoder is chosen from. The graph is the model's own, lowered for an input of this size.
+// What a postprocessor is chosen from. The graph is the model's own, lowered for an input of this size.
 struct Evidence {
   const ir::Graph& graph;
   Size input;
@@ -35,10 +35,10 @@ struct Evidence {
 };
 
 // Each fails with what it expected when the outputs do not suit it.
-std::unique_ptr<Decoder> make_classifier(const Evidence& evidence);
-std::unique_ptr<Decoder> make_embedder(const Evidence& evidence);
-std::unique_ptr<Decoder> make_raw_decoder(const Evidence& evidence);
-std::unique_ptr<Decoder> make_semantic_decoder(const Evidence& evidence);
+std::unique_ptr<Postprocessor> make_classifier(const Evidence& evidence);
+std::unique_ptr<Postprocessor> make_embedder(const Evidence& evidence);
+std::unique_ptr<Postprocessor> make_raw_reader(const Evidence& evidence);
+std::unique_ptr<Postprocessor> make_segmenter(const Evidence& evidence);
 
 // Whether the outputs are of that kind, going by their names and shapes alone.
 bool looks_like_classes(const ir::Graph& graph);

@@ -1,4 +1,4 @@
-#include "vision/decode/masks.h"
+#include "vision/postprocess/masks.h"
 
 #include <algorithm>
 #include <cmath>

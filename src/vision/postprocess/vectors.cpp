@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "base/format.h"
-#include "vision/decode/decoder.h"
+#include "vision/postprocess/postprocessor.h"
 
 namespace darter::vision {
 namespace {
@@ -39,7 +39,7 @@ int embedding_output(const ir::Graph& graph) {
   return -1;
 }
 
-class Classifier : public Decoder {
+class Classifier : public Postprocessor {
  public:
   explicit Classifier(const Evidence& evidence)
       : output_(vector_output(evidence.graph)),
@@ -96,7 +96,7 @@ class Classifier : public Decoder {
   Squash squash_ = Squash::softmax;
 };
 
-class Embedder : public Decoder {
+class Embedder : public Postprocessor {
  public:
   explicit Embedder(const Evidence& evidence) : output_(embedding_output(evidence.graph)) {
     const ir::Graph& graph = evidence.graph;
@@ -139,9 +139,9 @@ class Embedder : public Decoder {
   Pooling pooling_ = Pooling::none;
 };
 
-class RawDecoder : public Decoder {
+class RawReader : public Postprocessor {
  public:
-  explicit RawDecoder(const Evidence& evidence) : ports_(evidence.graph.outputs) {}
+  explicit RawReader(const Evidence& evidence) : ports_(evidence.graph.outputs) {}
 
   std::string describe() const override { return "raw"; }
   void append(ref::Builder& /*builder*/, Size /*input*/) const override {}
@@ -178,14 +178,14 @@ bool looks_like_embedding(const ir::Graph& graph) {
   return embedding_output(graph) >= 0 && output_named(graph, "logits") < 0;
 }
 
-std::unique_ptr<Decoder> make_classifier(const Evidence& evidence) {
+std::unique_ptr<Postprocessor> make_classifier(const Evidence& evidence) {
   return std::make_unique<Classifier>(evidence);
 }
-std::unique_ptr<Decoder> make_embedder(const Evidence& evidence) {
+std::unique_ptr<Postprocessor> make_embedder(const Evidence& evidence) {
   return std::make_unique<Embedder>(evidence);
 }
-std::unique_ptr<Decoder> make_raw_decoder(const Evidence& evidence) {
-  return std::make_unique<RawDecoder>(evidence);
+std::unique_ptr<Postprocessor> make_raw_reader(const Evidence& evidence) {
+  return std::make_unique<RawReader>(evidence);
 }
 
 }  // namespace darter::vision

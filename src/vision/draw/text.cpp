@@ -1,4 +1,4 @@
-#include "vision/drawing/text.h"
+#include "vision/draw/text.h"
 
 #include <algorithm>
 #include <cmath>

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "vision/decode/decoder.h"
+#include "vision/postprocess/postprocessor.h"
 
 namespace darter::vision {
 
@@ -29,6 +29,6 @@ struct Head {
 // in two ways.
 std::optional<Head> find_head(const Evidence& evidence);
 
-std::unique_ptr<Decoder> make_detector(const Head& head, const Evidence& evidence);
+std::unique_ptr<Postprocessor> make_detector(const Head& head, const Evidence& evidence);
 
 }  // namespace darter::vision

@@ -1,4 +1,4 @@
-#include "vision/decode/head.h"
+#include "vision/postprocess/head.h"
 
 #include <algorithm>
 

@@ -4,8 +4,8 @@
 #include <map>
 
 #include "base/format.h"
-#include "vision/decode/decoder.h"
-#include "vision/decode/masks.h"
+#include "vision/postprocess/masks.h"
+#include "vision/postprocess/postprocessor.h"
 
 namespace darter::vision {
 namespace {
@@ -52,9 +52,9 @@ int cell_at(float input_position, int input_extent, int64_t cells) {
   return static_cast<int>(std::floor(double{input_position} * static_cast<double>(cells) / input_extent));
 }
 
-class SemanticDecoder : public Decoder {
+class Segmenter : public Postprocessor {
  public:
-  explicit SemanticDecoder(const Evidence& evidence)
+  explicit Segmenter(const Evidence& evidence)
       : labels_(evidence.config.labels), min_score_(evidence.options.min_score.value_or(0.5F)) {
     const ir::Graph& graph = evidence.graph;
     const ir::Type& type = graph.values[graph.outputs[0].value].type;
@@ -148,8 +148,8 @@ bool looks_like_class_map(const ir::Graph& graph, Size input) {
          (planes->channels == 1 && is_probability(graph, output));
 }
 
-std::unique_ptr<Decoder> make_semantic_decoder(const Evidence& evidence) {
-  return std::make_unique<SemanticDecoder>(evidence);
+std::unique_ptr<Postprocessor> make_segmenter(const Evidence& evidence) {
+  return std::make_unique<Segmenter>(evidence);
 }
 
 }  // namespace darter::vision

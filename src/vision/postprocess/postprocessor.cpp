@@ -1,4 +1,4 @@
-#include "vision/decode/decoder.h"
+#include "vision/postprocess/postprocessor.h"
 
 #include <algorithm>
 #include <cmath>
@@ -65,7 +65,7 @@ bool is_probability(const ir::Graph& graph, ir::ValueId value) {
 void set_outputs(ref::Builder& builder, const std::vector<ir::ValueId>& values) {
   std::vector<ir::Port>& outputs = builder.graph().outputs;
   outputs.clear();
-  for (const ir::ValueId value : values) outputs.push_back({text("decoded {}", outputs.size()), value});
+  for (const ir::ValueId value : values) outputs.push_back({text("result {}", outputs.size()), value});
 }
 
 void require_finite(std::span<const float> values) {
