@@ -32,15 +32,17 @@ double median(std::vector<double> samples) {
 // As CUB's own functions: with a null workspace it only says how many bytes it needs.
 using Peer = cudaError_t (*)(void* workspace, size_t& bytes, const float* x, float* y, cudaStream_t stream);
 
-bool compare(plan::Backend& backend, const char* name, const ir::Op& op, Peer peer, const float* x) {
+bool compare(plan::Context& context, const char* name, const ir::Op& op, Peer peer, const float* x) {
   ir::Graph graph;
   const ir::ValueId input = graph.add_input({DType::f32, {kCount}}, "x");
   graph.outputs.push_back({"y", graph.add_node(op, {input}).outputs[0]});
   const size_t results = graph.shape(graph.outputs[0].value)[0];
-  const auto program = backend.compile(graph);
+  const auto program = context.compile(graph);
 
-  const auto stream = static_cast<cudaStream_t>(backend.native_stream(Lane::compute));
-  const auto allocate = [&](size_t bytes) { return backend.allocate(bytes, plan::Residence::device); };
+  const auto stream = static_cast<cudaStream_t>(context.lanes().native_stream(Lane::compute));
+  const auto allocate = [&](size_t bytes) {
+    return context.device().allocate(bytes, plan::Residence::device);
+  };
   const plan::Buffer outputs[] = {allocate(results * sizeof(float)), allocate(results * sizeof(float))};
   size_t workspace_bytes = 0;
   cuda::check(peer(nullptr, workspace_bytes, x, nullptr, stream), "size CUB's workspace");
@@ -58,8 +60,8 @@ bool compare(plan::Backend& backend, const char* name, const ir::Op& op, Peer pe
       }};
 
   std::vector<double> times[2];
-  const auto start = backend.make_event();
-  const auto end = backend.make_event();
+  const auto start = context.lanes().make_event();
+  const auto end = context.lanes().make_event();
   for (int turn = 0; turn < 2 * kRounds; ++turn) {
     // The first run keeps the GPU busy while the timed one is queued.
     sides[turn % 2]();
@@ -73,9 +75,9 @@ bool compare(plan::Backend& backend, const char* name, const ir::Op& op, Peer pe
   std::vector<float> answers[2];
   for (int side = 0; side < 2; ++side) {
     answers[side].resize(results);
-    backend.copy(answers[side].data(), outputs[side].get(), results * sizeof(float), Lane::compute);
+    context.lanes().copy(answers[side].data(), outputs[side].get(), results * sizeof(float), Lane::compute);
   }
-  backend.wait(Lane::compute);
+  context.lanes().wait(Lane::compute);
   const bool agree =
       std::equal(answers[0].begin(), answers[0].end(), answers[1].begin(),
                  [](float ours, float theirs) { return std::abs(ours - theirs) <= kTolerance * theirs; });
@@ -88,9 +90,9 @@ bool compare(plan::Backend& backend, const char* name, const ir::Op& op, Peer pe
 }
 
 int compare_both() {
-  const auto backend = cuda::make_backend(0);
-  std::printf("%s, %d floats\n", backend->name().c_str(), kCount);
-  const plan::Buffer buffer = backend->allocate(sizeof(float) * kCount, plan::Residence::device);
+  const auto context = cuda::open_device(0)->make_context();
+  std::printf("%s, %d floats\n", context->device().name().c_str(), kCount);
+  const plan::Buffer buffer = context->device().allocate(sizeof(float) * kCount, plan::Residence::device);
   auto* const x = reinterpret_cast<float*>(buffer.get());
   fill_randomly<<<kCount / 256, 256>>>(x);
   cuda::check(cudaDeviceSynchronize(), "fill the input");
@@ -101,8 +103,8 @@ int compare_both() {
   const Peer scan = [](void* workspace, size_t& bytes, const float* from, float* to, cudaStream_t stream) {
     return cub::DeviceScan::InclusiveSum(workspace, bytes, from, to, kCount, stream);
   };
-  const bool sums_agree = compare(*backend, "sum", ir::Reduce{}, sum, x);
-  return compare(*backend, "scan", ir::Scan{}, scan, x) && sums_agree ? 0 : 1;
+  const bool sums_agree = compare(*context, "sum", ir::Reduce{}, sum, x);
+  return compare(*context, "scan", ir::Scan{}, scan, x) && sums_agree ? 0 : 1;
 }
 
 }  // namespace

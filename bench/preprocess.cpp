@@ -17,14 +17,14 @@ constexpr size_t kFrameBytes = size_t{kPitch} * kHeight * 3 / 2;
 constexpr int kFrames = 32;  // More than a GPU's cache holds.
 constexpr int kRounds = 15;
 
-void measure(plan::Backend& backend, const Recipe& recipe, const std::vector<Picture>& pictures,
+void measure(plan::Context& context, const Recipe& recipe, const std::vector<Picture>& pictures,
              size_t batch) {
-  const DType dtype = backend.ordinal() < 0 ? DType::f32 : DType::f16;
-  const plan::Buffer output = backend.allocate(
+  const DType dtype = context.device().capabilities().narrow_activations ? DType::f16 : DType::f32;
+  const plan::Buffer output = context.device().allocate(
       batch * recipe.size.width * recipe.size.height * 3 * size_of(dtype), plan::Residence::device);
   const std::vector<Geometry> geometries(batch, place(recipe, {kWidth, kHeight}));
-  Preprocessor preprocessor(backend, recipe);
-  const auto start = backend.make_event(), end = backend.make_event();
+  Preprocessor preprocessor(context, recipe);
+  const auto start = context.lanes().make_event(), end = context.lanes().make_event();
   std::vector<double> milliseconds;
   for (int round = 0; round < kRounds; ++round) {
     start->record(plan::Lane::compute);
@@ -42,14 +42,14 @@ void measure(plan::Backend& backend, const Recipe& recipe, const std::vector<Pic
 }
 
 void run(const char* device) {
-  const auto backend = runtime::open_device({.device = device, .threads = 1});
+  const auto context = runtime::open_device({.device = device, .threads = 1})->make_context();
   std::vector<uint8_t> noise(kFrameBytes);
   std::generate(noise.begin(), noise.end(), std::minstd_rand());
-  const plan::Buffer frames = backend->allocate(kFrames * kFrameBytes, plan::Residence::device);
+  const plan::Buffer frames = context->device().allocate(kFrames * kFrameBytes, plan::Residence::device);
   std::vector<Picture> pictures;
   for (int i = 0; i < kFrames; ++i) {
     auto* luma = reinterpret_cast<uint8_t*>(frames.get()) + i * kFrameBytes;
-    backend->copy(luma, noise.data(), kFrameBytes, plan::Lane::compute);
+    context->lanes().copy(luma, noise.data(), kFrameBytes, plan::Lane::compute);
     pictures.push_back({.format = Picture::Format::yuv_semiplanar,
                         .width = kWidth,
                         .height = kHeight,
@@ -58,7 +58,7 @@ void run(const char* device) {
                         .chroma_shift_x = 1,
                         .chroma_shift_y = 1});
   }
-  std::puts(backend->name().c_str());
+  std::puts(context->device().name().c_str());
   const Recipe recipes[] = {
       {.size = {224, 224}, .frame = {256, 256}, .scaling = Recipe::Scaling::cover, .filter = Filter::bicubic},
       {.size = {640, 640},
@@ -67,7 +67,7 @@ void run(const char* device) {
        .filter = Filter::plain_bilinear},
   };
   for (const Recipe& recipe : recipes) {
-    for (const int batch : {1, kFrames}) measure(*backend, recipe, pictures, batch);
+    for (const int batch : {1, kFrames}) measure(*context, recipe, pictures, batch);
   }
 }
 

@@ -18,9 +18,9 @@ using media::Clock;
 
 constexpr int kBatch = 32;
 
-media::BufferPool pinned_pool(plan::Backend& backend) {
+media::BufferPool pinned_pool(plan::Context& context) {
   return media::BufferPool(
-      [&backend](size_t bytes) { return backend.allocate(bytes, plan::Residence::pinned); });
+      [&context](size_t bytes) { return context.device().allocate(bytes, plan::Residence::pinned); });
 }
 
 // Stops when `take` returns false. Gives the number of frames.
@@ -41,11 +41,11 @@ int64_t decode(const std::string& path, const media::BufferPool& pool, const med
   }
 }
 
-std::string time_decoding(plan::Backend& backend, const std::string& path, int copies, bool nvdec) {
+std::string time_decoding(plan::Context& context, const std::string& path, int copies, bool nvdec) {
   const int cores = static_cast<int>(std::thread::hardware_concurrency());
   media::DecoderOptions options{.nvdec_only = nvdec, .threads = std::clamp(cores / copies, 1, 16)};
-  if (nvdec) options.nvdec = media::open_nvdec(backend.native_stream(plan::Lane::upload));
-  const media::BufferPool pool = pinned_pool(backend);
+  if (nvdec) options.nvdec = media::open_nvdec(context.lanes().native_stream(plan::Lane::upload));
+  const media::BufferPool pool = pinned_pool(context);
 
   const auto start = Clock::now();
   std::vector<std::future<int64_t>> counts;
@@ -61,10 +61,10 @@ std::string time_decoding(plan::Backend& backend, const std::string& path, int c
 }
 
 // The frames are decoded already, so that only copies and computing count.
-double time_batches(plan::Backend& backend, vision::Task& task, const std::vector<media::Frame>& frames,
+double time_batches(plan::Context& context, vision::Task& task, const std::vector<media::Frame>& frames,
                     int depth) {
   stream::Scheduler scheduler(task.largest_batch(), Seconds(1));
-  const stream::Batcher batcher(backend, task, scheduler, depth);
+  const stream::Batcher batcher(context, task, scheduler, depth);
   const auto run = std::make_shared<stream::RunState>(std::vector<stream::Entry>(1), RunOptions{}, SIZE_MAX);
   const std::shared_ptr<stream::Channel> channel = scheduler.open(run);
   const auto start = Clock::now();
@@ -79,17 +79,17 @@ double time_batches(plan::Backend& backend, vision::Task& task, const std::vecto
 }
 
 std::string time_overlap(runtime::Engine& engine, const std::string& path, const std::string& model) {
-  plan::Backend& backend = engine.backend();
+  plan::Context& context = engine.context();
   std::vector<media::Frame> frames;
-  decode(path, pinned_pool(backend), {.threads = 8}, [&](media::Frame frame) {
+  decode(path, pinned_pool(context), {.threads = 8}, [&](media::Frame frame) {
     frame.arrived = media::after(Clock::now(), Seconds(60));  // So that every batch waits until it is full.
     frames.push_back(std::move(frame));
     return frames.size() < kBatch;
   });
   const std::unique_ptr<vision::Task> task = vision::make_task(engine, model, {}, kBatch);
-  const double serial = time_batches(backend, *task, frames, 1);
+  const double serial = time_batches(context, *task, frames, 1);
   return text(R"({{"serial_fps": {:.1f}, "overlapped_fps": {:.1f}}})", serial,
-              time_batches(backend, *task, frames, 3));
+              time_batches(context, *task, frames, 3));
 }
 
 std::string measure(const std::vector<std::string>& arguments) {
@@ -99,7 +99,7 @@ std::string measure(const std::vector<std::string>& arguments) {
   }
   runtime::Engine engine(onnx::Model::open(arguments.back()), {});
   if (!decoding) return time_overlap(engine, arguments[1], arguments[2]);
-  return time_decoding(engine.backend(), arguments[1], std::stoi(arguments[2]), arguments[3] == "nvdec");
+  return time_decoding(engine.context(), arguments[1], std::stoi(arguments[2]), arguments[3] == "nvdec");
 }
 
 }  // namespace

@@ -6,12 +6,11 @@
 
 namespace darter::cpu {
 
-Operation prepare(Context& context, const ir::Node& node, const ir::Custom& op) {
-  const ir::CustomCall::Device device{false, context.threads};
-  abi::Call prepared = op.call->prepare(device, context.graph(), node);
+Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Custom& op) {
+  const ir::CustomCall::Device device{false, preparation.threads};
+  abi::Call prepared = op.call->prepare(device, preparation.graph(), node);
   // Not the step's own scratch, of which every thread would get a copy.
   const Array scratch(DType::u8, {prepared.scratch_bytes});
-  prepared.queue = &context.pool;
   prepared.parallel_for = [](void* pool, int64_t count, void (*task)(void*, int64_t), void* data) {
     static_cast<ThreadPool*>(pool)->run(count, [&](int64_t index, int /*thread*/) { task(data, index); });
   };
@@ -19,6 +18,7 @@ Operation prepare(Context& context, const ir::Node& node, const ir::Custom& op) 
     abi::Call call = prepared;
     for (size_t i = 0; i < inputs.size(); ++i) call.inputs[i].data = frame.at(inputs[i]);
     for (size_t i = 0; i < outputs.size(); ++i) call.outputs[i].data = frame.at(outputs[i]);
+    call.queue = &frame.pool;
     call.scratch = scratch.data();
     op.call->run(device, call);
   };

@@ -17,12 +17,12 @@ struct Lines {
 
 // Tasks of work(frame, lines).
 template <class Work>
-Operation over_lines(const Context& context, const char* kernel, const AxisSplit& axes, Work work) {
+Operation over_lines(const Preparation& preparation, const char* kernel, const AxisSplit& axes, Work work) {
   constexpr int64_t kCacheLine = 16;
   const int64_t extent = std::max<int64_t>(axes.extent, 1);
-  const Split outer = context.share(axes.outer, extent * axes.inner);
-  Split inner = context.share(ceil_div(axes.inner, kCacheLine), extent * kCacheLine);
-  inner.parts = std::min(inner.parts, ceil_div<int64_t>(context.threads, outer.parts));
+  const Split outer = preparation.share(axes.outer, extent * axes.inner);
+  Split inner = preparation.share(ceil_div(axes.inner, kCacheLine), extent * kCacheLine);
+  inner.parts = std::min(inner.parts, ceil_div<int64_t>(preparation.threads, outer.parts));
   return {kernel, outer.parts * inner.parts, 0, [=](const Frame& frame, int64_t task) {
             const Range part = inner[take(task, inner.parts)];
             work(frame,
@@ -32,9 +32,9 @@ Operation over_lines(const Context& context, const char* kernel, const AxisSplit
 
 // For what has no vector kernel: tasks of work(frame, line, its offset, its number among the lines).
 template <class T, class Work>
-Operation line_by_line(const Context& context, const char* kernel, ir::ValueId x, const AxisSplit& axes,
-                       Work work) {
-  return over_lines(context, kernel, axes, [=](const Frame& frame, Lines lines) {
+Operation line_by_line(const Preparation& preparation, const char* kernel, ir::ValueId x,
+                       const AxisSplit& axes, Work work) {
+  return over_lines(preparation, kernel, axes, [=](const Frame& frame, Lines lines) {
     for (int64_t outer = lines.outer.begin; outer < lines.outer.end; ++outer) {
       for (int64_t inner = lines.inner.begin; inner < lines.inner.end; ++inner) {
         const int64_t start = outer * axes.extent * axes.inner + inner;
@@ -45,7 +45,8 @@ Operation line_by_line(const Context& context, const char* kernel, ir::ValueId x
 }
 
 template <class T>
-Operation find_extremes(const Context& context, const ir::Node& node, const AxisSplit& axes, bool largest) {
+Operation find_extremes(const Preparation& preparation, const ir::Node& node, const AxisSplit& axes,
+                        bool largest) {
   const auto work = [=, y = node.outputs[0]](const Frame& frame, const T* line, int64_t /*start*/,
                                              int64_t result) {
     int64_t position = 0;
@@ -58,10 +59,11 @@ Operation find_extremes(const Context& context, const ir::Node& node, const Axis
     }
     frame.at<int64_t>(y)[result] = position;
   };
-  return line_by_line<T>(context, "arg_reduce", node.inputs[0], axes, work);
+  return line_by_line<T>(preparation, "arg_reduce", node.inputs[0], axes, work);
 }
 
-Operation reduce_integers(const Context& context, const ir::Node& node, const AxisSplit& axes, Kind kind) {
+Operation reduce_integers(const Preparation& preparation, const ir::Node& node, const AxisSplit& axes,
+                          Kind kind) {
   const ir::Fn fn = kind == Kind::product ? ir::Fn::mul
                     : kind == Kind::min   ? ir::Fn::min
                     : kind == Kind::max   ? ir::Fn::max
@@ -75,13 +77,13 @@ Operation reduce_integers(const Context& context, const ir::Node& node, const Ax
     for (int64_t i = 0; i < axes.extent; ++i) total = combine(fn, total, line[i * axes.inner]);
     frame.at<int64_t>(y)[result] = kind == Kind::mean && axes.extent > 0 ? total / axes.extent : total;
   };
-  return line_by_line<int64_t>(context, "reduce", node.inputs[0], axes, work);
+  return line_by_line<int64_t>(preparation, "reduce", node.inputs[0], axes, work);
 }
 
 // Combining the lanes of a short row takes longer than the rest, so many rows are turned into columns.
 constexpr int64_t kShortRow = 32;
 
-Operation softmax_of_short_rows(const Context& context, const ir::Node& node, const AxisSplit& axes,
+Operation softmax_of_short_rows(const Preparation& preparation, const ir::Node& node, const AxisSplit& axes,
                                 bool log) {
   static constexpr int64_t kRowsAtOnce = 64;
   const auto work = [=, x = node.inputs[0], y = node.outputs[0]](const Frame& frame, Lines lines) {
@@ -94,15 +96,15 @@ Operation softmax_of_short_rows(const Context& context, const ir::Node& node, co
                          {frame.at(y) + row * axes.extent, axes.extent});
     }
   };
-  Operation operation = over_lines(context, "softmax", axes, work);
+  Operation operation = over_lines(preparation, "softmax", axes, work);
   operation.scratch_floats = axes.extent * kRowsAtOnce;
   return operation;
 }
 
 // Floats are summed in double, and integers wrap.
 template <class T, class Sum>
-Operation scan(const Context& context, const ir::Node& node, const ir::Scan& op) {
-  const AxisSplit axes = split_at(context.shape(node.inputs[0]), op.axis, op.axis);
+Operation scan(const Preparation& preparation, const ir::Node& node, const ir::Scan& op) {
+  const AxisSplit axes = split_at(preparation.shape(node.inputs[0]), op.axis, op.axis);
   const auto work = [=, y = node.outputs[0]](const Frame& frame, const T* line, int64_t start,
                                              int64_t /*result*/) {
     Sum sum = 0;
@@ -113,25 +115,25 @@ Operation scan(const Context& context, const ir::Node& node, const ir::Scan& op)
       sum = next;
     }
   };
-  return line_by_line<T>(context, "scan", node.inputs[0], axes, work);
+  return line_by_line<T>(preparation, "scan", node.inputs[0], axes, work);
 }
 
 }  // namespace
 
-Operation prepare(Context& context, const ir::Node& node, const ir::Reduce& op) {
+Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Reduce& op) {
   const ir::ValueId x = node.inputs[0];
   const ir::ValueId y = node.outputs[0];
-  const AxisSplit axes = split_at(context.shape(x), op.first, op.last);
-  const bool floats = is_float(context.graph().dtype(x));
+  const AxisSplit axes = split_at(preparation.shape(x), op.first, op.last);
+  const bool floats = is_float(preparation.graph().dtype(x));
   if (op.kind == Kind::arg_min || op.kind == Kind::arg_max) {
-    return (floats ? find_extremes<float> : find_extremes<int64_t>)(context, node, axes,
+    return (floats ? find_extremes<float> : find_extremes<int64_t>)(preparation, node, axes,
                                                                     op.kind == Kind::arg_max);
   }
-  if (!floats) return reduce_integers(context, node, axes, op.kind);
+  if (!floats) return reduce_integers(preparation, node, axes, op.kind);
 
   static_assert(static_cast<int>(Kind::max) == static_cast<int>(Fold::max), "the two list the same kinds");
   const auto fold = static_cast<Fold>(op.kind);
-  return over_lines(context, "reduce", axes, [=](const Frame& frame, Lines lines) {
+  return over_lines(preparation, "reduce", axes, [=](const Frame& frame, Lines lines) {
     const Source blocks{frame.at(x), axes.extent * axes.inner};
     if (axes.inner == 1) {
       frame.kernels.fold_rows(fold, blocks.from(lines.outer.begin), lines.outer.size(), axes.extent,
@@ -145,17 +147,18 @@ Operation prepare(Context& context, const ir::Node& node, const ir::Reduce& op) 
   });
 }
 
-Operation prepare(Context& context, const ir::Node& node, const ir::Scan& op) {
-  return is_float(context.graph().dtype(node.inputs[0])) ? scan<float, double>(context, node, op)
-                                                         : scan<int64_t, uint64_t>(context, node, op);
+Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Scan& op) {
+  return is_float(preparation.graph().dtype(node.inputs[0])) ? scan<float, double>(preparation, node, op)
+                                                             : scan<int64_t, uint64_t>(preparation, node, op);
 }
 
-Operation prepare(Context& context, const ir::Node& node, const ir::Softmax& op) {
+Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Softmax& op) {
   const ir::ValueId x = node.inputs[0];
   const ir::ValueId y = node.outputs[0];
-  const AxisSplit axes = split_at(context.shape(x), op.axis, op.axis);
-  if (axes.inner == 1 && axes.extent <= kShortRow) return softmax_of_short_rows(context, node, axes, op.log);
-  return over_lines(context, "softmax", axes, [=](const Frame& frame, Lines lines) {
+  const AxisSplit axes = split_at(preparation.shape(x), op.axis, op.axis);
+  if (axes.inner == 1 && axes.extent <= kShortRow)
+    return softmax_of_short_rows(preparation, node, axes, op.log);
+  return over_lines(preparation, "softmax", axes, [=](const Frame& frame, Lines lines) {
     for (int64_t outer = lines.outer.begin; outer < lines.outer.end; ++outer) {
       const int64_t start = outer * axes.extent * axes.inner + lines.inner.begin;
       if (axes.inner == 1) {
@@ -168,14 +171,14 @@ Operation prepare(Context& context, const ir::Node& node, const ir::Softmax& op)
   });
 }
 
-Operation prepare(Context& context, const ir::Node& node, const ir::Norm& op) {
-  const RowsOperand x = context.rows(node.inputs[ir::Norm::kX]);
-  const RowsOperand y = context.rows(node.outputs[0]);
+Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Norm& op) {
+  const RowsOperand x = preparation.rows(node.inputs[ir::Norm::kX]);
+  const RowsOperand y = preparation.rows(node.outputs[0]);
   const ir::ValueId scale = node.inputs[ir::Norm::kScale];
   const ir::ValueId bias = node.inputs[ir::Norm::kBias];
-  const int last = static_cast<int>(context.shape(x.id).size()) - 1;
-  const AxisSplit axes = split_at(context.shape(x.id), last, last);
-  return over_lines(context, "norm", axes, [=](const Frame& frame, Lines lines) {
+  const int last = static_cast<int>(preparation.shape(x.id).size()) - 1;
+  const AxisSplit axes = split_at(preparation.shape(x.id), last, last);
+  return over_lines(preparation, "norm", axes, [=](const Frame& frame, Lines lines) {
     for (int64_t row = lines.outer.begin; row < lines.outer.end; ++row) {
       frame.kernels.norm_row(x.source(frame)[row], frame.at(scale), frame.at(bias), axes.extent, op.epsilon,
                              op.centred, y.target(frame)[row]);

@@ -1,15 +1,11 @@
 #include "cpu/machine.h"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <cstdlib>
 #include <fstream>
-#include <thread>
 #include <vector>
 
 #include "base/format.h"
-#include "base/shape.h"
 
 namespace darter::cpu {
 namespace {
@@ -42,13 +38,6 @@ Kernels choose_kernels() {
   fail("DARTER_CPU_ISA is \"{}\"; set it to avx512, avx2 or baseline, or leave it unset", wanted);
 }
 
-// Zero when the file is missing or does not start with a number.
-int64_t number_in(const std::string& path) {
-  int64_t value = 0;
-  std::ifstream(path) >> value;
-  return value;
-}
-
 std::string processor_name() {
   std::ifstream file("/proc/cpuinfo");
   for (std::string line; std::getline(file, line);) {
@@ -60,49 +49,15 @@ std::string processor_name() {
 
 int64_t second_level_bytes() {
   // The first two entries are the first level's data and instructions. Sizes are in KiB.
-  const int64_t size = number_in("/sys/devices/system/cpu/cpu0/cache/index2/size") << 10;
+  int64_t size = 0;
+  std::ifstream("/sys/devices/system/cpu/cpu0/cache/index2/size") >> size;
   constexpr int64_t kSmallest = 256 << 10;
   constexpr int64_t kLargest = 2 << 20;  // Anything larger is shared between cores.
-  return std::clamp(size, kSmallest, kLargest);
+  return std::clamp(size << 10, kSmallest, kLargest);
 }
 
 }  // namespace
 
 Machine describe_machine() { return {processor_name(), choose_kernels(), second_level_bytes()}; }
-
-int quota_in_cores(const std::string& root, std::string group) {
-  int64_t tightest = 0;
-  while (true) {
-    // Version 2 has both numbers in one file, and version 1 has a file for each.
-    int64_t quota = 0;
-    int64_t period = 0;
-    if (!(std::ifstream(root + group + "/cpu.max") >> quota >> period)) {
-      quota = number_in(root + "/cpu" + group + "/cpu.cfs_quota_us");
-      period = number_in(root + "/cpu" + group + "/cpu.cfs_period_us");
-    }
-    if (quota > 0 && period > 0 && (tightest == 0 || ceil_div(quota, period) < tightest)) {
-      tightest = ceil_div(quota, period);
-    }
-    const size_t slash = group.rfind('/');
-    if (slash == std::string::npos) return static_cast<int>(tightest);
-    group.resize(slash);
-  }
-}
-
-int usable_cores() {
-  cpu_set_t allowed;
-  int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0
-                  ? CPU_COUNT(&allowed)
-                  : static_cast<int>(std::thread::hardware_concurrency());
-  // Each line is "number:controllers:group". Version 2 lists no controllers.
-  std::ifstream groups("/proc/self/cgroup");
-  for (std::string line; std::getline(groups, line);) {
-    const size_t start = line.find(":/");
-    if (start == std::string::npos || (!line.starts_with("0::") && line.find("cpu") > start)) continue;
-    const int quota = quota_in_cores("/sys/fs/cgroup", line.substr(start + 1));
-    if (quota > 0) cores = std::min(cores, quota);
-  }
-  return std::max(cores, 1);
-}
 
 }  // namespace darter::cpu

@@ -67,9 +67,9 @@ struct Traversal {
   }
 };
 
-Traversal plan_traversal(const Context& context, const ir::Node& node) {
+Traversal plan_traversal(const Preparation& preparation, const ir::Node& node) {
   const ir::ValueId output = node.outputs[0];
-  const Shape& logical = context.shape(output);
+  const Shape& logical = preparation.shape(output);
   std::vector<ir::ValueId> ids = node.inputs;
   ids.push_back(output);
 
@@ -77,7 +77,7 @@ Traversal plan_traversal(const Context& context, const ir::Node& node) {
   std::vector<int> order(logical.size());
   std::iota(order.begin(), order.end(), 0);
   std::sort(order.begin(), order.end(),
-            [&](int a, int b) { return context.strides(output)[a] > context.strides(output)[b]; });
+            [&](int a, int b) { return preparation.strides(output)[a] > preparation.strides(output)[b]; });
   const auto ordered = [&](const Shape& values) {
     Shape result;
     for (const int axis : order) result.push_back(values[axis]);
@@ -87,7 +87,7 @@ Traversal plan_traversal(const Context& context, const ir::Node& node) {
   std::vector<Strides> strides;
   strides.reserve(ids.size());
   for (const ir::ValueId id : ids)
-    strides.push_back(ordered(broadcast_strides(context.shape(id), context.strides(id), logical)));
+    strides.push_back(ordered(broadcast_strides(preparation.shape(id), preparation.strides(id), logical)));
   coalesce(shape, strides);
   if (shape.size() == 1) {
     shape.insert(shape.begin(), 1);
@@ -111,7 +111,7 @@ Traversal plan_traversal(const Context& context, const ir::Node& node) {
       std::min(shape.back(), transposes ? std::max(kTransposedColumns, kChunk / shape[row_axis]) : kChunk);
   traversal.rows = std::min(shape[row_axis], kChunk / traversal.columns);
   for (size_t i = 0; i < ids.size(); ++i)
-    traversal.operands.push_back({ids[i], context.graph().dtype(ids[i]), strides[i]});
+    traversal.operands.push_back({ids[i], preparation.graph().dtype(ids[i]), strides[i]});
   return traversal;
 }
 
@@ -231,21 +231,21 @@ Operation prepare_map(Traversal traversal, const ir::Map& op, Split split) {
 
 }  // namespace
 
-Operation prepare(Context& context, const ir::Node& node, const ir::Map& op) {
-  Traversal traversal = plan_traversal(context, node);
+Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Map& op) {
+  Traversal traversal = plan_traversal(preparation, node);
   const auto passes = static_cast<int64_t>(op.links.size() + 1);
-  const Split split = context.share(traversal.chunks(), traversal.rows * traversal.columns * passes);
+  const Split split = preparation.share(traversal.chunks(), traversal.rows * traversal.columns * passes);
   return prepare_map(std::move(traversal), op, split);
 }
 
-Operation prepare_interleaved_copies(const Context& context, std::span<const ir::Node> nodes) {
+Operation prepare_interleaved_copies(const Preparation& preparation, std::span<const ir::Node> nodes) {
   std::vector<Operation> copies;
   for (const ir::Node& node : nodes) {
-    Traversal traversal = plan_traversal(context, node);
+    Traversal traversal = plan_traversal(preparation, node);
     const Split split = Split::at_most(traversal.chunks(), kChunk / (traversal.rows * traversal.columns));
     copies.push_back(prepare_map(std::move(traversal), *node.as<ir::Map>(), split));
   }
-  const Split split = context.share(copies[0].tasks, kChunk * std::ssize(nodes));
+  const Split split = preparation.share(copies[0].tasks, kChunk * std::ssize(nodes));
   return {"interleaved_copies", split.parts, copies[0].scratch_floats, [=](const Frame& frame, int64_t task) {
             for (int64_t part = split[task].begin; part < split[task].end; ++part) {
               for (const Operation& copy : copies) copy.run(frame, part);

@@ -14,6 +14,7 @@
 
 namespace darter::cpu {
 
+class Teams;
 class ThreadPool;
 
 // What a task sees when it runs.
@@ -21,6 +22,7 @@ struct Frame {
   const Kernels& kernels;
   std::byte* const* addresses;  // By value.
   float* scratch;               // The thread's own.
+  ThreadPool& pool;             // For an operation of one task that spreads its own work.
 
   // Null for the value -1, which stands for an absent operand.
   template <class T = float>
@@ -88,10 +90,10 @@ struct RowsOperand {
   Target target(const Frame& frame) const { return {frame.at(id), pitch}; }
 };
 
-struct Context {
+struct Preparation {
   const Machine& machine;
   const plan::Layout& layout;
-  ThreadPool& pool;
+  Teams& teams;
   int threads;
   Memo& memo;
   Slabs& slabs;
@@ -118,25 +120,25 @@ inline Axis axis_of(const ir::Window& window, int axis, int64_t input, int64_t o
       window.size[axis], window.stride[axis], window.dilation[axis], window.pad_begin[axis], input, output};
 }
 
-Operation prepare(Context& context, const ir::Node& node, const ir::Map& op);
-Operation prepare(Context& context, const ir::Node& node, const ir::Conv& op);
-Operation prepare(Context& context, const ir::Node& node, const ir::MatMul& op);
-Operation prepare(Context& context, const ir::Node& node, const ir::Attention& op);
-Operation prepare(Context& context, const ir::Node& node, const ir::Reduce& op);
-Operation prepare(Context& context, const ir::Node& node, const ir::Scan& op);
-Operation prepare(Context& context, const ir::Node& node, const ir::Pool& op);
-Operation prepare(Context& context, const ir::Node& node, const ir::Norm& op);
-Operation prepare(Context& context, const ir::Node& node, const ir::Softmax& op);
-Operation prepare(Context& context, const ir::Node& node, const ir::Resize& op);
-Operation prepare(Context& context, const ir::Node& node, const ir::GridSample& op);
-Operation prepare(Context& context, const ir::Node& node, const ir::Gather& op);
-Operation prepare(Context& context, const ir::Node& node, const ir::Scatter& op);
-Operation prepare(Context& context, const ir::Node& node, const ir::TopK& op);
-Operation prepare(Context& context, const ir::Node& node, const ir::Nms& op);
-Operation prepare(Context& context, const ir::Node& node, const ir::Recurrent& op);
-Operation prepare(Context& context, const ir::Node& node, const ir::Custom& op);
+Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Map& op);
+Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Conv& op);
+Operation prepare(Preparation& preparation, const ir::Node& node, const ir::MatMul& op);
+Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Attention& op);
+Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Reduce& op);
+Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Scan& op);
+Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Pool& op);
+Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Norm& op);
+Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Softmax& op);
+Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Resize& op);
+Operation prepare(Preparation& preparation, const ir::Node& node, const ir::GridSample& op);
+Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Gather& op);
+Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Scatter& op);
+Operation prepare(Preparation& preparation, const ir::Node& node, const ir::TopK& op);
+Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Nms& op);
+Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Recurrent& op);
+Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Custom& op);
 
 // Copies that differ only in where they start, taking turns of a few kilobytes.
-Operation prepare_interleaved_copies(const Context& context, std::span<const ir::Node> nodes);
+Operation prepare_interleaved_copies(const Preparation& preparation, std::span<const ir::Node> nodes);
 
 }  // namespace darter::cpu

@@ -9,10 +9,10 @@ namespace {
 // A matrix [depth][columns] in panels, at the place that it has reserved in the scratch.
 class RightSide {
  public:
-  RightSide(const Context& context, ScratchPlan& scratch, int64_t depth, int64_t most_columns)
+  RightSide(const Preparation& preparation, ScratchPlan& scratch, int64_t depth, int64_t most_columns)
       : depth_(depth),
-        depth_block_(depth_block(context.machine)),
-        offset_(scratch.reserve(depth * round_up(most_columns, context.machine.kernels.lanes))) {}
+        depth_block_(depth_block(preparation.machine)),
+        offset_(scratch.reserve(depth * round_up(most_columns, preparation.machine.kernels.lanes))) {}
 
   void pack(const Frame& frame, Plane b, int64_t columns) const {
     for (int64_t column = 0; column < columns; column += frame.kernels.panel) {
@@ -46,24 +46,24 @@ class RightSide {
 // Fewer rows would not pay for packing the right side again.
 constexpr int64_t kFewestRows = 8 * kTileRows;
 
-Split share_rows(const Context& context, int64_t rows, int64_t other_tasks) {
-  return Split::into(rows, std::min(ceil_div(context.wanted_tasks(), other_tasks), rows / kFewestRows));
+Split share_rows(const Preparation& preparation, int64_t rows, int64_t other_tasks) {
+  return Split::into(rows, std::min(ceil_div(preparation.wanted_tasks(), other_tasks), rows / kFewestRows));
 }
 
 // An LSTM or a GRU over some rows of the batch, which do not depend on the others.
 class Recurrence {
  public:
-  Recurrence(const Context& context, const ir::Node& node, ir::Recurrent::Kind kind, Split batch)
+  Recurrence(const Preparation& preparation, const ir::Node& node, ir::Recurrent::Kind kind, Split batch)
       : kind_(kind),
         inputs_(node.inputs),
         outputs_(node.outputs),
         batch_(batch),
-        steps_(context.shape(node.inputs[0])[0]),
-        hidden_(context.shape(node.outputs[0])[2]),
-        width_(context.shape(node.inputs[0])[2]),
+        steps_(preparation.shape(node.inputs[0])[0]),
+        hidden_(preparation.shape(node.outputs[0])[2]),
+        width_(preparation.shape(node.inputs[0])[2]),
         sums_(scratch_.reserve(batch.largest() * width_)),
-        gates_(context, scratch_, hidden_, width_ - hidden_),
-        candidate_(context, scratch_, hidden_, hidden_) {}
+        gates_(preparation, scratch_, hidden_, width_ - hidden_),
+        candidate_(preparation, scratch_, hidden_, hidden_) {}
 
   int64_t scratch_floats() const { return scratch_.floats; }
 
@@ -146,25 +146,25 @@ class Recurrence {
 
 }  // namespace
 
-Operation prepare(Context& context, const ir::Node& node, const ir::MatMul& /*op*/) {
+Operation prepare(Preparation& preparation, const ir::Node& node, const ir::MatMul& /*op*/) {
   const ir::ValueId ids[] = {node.inputs[0], node.inputs[1], node.outputs[0]};
-  const Shape& shape = context.shape(ids[2]);
+  const Shape& shape = preparation.shape(ids[2]);
   const size_t outer = shape.size() - 2;
   std::vector<Strides> strides;
   for (const ir::ValueId id : ids) {
-    strides.push_back(context.strides(id));
+    strides.push_back(preparation.strides(id));
     for (size_t axis = 0; axis < outer; ++axis) {
-      if (context.shape(id)[axis] == 1) strides.back()[axis] = 0;
+      if (preparation.shape(id)[axis] == 1) strides.back()[axis] = 0;
     }
   }
-  const int64_t panel = context.machine.kernels.panel;
+  const int64_t panel = preparation.machine.kernels.panel;
   const int64_t panels = ceil_div(shape.back(), panel);
   const int64_t products = element_count(std::span(shape).first(outer)) * panels;
-  const Split rows = share_rows(context, shape[outer], products);
-  const int64_t depth = context.shape(ids[0]).back();
-  const Split split = context.share(products * rows.parts, rows.largest() * depth);
+  const Split rows = share_rows(preparation, shape[outer], products);
+  const int64_t depth = preparation.shape(ids[0]).back();
+  const Split split = preparation.share(products * rows.parts, rows.largest() * depth);
   ScratchPlan scratch;
-  const RightSide right(context, scratch, depth, panel);
+  const RightSide right(preparation, scratch, depth, panel);
 
   const auto run_one = [=](const Frame& frame, int64_t index) {
     const Range range = rows[take(index, rows.parts)];
@@ -186,7 +186,7 @@ Operation prepare(Context& context, const ir::Node& node, const ir::MatMul& /*op
 }
 
 // A task takes some queries of one head. Their scores exist only a few rows at a time.
-Operation prepare(Context& context, const ir::Node& node, const ir::Attention& op) {
+Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Attention& op) {
   struct Heads {
     ir::ValueId id;
     Strides strides;
@@ -194,29 +194,29 @@ Operation prepare(Context& context, const ir::Node& node, const ir::Attention& o
       return {frame.at(id) + batch * strides[0] + head * strides[2], strides[1], strides[3]};
     }
   };
-  const auto heads_of = [&](ir::ValueId id) { return Heads{id, context.strides(id)}; };
+  const auto heads_of = [&](ir::ValueId id) { return Heads{id, preparation.strides(id)}; };
   const Heads q = heads_of(node.inputs[ir::Attention::kQuery]);
   const Heads k = heads_of(node.inputs[ir::Attention::kKey]);
   const Heads v = heads_of(node.inputs[ir::Attention::kValue]);
   const Heads y = heads_of(node.outputs[0]);
-  const Shape& out = context.shape(y.id);
-  const int64_t keys = context.shape(k.id)[1];
+  const Shape& out = preparation.shape(y.id);
+  const int64_t keys = preparation.shape(k.id)[1];
   Heads bias{-1};
   int64_t period = 1;
   if (node.inputs.size() > ir::Attention::kBias) {
     bias.id = node.inputs[ir::Attention::kBias];
-    period = context.shape(bias.id)[0];
-    bias.strides =
-        broadcast_strides(context.shape(bias.id), context.strides(bias.id), {period, out[2], out[1], keys});
+    period = preparation.shape(bias.id)[0];
+    bias.strides = broadcast_strides(preparation.shape(bias.id), preparation.strides(bias.id),
+                                     {period, out[2], out[1], keys});
     std::swap(bias.strides[1], bias.strides[2]);
   }
 
   constexpr int64_t kRowsAtOnce = 4 * kTileRows;
-  const Split queries = share_rows(context, out[1], out[0] * out[2]);
+  const Split queries = share_rows(preparation, out[1], out[0] * out[2]);
   const int64_t pitch = round_up(keys, 16);
   ScratchPlan scratch;
-  const RightSide packed_keys(context, scratch, context.shape(k.id)[3], keys);
-  const RightSide packed_values(context, scratch, keys, out[3]);
+  const RightSide packed_keys(preparation, scratch, preparation.shape(k.id)[3], keys);
+  const RightSide packed_values(preparation, scratch, keys, out[3]);
   const int64_t scores_offset = scratch.reserve(kRowsAtOnce * pitch);
   const int64_t bias_offset = scratch.reserve(kRowsAtOnce * pitch);
 
@@ -251,9 +251,9 @@ Operation prepare(Context& context, const ir::Node& node, const ir::Attention& o
   return {"attention", out[0] * out[2] * queries.parts, scratch.floats, run};
 }
 
-Operation prepare(Context& context, const ir::Node& node, const ir::Recurrent& op) {
-  const Split batch = Split::into(context.shape(node.outputs[0])[1], context.threads);
-  const Recurrence recurrence(context, node, op.kind, batch);
+Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Recurrent& op) {
+  const Split batch = Split::into(preparation.shape(node.outputs[0])[1], preparation.threads);
+  const Recurrence recurrence(preparation, node, op.kind, batch);
   return {"recurrent", batch.parts, recurrence.scratch_floats(), recurrence};
 }
 

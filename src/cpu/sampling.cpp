@@ -13,10 +13,10 @@ using Padding = ir::GridSample::Padding;
 
 // Tasks of work(frame, image, line) over the lines of the node's output.
 template <class Work>
-Operation over_output_lines(const Context& context, const ir::Node& node, const char* kernel,
+Operation over_output_lines(const Preparation& preparation, const ir::Node& node, const char* kernel,
                             int64_t scratch_floats, Work work) {
-  const Shape& shape = context.shape(node.outputs[0]);
-  const Split split = context.share(shape[0] * shape[1], shape[2] * shape[3] * 4);
+  const Shape& shape = preparation.shape(node.outputs[0]);
+  const Split split = preparation.share(shape[0] * shape[1], shape[2] * shape[3] * 4);
   return {kernel, split.parts, scratch_floats, [=, height = shape[1]](const Frame& frame, int64_t task) {
             for (int64_t line = split[task].begin; line < split[task].end; ++line)
               work(frame, line / height, line % height);
@@ -78,11 +78,11 @@ class GridTaps {
 
 }  // namespace
 
-Operation prepare(Context& context, const ir::Node& node, const ir::Pool& op) {
-  const RowsOperand x = context.rows(node.inputs[0]);
-  const RowsOperand y = context.rows(node.outputs[0]);
-  const Shape& in = context.shape(x.id);
-  const Shape& out = context.shape(y.id);
+Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Pool& op) {
+  const RowsOperand x = preparation.rows(node.inputs[0]);
+  const RowsOperand y = preparation.rows(node.outputs[0]);
+  const Shape& in = preparation.shape(x.id);
+  const Shape& out = preparation.shape(y.id);
   const Sliding whole{.vertical = axis_of(op.window, 0, in[1], out[1]),
                       .horizontal = axis_of(op.window, 1, in[2], out[2]),
                       .channels = in[3],
@@ -91,27 +91,28 @@ Operation prepare(Context& context, const ir::Node& node, const ir::Pool& op) {
   const Fold fold = op.kind == ir::Pool::Kind::max    ? Fold::max
                     : op.kind == ir::Pool::Kind::mean ? Fold::mean
                                                       : Fold::sum;
-  return over_output_lines(context, node, "pool", 0, [=](const Frame& frame, int64_t image, int64_t line) {
-    Sliding sliding = whole;
-    sliding.x = x.source(frame).from(image * whole.vertical.input * whole.horizontal.input);
-    sliding.first_line = line;
-    sliding.y = y.target(frame).from((image * whole.vertical.output + line) * whole.horizontal.output);
-    frame.kernels.pool(sliding, fold);
-  });
+  return over_output_lines(
+      preparation, node, "pool", 0, [=](const Frame& frame, int64_t image, int64_t line) {
+        Sliding sliding = whole;
+        sliding.x = x.source(frame).from(image * whole.vertical.input * whole.horizontal.input);
+        sliding.first_line = line;
+        sliding.y = y.target(frame).from((image * whole.vertical.output + line) * whole.horizontal.output);
+        frame.kernels.pool(sliding, fold);
+      });
 }
 
 // Each output line is first blended from whole input lines, and then from that line's pixels.
-Operation prepare(Context& context, const ir::Node& node, const ir::Resize& /*op*/) {
+Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Resize& /*op*/) {
   const std::vector<ir::ValueId>& ids = node.inputs;
-  const RowsOperand x = context.rows(ids[ir::Resize::kX]);
-  const RowsOperand y = context.rows(node.outputs[0]);
-  const Shape& in = context.shape(x.id);
-  const Shape& out = context.shape(y.id);
-  const int64_t line_taps = context.shape(ids[ir::Resize::kRows])[1];
-  const int64_t pixel_taps = context.shape(ids[ir::Resize::kColumns])[1];
+  const RowsOperand x = preparation.rows(ids[ir::Resize::kX]);
+  const RowsOperand y = preparation.rows(node.outputs[0]);
+  const Shape& in = preparation.shape(x.id);
+  const Shape& out = preparation.shape(y.id);
+  const int64_t line_taps = preparation.shape(ids[ir::Resize::kRows])[1];
+  const int64_t pixel_taps = preparation.shape(ids[ir::Resize::kColumns])[1];
   const int64_t channels = in[3];
   return over_output_lines(
-      context, node, "resize", in[2] * channels, [=](const Frame& frame, int64_t image, int64_t line) {
+      preparation, node, "resize", in[2] * channels, [=](const Frame& frame, int64_t image, int64_t line) {
         const Source lines{x.source(frame)[image * in[1] * in[2]], in[2] * x.pitch};
         const int32_t* indices = frame.at<int32_t>(ids[ir::Resize::kRows]) + line * line_taps;
         const float* weights = frame.at(ids[ir::Resize::kRowWeights]) + line * line_taps;
@@ -131,15 +132,15 @@ Operation prepare(Context& context, const ir::Node& node, const ir::Resize& /*op
       });
 }
 
-Operation prepare(Context& context, const ir::Node& node, const ir::GridSample& op) {
+Operation prepare(Preparation& preparation, const ir::Node& node, const ir::GridSample& op) {
   const ir::ValueId x = node.inputs[0];
   const ir::ValueId grid = node.inputs[1];
   const ir::ValueId y = node.outputs[0];
-  const Shape& in = context.shape(x);
-  const Shape& out = context.shape(y);
+  const Shape& in = preparation.shape(x);
+  const Shape& out = preparation.shape(y);
   if (in[1] * in[2] > INT32_MAX) fail("GridSample takes images of up to 2^31 pixels, not {}", to_string(in));
   return over_output_lines(
-      context, node, "grid_sample", 0, [=](const Frame& frame, int64_t image, int64_t line) {
+      preparation, node, "grid_sample", 0, [=](const Frame& frame, int64_t image, int64_t line) {
         const int64_t channels = in[3];
         const Source pixels{frame.at(x) + image * in[1] * in[2] * channels, channels};
         const int64_t first = (image * out[1] + line) * out[2];

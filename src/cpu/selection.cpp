@@ -10,14 +10,14 @@ namespace darter::cpu {
 namespace {
 
 template <class T>
-Operation scatter(const Context& context, const ir::Node& node, ir::Fn merge) {
+Operation scatter(const Preparation& preparation, const ir::Node& node, ir::Fn merge) {
   const std::vector<ir::ValueId>& ids = node.inputs;
   const ir::ValueId y = node.outputs[0];
-  const int64_t width = context.shape(y)[1];
-  const int64_t count = context.shape(ids[ir::Scatter::kIndices])[0];
+  const int64_t width = preparation.shape(y)[1];
+  const int64_t count = preparation.shape(ids[ir::Scatter::kIndices])[0];
   // Each task owns some rows and looks at every index, which keeps the updates of a row in order.
-  Split split = context.share(context.shape(y)[0], width);
-  split.parts = std::min<int64_t>(split.parts, context.threads);
+  Split split = preparation.share(preparation.shape(y)[0], width);
+  split.parts = std::min<int64_t>(split.parts, preparation.threads);
   return {"scatter", split.parts, 0, [=](const Frame& frame, int64_t task) {
             const Range rows = split[task];
             std::copy_n(frame.at<T>(ids[ir::Scatter::kData]) + rows.begin * width, rows.size() * width,
@@ -50,11 +50,11 @@ struct Ranking {
 };
 
 template <class T>
-Operation top_k(const Context& context, const ir::Node& node, const ir::TopK& op) {
+Operation top_k(const Preparation& preparation, const ir::Node& node, const ir::TopK& op) {
   const ir::ValueId x = node.inputs[0];
   const std::vector<ir::ValueId>& outputs = node.outputs;
-  const int64_t width = context.shape(x).back();
-  const Split split = context.share(element_count(context.shape(x)) / width, width * 4);
+  const int64_t width = preparation.shape(x).back();
+  const Split split = preparation.share(element_count(preparation.shape(x)) / width, width * 4);
   return {"top_k", split.parts, 2 * width, [=](const Frame& frame, int64_t task) {
             auto* order = reinterpret_cast<int64_t*>(frame.scratch);
             for (int64_t row = split[task].begin; row < split[task].end; ++row) {
@@ -106,14 +106,14 @@ void suppress(const ir::Nms& op, const float* boxes, const float* scores, const 
 
 }  // namespace
 
-Operation prepare(Context& context, const ir::Node& node, const ir::Gather& /*op*/) {
+Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Gather& /*op*/) {
   const ir::ValueId x = node.inputs[0];
   const ir::ValueId indices = node.inputs[1];
   const ir::ValueId y = node.outputs[0];
-  const Shape& out = context.shape(y);
-  const int64_t rows = context.shape(x)[1];
-  const int64_t bytes = out[2] * size_of(context.graph().dtype(x));
-  const Split split = context.share(out[0] * out[1], out[2] + 16);
+  const Shape& out = preparation.shape(y);
+  const int64_t rows = preparation.shape(x)[1];
+  const int64_t bytes = out[2] * size_of(preparation.graph().dtype(x));
+  const Split split = preparation.share(out[0] * out[1], out[2] + 16);
   return {"gather", split.parts, 0, [=, per_batch = out[1]](const Frame& frame, int64_t task) {
             const Range range = split[task];
             for (int64_t i = range.begin; i < range.end; ++i) {
@@ -124,25 +124,26 @@ Operation prepare(Context& context, const ir::Node& node, const ir::Gather& /*op
           }};
 }
 
-Operation prepare(Context& context, const ir::Node& node, const ir::Scatter& op) {
+Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Scatter& op) {
   // By ir::Scatter::Merge.
   constexpr ir::Fn kMerges[] = {ir::Fn::identity, ir::Fn::add, ir::Fn::mul, ir::Fn::min, ir::Fn::max};
-  const bool floats = is_float(context.graph().dtype(node.outputs[0]));
-  return (floats ? scatter<float> : scatter<int64_t>)(context, node, kMerges[static_cast<int>(op.merge)]);
+  const bool floats = is_float(preparation.graph().dtype(node.outputs[0]));
+  return (floats ? scatter<float> : scatter<int64_t>)(preparation, node, kMerges[static_cast<int>(op.merge)]);
 }
 
-Operation prepare(Context& context, const ir::Node& node, const ir::TopK& op) {
-  return (is_float(context.graph().dtype(node.inputs[0])) ? top_k<float> : top_k<int64_t>)(context, node, op);
+Operation prepare(Preparation& preparation, const ir::Node& node, const ir::TopK& op) {
+  return (is_float(preparation.graph().dtype(node.inputs[0])) ? top_k<float> : top_k<int64_t>)(preparation,
+                                                                                               node, op);
 }
 
-Operation prepare(Context& context, const ir::Node& node, const ir::Nms& op) {
+Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Nms& op) {
   const ir::ValueId boxes = node.inputs[ir::Nms::kBoxes];
   const ir::ValueId scores = node.inputs[ir::Nms::kScores];
   const ir::ValueId classes = node.inputs.size() > ir::Nms::kClasses ? node.inputs[ir::Nms::kClasses] : -1;
   const ir::ValueId y = node.outputs[0];
-  const Shape& shape = context.shape(scores);
+  const Shape& shape = preparation.shape(scores);
   const int64_t count = shape[2];
-  const Split split = context.share(shape[0] * shape[1], count * 4);
+  const Split split = preparation.share(shape[0] * shape[1], count * 4);
   return {"nms", split.parts, count, [=, groups = shape[1]](const Frame& frame, int64_t task) {
             for (int64_t group = split[task].begin; group < split[task].end; ++group) {
               const int64_t first_box = group / groups * count;

@@ -7,11 +7,11 @@
 namespace darter::cpu {
 namespace {
 
-Operation prepare_alone(Context& context, const ir::Node& node) {
+Operation prepare_alone(Preparation& preparation, const ir::Node& node) {
   return std::visit(
       [&](const auto& op) -> Operation {
-        if constexpr (requires { prepare(context, node, op); }) {
-          return prepare(context, node, op);
+        if constexpr (requires { prepare(preparation, node, op); }) {
+          return prepare(preparation, node, op);
         } else {
           fail("internal error: the planner left a {} to the CPU", ir::name_of(node.op));
         }
@@ -21,8 +21,8 @@ Operation prepare_alone(Context& context, const ir::Node& node) {
 
 class Fuser {
  public:
-  explicit Fuser(Context& context)
-      : context_(context), nodes_(context.graph().nodes), taken_(nodes_.size()) {}
+  explicit Fuser(Preparation& preparation)
+      : context_(preparation), nodes_(preparation.graph().nodes), taken_(nodes_.size()) {}
 
   std::vector<PreparedStep> steps() {
     std::vector<PreparedStep> result;
@@ -151,13 +151,13 @@ class Fuser {
     return step;
   }
 
-  Context& context_;
+  Preparation& context_;
   const std::vector<ir::Node>& nodes_;
   std::vector<bool> taken_;
 };
 
 }  // namespace
 
-std::vector<PreparedStep> prepare_steps(Context& context) { return Fuser(context).steps(); }
+std::vector<PreparedStep> prepare_steps(Preparation& preparation) { return Fuser(preparation).steps(); }
 
 }  // namespace darter::cpu

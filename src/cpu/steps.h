@@ -17,6 +17,6 @@ struct PreparedStep {
 };
 
 // In the order of their last nodes.
-std::vector<PreparedStep> prepare_steps(Context& context);
+std::vector<PreparedStep> prepare_steps(Preparation& preparation);
 
 }  // namespace darter::cpu

@@ -86,7 +86,7 @@ void ThreadPool::stop() {
   for (std::thread& worker : workers_) worker.join();
 }
 
-void ThreadPool::run_job(int64_t count, Job job) {
+void ThreadPool::run_job(int64_t count, ErasedTask job) {
   if (count <= 1 || workers_.empty()) {
     for (int64_t index = 0; index < count; ++index) job.call(job.task, index, 0);
     return;

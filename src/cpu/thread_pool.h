@@ -45,7 +45,7 @@ class ThreadPool {
   }
 
  private:
-  struct Job {
+  struct ErasedTask {
     const void* task;
     void (*call)(const void* task, int64_t index, int thread);
   };
@@ -72,7 +72,7 @@ class ThreadPool {
     std::atomic<int> sleepers_ = 0;
   };
 
-  void run_job(int64_t count, Job job);
+  void run_job(int64_t count, ErasedTask job);
   void serve(int thread);
   void work(int thread);
   void stop();
@@ -82,7 +82,7 @@ class ThreadPool {
   std::vector<int> cores_;  // Empty unless the threads are pinned.
 
   // Only a thread that holds a task reads these, and the job cannot end meanwhile.
-  Job job_{};
+  ErasedTask job_{};
   std::exception_ptr error_;
   std::atomic<bool> failed_ = false;
 

@@ -1,8 +1,10 @@
 #include "cuda/backend.h"
 
+#include <algorithm>
 #include <mutex>
 
 #include "base/format.h"
+#include "base/registry.h"
 #include "cuda/error.h"
 #include "cuda/footprint.h"
 #include "cuda/program.h"
@@ -10,117 +12,127 @@
 namespace darter::cuda {
 namespace {
 
-cudaStream_t stream_of(const plan::Backend& backend, plan::Lane lane) {
-  return static_cast<cudaStream_t>(backend.native_stream(lane));
-}
+// Small batches of different models overlap only if they are on different streams. More streams than this
+// would share the hardware's queues anyway.
+constexpr size_t kMostSetsOfLanes = 4;
 
-class CudaEvent final : public plan::Event {
+class Device final : public plan::Device, public std::enable_shared_from_this<Device> {
  public:
-  explicit CudaEvent(const plan::Backend& backend) : backend_(backend) {
-    cudaEvent_t event = nullptr;
-    check(cudaEventCreate(&event), "create an event");
-    event_.reset(event);
-  }
+  explicit Device(int ordinal) : gpu_(ordinal), pools_(make_on<Pools>(gpu_, gpu_)) {}
 
-  void record(plan::Lane lane) override {
-    check(cudaEventRecord(event_.get(), stream_of(backend_, lane)), "record an event");
-  }
-  void block(plan::Lane lane) override {
-    check(cudaStreamWaitEvent(stream_of(backend_, lane), event_.get()), "order two streams");
-  }
-  void wait() override { check(cudaEventSynchronize(event_.get()), "finish the queued work"); }
-
-  double milliseconds_since(const Event& start) const override {
-    float milliseconds = 0;
-    check(
-        cudaEventElapsedTime(&milliseconds, dynamic_cast<const CudaEvent&>(start).event_.get(), event_.get()),
-        "time two events");
-    return milliseconds;
-  }
-
- private:
-  const plan::Backend& backend_;
-  Owned<cudaEvent_t, cudaEventDestroy> event_;
-};
-
-class CudaBackend final : public plan::Backend {
- public:
-  explicit CudaBackend(int ordinal) : context_(ordinal) {}
-
-  std::string name() const override { return device().name(); }
-  int ordinal() const override { return device().ordinal(); }
-
-  void* native_stream(plan::Lane lane) const override {
-    if (lane == plan::Lane::compute) return context_.compute.get();
-    return lane == plan::Lane::upload ? upload_.get() : download_.get();
-  }
-
-  std::unique_ptr<plan::Program> compile(ir::Graph graph) override {
-    device().make_current();
-    Selection selection = select_kernels(device().target(), std::move(graph));
-    const Footprint footprint = Footprint::of(selection.schedule);
-    if (footprint.largest_buffer > kMaxBufferElements) {
-      fail(
-          "this plan needs {} bytes ({} MiB) of GPU memory with a tensor of {} elements, and on a GPU a "
-          "tensor "
-          "holds at most {}; {}",
-          footprint.bytes, footprint.bytes >> 20, footprint.largest_buffer, kMaxBufferElements,
-          footprint.advice(device().free_bytes() + context_.arena.bytes()));
-    }
-    try {
-      std::unique_ptr<plan::Program> program = make_program(context_, std::move(selection));
-      context_.arena.reserve(program->schedule().arena_bytes);
-      const std::lock_guard lock(mutex_);
-      latest_ = footprint;
-      return program;
-    } catch (const OutOfMemory& error) {
-      fail("{}; {}", error.what(), footprint.advice(device().free_bytes()));
-    }
-  }
+  std::string name() const override { return gpu_.name(); }
+  const plan::Capabilities& capabilities() const override { return capabilities_; }
+  std::unique_ptr<plan::Context> make_context() override;
 
   plan::Buffer allocate(size_t bytes, plan::Residence residence) override {
-    if (residence == plan::Residence::pinned) return device().allocate_pinned(bytes);
     try {
-      return device().allocate(bytes);
+      return pools_->allocate(bytes, residence);
     } catch (const OutOfMemory& error) {
       // What is being allocated is an input or output of the latest plan, or grows with it.
       const std::lock_guard lock(mutex_);
       fail("{}; {}", error.what(),
-           latest_.advice(latest_.bytes - std::min(latest_.bytes, bytes) + device().free_bytes()));
+           latest_.advice(latest_.bytes - std::min(latest_.bytes, bytes) + pools_->free_bytes()));
     }
-  }
-
-  void copy(void* to, const void* from, size_t bytes, plan::Lane lane) override {
-    if (bytes == 0) return;
-    device().make_current();
-    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_of(*this, lane)), "copy memory");
-  }
-
-  std::unique_ptr<plan::Event> make_event() override {
-    device().make_current();
-    return std::make_unique<CudaEvent>(*this);
-  }
-
-  void wait(plan::Lane lane) override {
-    check(cudaStreamSynchronize(stream_of(*this, lane)), "finish the queued work");
   }
 
   void parallel_for(int count, const std::function<void(int)>& task) override {
     for (int index = 0; index < count; ++index) task(index);
   }
 
- private:
-  const Device& device() const { return context_.device; }
+  const Gpu& gpu() const { return gpu_; }
+  Pools& pools() const { return *pools_; }
 
-  Context context_;
-  Stream upload_ = device().make_stream();
-  Stream download_ = device().make_stream();
-  std::mutex mutex_;  // Guards latest_, since any thread may allocate.
+  void note_plan(const Footprint& footprint) {
+    const std::lock_guard lock(mutex_);
+    latest_ = footprint;
+  }
+
+ private:
+  struct SharedLanes {
+    std::shared_ptr<Lanes> lanes;
+    std::shared_ptr<void> users = std::make_shared<char>();  // Only its count matters.
+  };
+
+  // The set with the fewest models on it.
+  std::shared_ptr<Lanes> lend_lanes() {
+    const std::lock_guard lock(mutex_);
+    auto least = std::min_element(
+        lanes_.begin(), lanes_.end(),
+        [](const SharedLanes& a, const SharedLanes& b) { return a.users.use_count() < b.users.use_count(); });
+    if (least == lanes_.end() || (least->users.use_count() > 1 && lanes_.size() < kMostSetsOfLanes)) {
+      least = lanes_.insert(lanes_.end(), {make_on<Lanes>(gpu_, gpu_)});
+      pools_->watch(least->lanes);
+    }
+    return {least->users, least->lanes.get()};
+  }
+
+  const Gpu gpu_;
+  const plan::Capabilities capabilities_{.cuda_ordinal = gpu_.ordinal(),
+                                         .narrow_activations = true,
+                                         .slow_first_run = true,
+                                         .default_precision = Precision::f16,
+                                         .fastest_precision = Precision::f16,
+                                         .default_batch = 32,
+                                         .alignment = 64};
+  const std::shared_ptr<Pools> pools_;
+  std::mutex mutex_;
+  std::vector<SharedLanes> lanes_;
   Footprint latest_;
 };
 
+class Context final : public plan::Context {
+ public:
+  Context(std::shared_ptr<Device> device, std::shared_ptr<Lanes> lanes)
+      : device_(std::move(device)),
+        target_(device_->gpu().target()),
+        workspace_(make_on<Workspace>(device_->gpu(), std::move(lanes), device_->pools())) {}
+  Context(const Context&) = delete;
+  Context& operator=(const Context&) = delete;
+  ~Context() override {
+    workspace_.reset();
+    device_->pools().trim();
+  }
+
+  plan::Device& device() const override { return *device_; }
+  plan::Lanes& lanes() const override { return *workspace_->lanes; }
+
+  std::unique_ptr<plan::Program> compile(ir::Graph graph) override {
+    const Gpu::Current current(device_->gpu());
+    Selection selection = select_kernels(target_, std::move(graph));
+    const Footprint footprint = Footprint::of(selection.schedule);
+    Pools& pools = device_->pools();
+    if (footprint.largest_buffer > kMaxBufferElements) {
+      fail(
+          "this plan needs {} bytes ({} MiB) of GPU memory with a tensor of {} elements, and on a GPU a "
+          "tensor holds at most {}; {}",
+          footprint.bytes, footprint.bytes >> 20, footprint.largest_buffer, kMaxBufferElements,
+          footprint.advice(pools.free_bytes() + workspace_->arena.bytes()));
+    }
+    try {
+      std::unique_ptr<plan::Program> program = make_program(*workspace_, std::move(selection));
+      workspace_->arena.reserve(program->schedule().arena_bytes);
+      device_->note_plan(footprint);
+      return program;
+    } catch (const OutOfMemory& error) {
+      fail("{}; {}", error.what(), footprint.advice(pools.free_bytes()));
+    }
+  }
+
+ private:
+  const std::shared_ptr<Device> device_;
+  const Target target_;
+  std::shared_ptr<Workspace> workspace_;
+};
+
+std::unique_ptr<plan::Context> Device::make_context() {
+  return std::make_unique<Context>(shared_from_this(), lend_lanes());
+}
+
 }  // namespace
 
-std::unique_ptr<plan::Backend> make_backend(int ordinal) { return std::make_unique<CudaBackend>(ordinal); }
+std::shared_ptr<plan::Device> open_device(int ordinal) {
+  static Registry<int, Device> devices;
+  return devices.get(ordinal, [&] { return std::make_shared<Device>(ordinal); });
+}
 
 }  // namespace darter::cuda

@@ -2,14 +2,14 @@
 
 #include <memory>
 
-#include "plan/backend.h"
+#include "plan/device.h"
 
 namespace darter::cuda {
 
 // Zero when there is no GPU, no driver, or a driver that is too old.
 int device_count();
 
-// Fails with the cause when that GPU cannot be used.
-std::unique_ptr<plan::Backend> make_backend(int ordinal);
+// All callers share one for each GPU. Fails with the cause when that GPU cannot be used.
+std::shared_ptr<plan::Device> open_device(int ordinal);
 
 }  // namespace darter::cuda

@@ -4,7 +4,7 @@
 #include <list>
 #include <vector>
 
-#include "cuda/device.h"
+#include "cuda/gpu.h"
 
 namespace darter::cuda {
 

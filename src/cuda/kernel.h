@@ -9,7 +9,7 @@
 #include <string>
 
 #include "base/array.h"
-#include "plan/backend.h"
+#include "plan/device.h"
 
 namespace darter::cuda {
 

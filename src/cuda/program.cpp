@@ -4,11 +4,11 @@
 #include <cstdlib>
 
 #include "base/format.h"
+#include "cuda/branches.h"
 #include "cuda/error.h"
 #include "cuda/graph_cache.h"
 #include "cuda/kernels/timestamp.h"
-#include "cuda/strands.h"
-#include "plan/range.h"
+#include "plan/nvtx.h"
 
 namespace darter::cuda {
 namespace {
@@ -76,48 +76,58 @@ double median(std::vector<double>& samples) {
 
 class CudaProgram final : public plan::Program {
  public:
-  CudaProgram(Context& context, Selection selection)
-      : context_(context),
+  CudaProgram(Workspace& workspace, Selection selection)
+      : workspace_(workspace),
         schedule_(std::move(selection.schedule)),
         strands_(std::move(selection.strands)),
-        binder_(schedule_.layout, context.constants) {
+        binder_(schedule_.layout, workspace.constants) {
     for (const auto& bind : selection.binds) {
       launchers_.push_back(bind(binder_));
       binder_.next_step();
     }
-    context.constants.settle();
+    workspace.constants.settle();
+  }
+
+  CudaProgram(const CudaProgram&) = delete;
+  CudaProgram& operator=(const CudaProgram&) = delete;
+  ~CudaProgram() override {
+    const Gpu::Current current(workspace_.lanes->gpu());
+    graphs_ = {};
   }
 
   const plan::Schedule& schedule() const override { return schedule_; }
-  std::byte* arena() const override { return context_.arena.reserve(schedule_.arena_bytes); }
+  std::byte* arena() const override { return workspace_.arena.reserve(schedule_.arena_bytes); }
 
   void run(std::span<const void* const> inputs, std::span<void* const> outputs) override {
     if (launchers_.empty()) return;
-    const plan::Range range("darter: plan");
-    const plan::Memory memory = prepare(inputs, outputs);
+    const plan::NvtxRange range("darter: plan");
+    const Gpu::Current current(workspace_.lanes->gpu());
+    const plan::Memory memory{arena(), inputs, outputs};
     addresses_.assign(inputs.begin(), inputs.end());
     addresses_.insert(addresses_.end(), outputs.begin(), outputs.end());
     addresses_.push_back(memory.arena);
-    launch_graph(graphs_.get(addresses_, context_.capture.get(), [this, &memory] {
-      capture_strands(context_.device, strands_, context_.capture.get(),
+    launch_graph(graphs_.get(addresses_, workspace_.capture.get(), [this, &memory] {
+      capture_strands(strands_, workspace_.capture.get(),
                       [&](int step, cudaStream_t stream) { enqueue(step, memory, stream); });
     }));
   }
 
   void run_step(int step, std::span<const void* const> inputs, std::span<void* const> outputs) override {
-    enqueue(step, prepare(inputs, outputs), context_.compute.get());
+    const Gpu::Current current(workspace_.lanes->gpu());
+    enqueue(step, {arena(), inputs, outputs}, workspace_.lanes->stream(plan::Lane::compute));
   }
 
   // The device stamps its own clock between the steps of one graph. Two stamps in a row at the end measure
   // what a stamp and its launch add.
   std::vector<double> time_steps(std::span<const void* const> inputs, std::span<void* const> outputs,
                                  int repeats) override {
-    const plan::Memory memory = prepare(inputs, outputs);
+    const Gpu::Current current(workspace_.lanes->gpu());
+    const plan::Memory memory{arena(), inputs, outputs};
     const int intervals = step_count() + 1;
     std::vector<uint64_t> stamps(intervals + 1);
     const size_t bytes = stamps.size() * sizeof(uint64_t);
-    const plan::Buffer device_stamps = context_.device.allocate(bytes);
-    cudaStream_t capture = context_.capture.get();
+    const plan::Buffer device_stamps = workspace_.pools.allocate(bytes, plan::Residence::device);
+    cudaStream_t capture = workspace_.capture.get();
     const Executable graph = make_executable(capture, [&] {
       for (int i = 0; i <= intervals; ++i) {
         write_timestamp(reinterpret_cast<uint64_t*>(device_stamps.get()) + i, capture);
@@ -125,7 +135,7 @@ class CudaProgram final : public plan::Program {
       }
     });
 
-    cudaStream_t compute = context_.compute.get();
+    cudaStream_t compute = workspace_.lanes->stream(plan::Lane::compute);
     std::vector<std::vector<double>> nanoseconds(intervals);
     launch_graph(graph.get());
     for (int repeat = 0; repeat < std::max(repeats, 1); ++repeat) {
@@ -147,18 +157,13 @@ class CudaProgram final : public plan::Program {
  private:
   int step_count() const { return static_cast<int>(launchers_.size()); }
 
-  plan::Memory prepare(std::span<const void* const> inputs, std::span<void* const> outputs) const {
-    context_.device.make_current();
-    return {arena(), inputs, outputs};
-  }
-
   void launch_graph(cudaGraphExec_t graph) const {
-    check(cudaGraphLaunch(graph, context_.compute.get()), "launch the model's graph");
+    check(cudaGraphLaunch(graph, workspace_.lanes->stream(plan::Lane::compute)), "launch the model's graph");
   }
 
   void enqueue(int step, const plan::Memory& memory, cudaStream_t stream) const {
     const std::string label = plan::label_of(schedule_, step);
-    const plan::Range range(label.c_str());
+    const plan::NvtxRange range(label.c_str());
     try {
       launchers_[step](StepAddresses(schedule_, binder_, memory, step), stream);
     } catch (const Error& error) {
@@ -166,7 +171,7 @@ class CudaProgram final : public plan::Program {
     }
   }
 
-  Context& context_;
+  Workspace& workspace_;
   plan::Schedule schedule_;
   plan::Strands strands_;
   StepBinder binder_;
@@ -177,8 +182,8 @@ class CudaProgram final : public plan::Program {
 
 }  // namespace
 
-std::unique_ptr<plan::Program> make_program(Context& context, Selection selection) {
-  return std::make_unique<CudaProgram>(context, std::move(selection));
+std::unique_ptr<plan::Program> make_program(Workspace& workspace, Selection selection) {
+  return std::make_unique<CudaProgram>(workspace, std::move(selection));
 }
 
 }  // namespace darter::cuda

@@ -2,24 +2,12 @@
 
 #include <memory>
 
-#include "cuda/memory.h"
 #include "cuda/selection.h"
+#include "cuda/workspace.h"
 
 namespace darter::cuda {
 
-// What a back end lends to its programs.
-struct Context {
-  explicit Context(int ordinal) : device(ordinal) {}
-
-  Device device;
-  Stream compute = device.make_stream();
-  // Graphs are captured on a stream that nobody else sees, so no other thread's work can slip into them.
-  Stream capture = device.make_stream();
-  Arena arena{device};
-  ConstantStore constants{device};
-};
-
-// Binds the steps, which uploads the constants that the context lacks.
-std::unique_ptr<plan::Program> make_program(Context& context, Selection selection);
+// Binds the steps, which uploads the constants that the workspace lacks. The GPU must be current.
+std::unique_ptr<plan::Program> make_program(Workspace& workspace, Selection selection);
 
 }  // namespace darter::cuda

@@ -1,10 +1,10 @@
 #include "cuda/selection.h"
 
 #include "base/format.h"
+#include "cuda/branches.h"
 #include "cuda/hopper/families.h"
 #include "cuda/kernels/families.h"
 #include "cuda/kernels/tensor_core_families.h"
-#include "cuda/strands.h"
 
 namespace darter::cuda {
 namespace {

@@ -1,7 +1,7 @@
 #include "profile/bench.h"
 
+#include "base/cores.h"
 #include "base/format.h"
-#include "profile/hardware/devices.h"
 
 namespace darter::profile {
 
@@ -14,7 +14,7 @@ Benchmark bench(const std::string& path, const Options& options, const ShapeRequ
   const double loaded = now();
 
   randomise(inputs.bindings);
-  Workload workload(engine.backend(), std::move(program), inputs.bindings);
+  Workload workload(engine.context(), std::move(program), inputs.bindings);
   Benchmark result{setting_of(engine, batch_of(inputs.bindings)), workload.time(limit)};
   result.images_per_second = static_cast<double>(result.setting.batch) * 1000 / result.timing.median;
   result.load_ms = (loaded - start) * 1000;
@@ -30,7 +30,7 @@ Benchmark bench_scaling(const std::string& path, const Options& given, const Sha
   if (options.device == "auto") options.device = "cpu";
   if (options.device != "cpu")
     fail("--scaling varies the CPU's threads, but the device is {}", options.device);
-  const int most = options.threads > 0 ? options.threads : describe_cpu().usable_cores;
+  const int most = options.threads > 0 ? options.threads : usable_cores();
   std::vector<Benchmark::Scaling> scaling;
   for (options.threads = 1;; ++options.threads) {
     Benchmark result = bench(path, options, shapes, limit);

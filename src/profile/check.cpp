@@ -45,7 +45,7 @@ class Checker {
   Trial run(const std::vector<std::string>& keep_f32) {
     ir::Graph narrowed = graph_;
     passes::assign_precision(narrowed, engine_.precision(), keep_f32);
-    Workload workload(engine_.backend(), engine_.backend().compile(std::move(narrowed)), inputs_);
+    Workload workload(engine_.context(), engine_.context().compile(std::move(narrowed)), inputs_);
     const plan::Schedule& schedule = workload.schedule();
 
     Trial trial;

@@ -119,7 +119,8 @@ Inspection inspect(const runtime::Engine& engine, const plan::Schedule& schedule
   const ir::Graph& graph = schedule.layout.graph;
   Inspection result{setting_of(engine, batch), engine.model().header()};
   // A CPU has no f16 products, so there it keeps its weights in f32.
-  const bool widened = engine.backend().ordinal() < 0 && engine.precision() == Precision::f16;
+  const bool widened =
+      !engine.device().capabilities().narrow_activations && engine.precision() == Precision::f16;
   for (const plan::Step& step : schedule.steps) {
     const Layer& layer = result.layers.emplace_back(
         LayerBuilder(schedule, widened ? DType::f32 : storage_type(engine.precision())).build(step));

@@ -39,9 +39,9 @@ std::string_view name_of(Bound bound) {
 Profile profile(runtime::Engine& engine, std::vector<onnx::Binding> inputs, const Limit& limit) {
   std::unique_ptr<plan::Program> program = engine.compile(inputs);
   Profile result{inspect(engine, program->schedule(), batch_of(inputs)),
-                 measure_peaks(engine.backend(), engine.precision())};
+                 measure_peaks(engine.context(), engine.precision())};
   randomise(inputs);
-  Workload workload(engine.backend(), std::move(program), inputs);
+  Workload workload(engine.context(), std::move(program), inputs);
 
   const std::vector<Layer>& layers = result.inspection.layers;
   std::vector<double> plan_times;
@@ -55,7 +55,7 @@ Profile profile(runtime::Engine& engine, std::vector<onnx::Binding> inputs, cons
     for (size_t step = 0; step < layers.size(); ++step) step_times[step].push_back(times[step]);
   }
 
-  if (engine.backend().ordinal() < 0) remeasure_cpu_arithmetic(engine.backend(), result.peaks);
+  remeasure_arithmetic(engine.context(), result.peaks);
   result.plan_ms = median(plan_times);
   for (size_t step = 0; step < layers.size(); ++step) {
     result.steps_ms +=

@@ -46,8 +46,8 @@ Suggestion larger_batch(const Profile& profile) {
 }
 
 Suggestion narrower_precision(const Profile& profile) {
-  const bool gpu = profile.inspection.setting.device != "cpu";
-  const Precision narrow = narrow_precision(gpu);
+  const plan::Capabilities& device = profile.inspection.setting.capabilities;
+  const Precision narrow = device.fastest_precision;
   const Precision current = profile.inspection.setting.precision;
   if (current == narrow || current == Precision::bf16) return {};
   Tally tally;
@@ -57,7 +57,7 @@ Suggestion narrower_precision(const Profile& profile) {
     if (step.bound == Bound::latency) continue;
     // The step is taken to keep its share of a roof that moves. Only a GPU halves its traffic too.
     const double peak = profile.peaks.flops_at(layer.cost.macs > 0 ? narrow : Precision::f32);
-    const double bytes = static_cast<double>(layer.cost.bytes) / (gpu ? 2 : 1);
+    const double bytes = static_cast<double>(layer.cost.bytes) / (device.narrow_activations ? 2 : 1);
     const double floor_ms =
         1000 * std::max(static_cast<double>(layer.cost.flops) / peak, bytes / profile.peaks.bytes_per_second);
     tally.add(layer, step.ms - floor_ms / step.share());

@@ -16,12 +16,12 @@ constexpr double kBurstSeconds = 0.02;
 constexpr int kLongestBurst = 64;
 
 // Gives the seconds that the last run took.
-double warm_up(plan::Backend& backend, const Limit& limit, const std::function<void()>& queue) {
+double warm_up(plan::Lanes& lanes, const Limit& limit, const std::function<void()>& queue) {
   const double end = now() + std::min(kLongestWarmUp, limit.seconds / 4);
   for (int runs = 1;; ++runs) {
     const double start = now();
     queue();
-    backend.wait(Lane::compute);
+    lanes.wait(Lane::compute);
     if (now() >= end || runs == kMostWarmUpRuns) return now() - start;
   }
 }
@@ -32,11 +32,11 @@ double now() {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
-Timing time_runs(plan::Backend& backend, const Limit& limit, const std::function<void()>& queue) {
-  const double one_run = warm_up(backend, limit, queue);
+Timing time_runs(plan::Lanes& lanes, const Limit& limit, const std::function<void()>& queue) {
+  const double one_run = warm_up(lanes, limit, queue);
   const auto burst = static_cast<size_t>(std::clamp<double>(kBurstSeconds / one_run, 1, kLongestBurst));
   std::vector<std::unique_ptr<plan::Event>> marks(burst + 1);
-  for (std::unique_ptr<plan::Event>& mark : marks) mark = backend.make_event();
+  for (std::unique_ptr<plan::Event>& mark : marks) mark = lanes.make_event();
 
   std::vector<double> times;
   const double end = now() + limit.seconds;

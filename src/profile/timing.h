@@ -3,7 +3,7 @@
 #include <functional>
 #include <vector>
 
-#include "plan/backend.h"
+#include "plan/device.h"
 
 namespace darter::profile {
 
@@ -20,7 +20,7 @@ struct Timing {
 };
 
 // Warms up, and then times `queue`, which puts one run's work on the compute lane.
-Timing time_runs(plan::Backend& backend, const Limit& limit, const std::function<void()>& queue);
+Timing time_runs(plan::Lanes& lanes, const Limit& limit, const std::function<void()>& queue);
 
 // Seconds on a steady clock.
 double now();

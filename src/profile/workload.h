@@ -14,6 +14,7 @@ struct Setting {
   std::string device, device_name;
   Precision precision = Precision::f32;
   int64_t batch = 1;
+  plan::Capabilities capabilities;
 };
 
 Setting setting_of(const runtime::Engine& engine, int64_t batch);
@@ -21,7 +22,7 @@ Setting setting_of(const runtime::Engine& engine, int64_t batch);
 // A program with its inputs and outputs in the device's memory.
 class Workload {
  public:
-  Workload(plan::Backend& backend, std::unique_ptr<plan::Program> program,
+  Workload(plan::Context& context, std::unique_ptr<plan::Program> program,
            std::span<const onnx::Binding> inputs);
 
   const plan::Schedule& schedule() const { return program_->schedule(); }
@@ -44,7 +45,7 @@ class Workload {
   void* allocate(const ir::Port& port);
   double time_copies(const std::vector<ir::Port>& ports, bool upload);
 
-  plan::Backend& backend_;
+  plan::Context& context_;
   std::unique_ptr<plan::Program> program_;
   std::vector<plan::Buffer> buffers_;
   std::vector<const void*> inputs_;

@@ -12,14 +12,12 @@
 namespace darter::runtime {
 namespace {
 
-constexpr int kMostThreads = 1024;
-
 #ifdef DARTER_WITH_CUDA
 int count_gpus() { return cuda::device_count(); }
-std::unique_ptr<plan::Backend> open_gpu(int ordinal) { return cuda::make_backend(ordinal); }
+std::shared_ptr<plan::Device> open_gpu(int ordinal) { return cuda::open_device(ordinal); }
 #else
 int count_gpus() { return 0; }
-std::unique_ptr<plan::Backend> open_gpu(int ordinal) {
+std::shared_ptr<plan::Device> open_gpu(int ordinal) {
   fail(
       "cannot use the GPU cuda:{}: this Darter was built without CUDA; build it with nvcc, or use the device "
       "cpu",
@@ -41,18 +39,19 @@ int ordinal_in(const std::string& device) {
 
 }  // namespace
 
-std::unique_ptr<plan::Backend> open_device(const Options& options) {
-  if (options.threads < 0 || options.threads > kMostThreads) {
-    fail("cannot use {} threads: ask for 1 to {}, or 0 for every core", options.threads, kMostThreads);
+std::shared_ptr<plan::Device> open_device(const Options& options) {
+  if (options.threads < 0 || options.threads > cpu::kMostThreads) {
+    fail("cannot use {} threads: ask for 1 to {}, or 0 for every core", options.threads, cpu::kMostThreads);
   }
   if (options.device == "cpu" || (options.device == "auto" && count_gpus() == 0)) {
-    return cpu::make_backend({options.threads, options.pin_threads});
+    return cpu::open_device({options.threads, options.pin_threads});
   }
   return open_gpu(ordinal_in(options.device));
 }
 
-std::string device_id(const plan::Backend& backend) {
-  return backend.ordinal() < 0 ? "cpu" : text("cuda:{}", backend.ordinal());
+std::string device_id(const plan::Device& device) {
+  const std::optional<int> ordinal = device.capabilities().cuda_ordinal;
+  return ordinal ? text("cuda:{}", *ordinal) : "cpu";
 }
 
 }  // namespace darter::runtime

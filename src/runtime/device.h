@@ -4,14 +4,14 @@
 #include <string>
 
 #include "darter/options.h"
-#include "plan/backend.h"
+#include "plan/device.h"
 
 namespace darter::runtime {
 
-// The back end that the options name. Only "auto" may settle for the CPU.
-std::unique_ptr<plan::Backend> open_device(const Options& options);
+// The device that the options name, which other models may be using. Only "auto" may settle for the CPU.
+std::shared_ptr<plan::Device> open_device(const Options& options);
 
 // "cpu" or "cuda:N".
-std::string device_id(const plan::Backend& backend);
+std::string device_id(const plan::Device& device);
 
 }  // namespace darter::runtime

@@ -62,7 +62,7 @@ void check_kept_nodes(const ir::Graph& lowered, const std::vector<std::string>& 
 
 struct Engine::State {
   onnx::Model model;
-  std::unique_ptr<plan::Backend> backend;
+  std::unique_ptr<plan::Context> context;
   Precision precision;
   std::vector<std::string> keep_f32;
   Memo memo;
@@ -83,21 +83,21 @@ struct Engine::State {
 
   std::unique_ptr<plan::Program> compile(ir::Graph graph) const {
     passes::assign_precision(graph, precision, keep_f32);
-    return backend->compile(std::move(graph));
+    return context->compile(std::move(graph));
   }
 };
 
 Engine::Engine(onnx::Model model, const Options& options) {
-  std::unique_ptr<plan::Backend> backend = open_device(options);
-  const Precision precision =
-      options.precision.value_or(backend->ordinal() < 0 ? Precision::f32 : Precision::f16);
-  state_ = std::make_unique<State>(State{std::move(model), std::move(backend), precision, options.keep_f32});
+  const std::shared_ptr<plan::Device> device = open_device(options);
+  const Precision precision = options.precision.value_or(device->capabilities().default_precision);
+  state_ =
+      std::make_unique<State>(State{std::move(model), device->make_context(), precision, options.keep_f32});
 }
 
 Engine::~Engine() = default;
 
 const onnx::Model& Engine::model() const { return state_->model; }
-plan::Backend& Engine::backend() const { return *state_->backend; }
+plan::Context& Engine::context() const { return *state_->context; }
 Precision Engine::precision() const { return state_->precision; }
 
 void Engine::require_supported() const {

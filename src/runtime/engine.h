@@ -6,7 +6,7 @@
 
 #include "darter/options.h"
 #include "onnx/model.h"
-#include "plan/backend.h"
+#include "plan/device.h"
 #include "ref/builder.h"
 
 namespace darter::runtime {
@@ -19,7 +19,8 @@ class Engine {
   ~Engine();
 
   const onnx::Model& model() const;
-  plan::Backend& backend() const;
+  plan::Context& context() const;
+  plan::Device& device() const { return context().device(); }
   Precision precision() const;
 
   // Fails, listing them, if the model has unsupported operators. Planning would too, but needs shapes.

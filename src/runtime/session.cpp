@@ -12,7 +12,6 @@ namespace {
 
 using plan::Lane;
 
-constexpr uintptr_t kGpuAlignment = 64;
 // A list of sizes or scales may decide the plan, so one that lies on the GPU is fetched.
 constexpr int64_t kLongestFetchedList = 16;
 
@@ -41,22 +40,22 @@ onnx::Model parse_copy(std::span<const std::byte> bytes) {
 // Device memory that is kept from run to run, so that a program sees the same addresses again.
 class Staging {
  public:
-  void* reserve(plan::Backend& backend, size_t slot, size_t bytes) {
-    if (slots_.size() <= slot) slots_.resize(slot + 1);
-    Slot& kept = slots_[slot];
+  void* reserve(plan::Device& device, size_t index, size_t bytes) {
+    if (blocks_.size() <= index) blocks_.resize(index + 1);
+    Block& kept = blocks_[index];
     if (!kept.buffer || kept.bytes < bytes) {
       kept = {};
-      kept = {backend.allocate(std::max<size_t>(bytes, 1), plan::Residence::device), bytes};
+      kept = {device.allocate(std::max<size_t>(bytes, 1), plan::Residence::device), bytes};
     }
     return kept.buffer.get();
   }
 
  private:
-  struct Slot {
+  struct Block {
     plan::Buffer buffer;
     size_t bytes = 0;
   };
-  std::vector<Slot> slots_;
+  std::vector<Block> blocks_;
 };
 
 }  // namespace
@@ -66,7 +65,9 @@ class Session::Impl {
   Impl(onnx::Model model, const Options& options)
       : engine(std::move(model), options),
         info(info_of(engine.model().header())),
-        backend_(engine.backend()) {
+        device_(engine.device()),
+        lanes_(engine.context().lanes()),
+        place_(device_.capabilities().cuda_ordinal.value_or(Tensor::kHost)) {
     engine.require_supported();
   }
 
@@ -86,17 +87,16 @@ class Session::Impl {
     for (size_t i = 0; i < outputs.size(); ++i) {
       const bool is_count = i >= info.outputs.size();
       outputs[i] = make_tensor(graph.values[graph.outputs[i].value].type,
-                               resident && !is_count ? backend_.ordinal() : Tensor::kHost);
-      targets[i] = outputs[i].device() == backend_.ordinal()
-                       ? outputs[i].data()
-                       : output_staging_.reserve(backend_, i, outputs[i].bytes());
+                               resident && !is_count ? place_ : Tensor::kHost);
+      targets[i] = outputs[i].device() == place_ ? outputs[i].data()
+                                                 : output_staging_.reserve(device_, i, outputs[i].bytes());
     }
 
     program.run(sources, targets);
     for (size_t i = 0; i < outputs.size(); ++i) {
       if (targets[i] != outputs[i].data()) copy(outputs[i].data(), targets[i], outputs[i].bytes());
     }
-    backend_.wait(Lane::compute);
+    lanes_.wait(Lane::compute);
 
     for (size_t i = 0; i < info.outputs.size(); ++i) {
       const ir::Port& port = graph.outputs[i];
@@ -116,15 +116,15 @@ class Session::Impl {
     for (size_t i = 0; i < std::min(inputs.size(), info.inputs.size()); ++i) {
       const onnx::Signature& declared = engine.model().header().inputs[i];
       runtime::require_type(declared, inputs[i].dtype(), inputs[i].shape());
-      if (inputs[i].device() != Tensor::kHost && inputs[i].device() != backend_.ordinal()) {
+      if (inputs[i].device() != Tensor::kHost && inputs[i].device() != place_) {
         fail("the input '{}' is on cuda:{}, but the session runs on {}: move it, or choose that device",
-             declared.name, inputs[i].device(), runtime::device_id(backend_));
+             declared.name, inputs[i].device(), runtime::device_id(device_));
       }
     }
   }
 
   void copy(void* to, const void* from, size_t bytes) const {
-    if (bytes > 0) backend_.copy(to, from, bytes, Lane::compute);
+    if (bytes > 0) lanes_.copy(to, from, bytes, Lane::compute);
   }
 
   std::vector<onnx::Binding> bind(std::span<const Tensor> inputs) const {
@@ -137,17 +137,17 @@ class Session::Impl {
       } else if (input.shape().size() <= 1 && input.size() <= kLongestFetchedList) {
         bindings[i].value = Array(input.dtype(), input.shape());
         copy(bindings[i].value.data(), input.data(), input.bytes());
-        backend_.wait(Lane::compute);
+        lanes_.wait(Lane::compute);
       }
     }
     return bindings;
   }
 
   const void* on_device(const Tensor& input, size_t index) {
-    const uintptr_t alignment = backend_.ordinal() == Tensor::kHost ? size_of(input.dtype()) : kGpuAlignment;
+    const uintptr_t alignment = std::max<size_t>(size_of(input.dtype()), device_.capabilities().alignment);
     const bool aligned = reinterpret_cast<uintptr_t>(input.data()) % alignment == 0;
-    if (input.device() == backend_.ordinal() && aligned) return input.data();
-    void* staged = input_staging_.reserve(backend_, index, input.bytes());
+    if (input.device() == place_ && aligned) return input.data();
+    void* staged = input_staging_.reserve(device_, index, input.bytes());
     copy(staged, input.data(), input.bytes());
     return staged;
   }
@@ -155,7 +155,7 @@ class Session::Impl {
   Tensor make_tensor(const ir::Type& type, int device) const {
     if (device == Tensor::kHost) return {type.dtype, type.shape};
     const size_t bytes = element_count(type.shape) * size_of(type.dtype);
-    const plan::Buffer buffer = backend_.allocate(std::max<size_t>(bytes, 1), plan::Residence::device);
+    const plan::Buffer buffer = device_.allocate(std::max<size_t>(bytes, 1), plan::Residence::exported);
     return {type.dtype, type.shape, buffer.get(), buffer, device};
   }
 
@@ -171,11 +171,13 @@ class Session::Impl {
            static_cast<std::byte*>(whole.data()) + outer * split.extent * index_bytes,
            shape[axis] * index_bytes);
     }
-    backend_.wait(Lane::compute);
+    lanes_.wait(Lane::compute);
     return result;
   }
 
-  plan::Backend& backend_;
+  plan::Device& device_;
+  plan::Lanes& lanes_;
+  const int place_;  // What Tensor::device() gives for the device's memory.
   std::mutex mutex_;
   Staging input_staging_, output_staging_;
 };
@@ -191,9 +193,9 @@ Session& Session::operator=(Session&& other) noexcept = default;
 Session::~Session() = default;
 
 const ModelInfo& Session::info() const { return impl_->info; }
-std::string Session::device() const { return runtime::device_id(impl_->engine.backend()); }
+std::string Session::device() const { return runtime::device_id(impl_->engine.device()); }
 Precision Session::precision() const { return impl_->engine.precision(); }
-void* Session::stream() const { return impl_->engine.backend().native_stream(Lane::compute); }
+void* Session::stream() const { return impl_->engine.context().lanes().native_stream(Lane::compute); }
 
 std::vector<Tensor> Session::run(std::span<const Tensor> inputs) { return impl_->run(inputs); }
 

@@ -92,16 +92,18 @@ Batcher::Flight* Batcher::Queue::take() {
   return flight;
 }
 
-Batcher::Batcher(plan::Backend& backend, vision::Task& task, Scheduler& scheduler, int depth)
-    : backend_(backend),
+Batcher::Batcher(plan::Context& context, vision::Task& task, Scheduler& scheduler, int depth)
+    : context_(context),
       scheduler_(scheduler),
-      device_pool_([&backend](size_t bytes) { return backend.allocate(bytes, plan::Residence::device); }),
-      epoch_(backend.make_event()),
+      device_pool_(
+          [&context](size_t bytes) { return context.device().allocate(bytes, plan::Residence::device); }),
+      epoch_(context.lanes().make_event()),
       flights_(depth) {
   for (Flight& flight : flights_) {
     flight.runner = task.make_runner();
-    for (auto& mark : flight.marks) mark = backend.make_event();
-    if (backend.ordinal() >= 0 && task.largest_batch() > 1) warm_up(flight, task.largest_batch());
+    for (auto& mark : flight.marks) mark = context.lanes().make_event();
+    if (context.device().capabilities().slow_first_run && task.largest_batch() > 1)
+      warm_up(flight, task.largest_batch());
     idle_.put(&flight);
   }
   epoch_->record(Lane::upload);
@@ -124,7 +126,7 @@ void Batcher::warm_up(Flight& flight, int largest_batch) {
   for (int count = largest_batch; count > 0; count = count * 3 / 4) {
     flight.runner->preprocess(std::vector(count, blank.frame.picture));
     flight.runner->infer();
-    backend_.wait(Lane::compute);
+    context_.lanes().wait(Lane::compute);
   }
 }
 
@@ -149,10 +151,10 @@ void Batcher::launch(Flight& flight) {
   marks[uploading]->record(Lane::upload);
   for (const Item& item : flight.items) {
     Picture& picture = flight.pictures.emplace_back(item.frame.picture);
-    if (backend_.ordinal() < 0 || item.frame.on_device()) continue;
+    if (context_.device().capabilities().host_memory || item.frame.on_device()) continue;
     const std::span<const uint8_t> host = item.frame.host_block;
     uint8_t* device = flight.device_blocks.emplace_back(device_pool_.take(host.size())).get();
-    backend_.copy(device, host.data(), host.size(), Lane::upload);
+    context_.lanes().copy(device, host.data(), host.size(), Lane::upload);
     for (const uint8_t*& plane : picture.planes) {
       if (plane) plane = device + (plane - host.data());
     }

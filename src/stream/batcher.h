@@ -16,8 +16,8 @@ namespace darter::stream {
 
 class Batcher {
  public:
-  // From now on nothing else may use the back end or the task. With a `depth` of one nothing overlaps.
-  Batcher(plan::Backend& backend, vision::Task& task, Scheduler& scheduler, int depth);
+  // From now on nothing else may use the context or the task. With a `depth` of one nothing overlaps.
+  Batcher(plan::Context& context, vision::Task& task, Scheduler& scheduler, int depth);
   ~Batcher();
 
  private:
@@ -42,7 +42,7 @@ class Batcher {
   void land(Flight& flight);
   void record_times(const Flight& flight, RunState& run) const;
 
-  plan::Backend& backend_;
+  plan::Context& context_;
   Scheduler& scheduler_;
   media::BufferPool device_pool_;
   // One moment by both clocks.

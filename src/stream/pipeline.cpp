@@ -1,9 +1,8 @@
 #include "darter/pipeline.h"
 
-#include <sched.h>
-
 #include <cmath>
 
+#include "base/cores.h"
 #include "base/format.h"
 #include "stream/batcher.h"
 #include "stream/feeders.h"
@@ -11,14 +10,9 @@
 namespace darter {
 namespace {
 
-constexpr int kGpuBatch = 32, kLargestBatch = 1024;
+constexpr int kLargestBatch = 1024;
 constexpr int kBatchesInFlight = 3;
 constexpr Seconds kLongestWait{3600};
-
-int count_cores() {
-  cpu_set_t allowed;
-  return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-}
 
 const PipelineOptions& checked(const PipelineOptions& options) {
   if (options.batch < 0 || options.batch > kLargestBatch) {
@@ -40,16 +34,16 @@ void check(const RunOptions& options) {
   }
 }
 
-media::DecoderOptions choose_decoder(Decoder decoder, const plan::Backend& backend,
+media::DecoderOptions choose_decoder(Decoder decoder, const plan::Context& context,
                                      std::vector<std::string>& notes) {
   media::DecoderOptions options{.nvdec_only = decoder == Decoder::nvdec};
   if (decoder == Decoder::cpu) return options;
-  if (backend.ordinal() < 0) {
+  if (!context.device().capabilities().cuda_ordinal) {
     if (options.nvdec_only) fail("NVDEC needs the model on a GPU; use --device cuda or --decoder auto");
     return options;
   }
   try {
-    options.nvdec = media::open_nvdec(backend.native_stream(plan::Lane::upload));
+    options.nvdec = media::open_nvdec(context.lanes().native_stream(plan::Lane::upload));
   } catch (const Error& error) {
     if (options.nvdec_only) fail("cannot use NVDEC: {}; use --decoder auto", error.what());
     notes.push_back(text("warning: cannot use NVDEC ({}), so the CPU decodes", error.what()));
@@ -61,26 +55,24 @@ media::DecoderOptions choose_decoder(Decoder decoder, const plan::Backend& backe
 
 struct Pipeline::State {
   State(const std::string& model_path, const PipelineOptions& options)
-      : cores(options.engine.threads > 0 ? options.engine.threads : count_cores()),
+      : cores(options.engine.threads > 0 ? options.engine.threads : usable_cores()),
         engine(onnx::Model::open(model_path), options.engine),
-        backend(engine.backend()),
-        notes{text("device: {}, in {}", backend.name(), name_of(engine.precision()))},
-        decoding(choose_decoder(options.decoder, backend, notes)),
-        // A CPU gains little from a batch, and each frame of one waits for all the others.
-        task(vision::make_task(engine, model_path, options.task,
-                               options.batch > 0        ? options.batch
-                               : backend.ordinal() >= 0 ? kGpuBatch
-                                                        : 1)),
+        context(engine.context()),
+        notes{text("device: {}, in {}", context.device().name(), name_of(engine.precision()))},
+        decoding(choose_decoder(options.decoder, context, notes)),
+        task(vision::make_task(
+            engine, model_path, options.task,
+            options.batch > 0 ? options.batch : engine.device().capabilities().default_batch)),
         largest_batch(task->largest_batch()),
-        pool([this](size_t bytes) { return backend.allocate(bytes, plan::Residence::pinned); }),
+        pool([this](size_t bytes) { return context.device().allocate(bytes, plan::Residence::pinned); }),
         scheduler(largest_batch, options.max_latency) {
     for (const std::string& note : task->notes()) notes.push_back(note);
-    batcher.emplace(backend, *task, scheduler, kBatchesInFlight);
+    batcher.emplace(context, *task, scheduler, kBatchesInFlight);
   }
 
   int cores;
   runtime::Engine engine;
-  plan::Backend& backend;
+  plan::Context& context;
   std::vector<std::string> notes;
   media::DecoderOptions decoding;
   std::unique_ptr<vision::Task> task;

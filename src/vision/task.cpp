@@ -30,7 +30,8 @@ class ModelTask : public Task {
   ModelTask(runtime::Engine& engine, Setup setup, int largest_batch)
       : engine_(engine),
         setup_(std::move(setup)),
-        dtype_(engine.backend().ordinal() < 0 ? DType::f32 : storage_type(engine.precision())) {
+        dtype_(engine.device().capabilities().narrow_activations ? storage_type(engine.precision())
+                                                                 : DType::f32) {
     if (setup_.inputs.batch() == 0 && !follows_pictures())
       plan_batches(std::min(largest_batch, setup_.batch_limit));
     // Even if no picture has this size, planning it packs the weights and finds what the device cannot run.
@@ -43,7 +44,7 @@ class ModelTask : public Task {
   int largest_batch() const override { return follows_pictures() ? 1 : largest_batch_; }
   std::unique_ptr<BatchRunner> make_runner() override;
 
-  plan::Backend& backend() const { return engine_.backend(); }
+  plan::Context& context() const { return engine_.context(); }
   const Setup& setup() const { return setup_; }
   DType dtype() const { return dtype_; }
 
@@ -101,7 +102,7 @@ class ModelTask : public Task {
 class ModelRunner : public BatchRunner {
  public:
   explicit ModelRunner(ModelTask& task)
-      : task_(task), backend_(task.backend()), preprocessor_(backend_, task.setup().recipe) {
+      : task_(task), context_(task.context()), preprocessor_(context_, task.setup().recipe) {
     use(task.plan_for(task.largest_batch(), task.setup().first_size));
   }
 
@@ -131,7 +132,7 @@ class ModelRunner : public BatchRunner {
     if (host_outputs_ == device_outputs_) return;
     for (size_t i = 0; i < plan_->outputs.size(); ++i) {
       const size_t bytes = bytes_of(plan_->outputs[i]) / plan_->batch * count_;
-      backend_.copy(host_outputs_.get() + offsets_[i], addresses_[i], bytes, plan::Lane::download);
+      context_.lanes().copy(host_outputs_.get() + offsets_[i], addresses_[i], bytes, plan::Lane::download);
     }
   }
 
@@ -159,7 +160,7 @@ class ModelRunner : public BatchRunner {
         bytes_of({task_.dtype(),
                   {plan_->batch, plan_->size.height, plan_->size.width, task_.setup().recipe.channels}});
     if (input_bytes > input_bytes_) {
-      input_ = backend_.allocate(input_bytes, plan::Residence::device);
+      input_ = context_.device().allocate(input_bytes, plan::Residence::device);
       input_bytes_ = input_bytes;
     }
     size_t output_bytes = 0;
@@ -169,9 +170,10 @@ class ModelRunner : public BatchRunner {
       output_bytes += round_up(std::max<size_t>(bytes_of(type), 1), plan::kBufferAlignment);
     }
     if (output_bytes > output_bytes_) {
-      device_outputs_ = backend_.allocate(output_bytes, plan::Residence::device);
-      host_outputs_ =
-          backend_.ordinal() < 0 ? device_outputs_ : backend_.allocate(output_bytes, plan::Residence::pinned);
+      device_outputs_ = context_.device().allocate(output_bytes, plan::Residence::device);
+      host_outputs_ = context_.device().capabilities().host_memory
+                          ? device_outputs_
+                          : context_.device().allocate(output_bytes, plan::Residence::pinned);
       output_bytes_ = output_bytes;
     }
     addresses_.clear();
@@ -179,7 +181,7 @@ class ModelRunner : public BatchRunner {
   }
 
   ModelTask& task_;
-  plan::Backend& backend_;
+  plan::Context& context_;
   Preprocessor preprocessor_;
 
   std::shared_ptr<const Plan> plan_;

@@ -47,15 +47,16 @@ void set_variable(const char* name, const std::string& value) {
   value.empty() ? unsetenv(name) : setenv(name, value.c_str(), 1);
 }
 
-std::unique_ptr<plan::Backend> open(const Device& device, const std::string& variant) {
+std::unique_ptr<plan::Context> open(const Device& device, const std::string& variant) {
   set_variable(device.cuda ? "DARTER_CUDA_PATH" : "DARTER_CPU_ISA", device.setting);
   set_variable("DARTER_CUDA_VARIANT", variant);
   if (!device.cuda) {
-    return device.precision == Precision::bf16 && !cpu::has_bf16() ? nullptr
-                                                                   : cpu::make_backend({.threads = 3});
+    return device.precision == Precision::bf16 && !cpu::has_bf16()
+               ? nullptr
+               : cpu::open_device({.threads = 3})->make_context();
   }
 #if DARTER_TEST_CUDA
-  if (cuda::device_count() > 0) return cuda::make_backend(0);
+  if (cuda::device_count() > 0) return cuda::open_device(0)->make_context();
 #endif
   return nullptr;
 }
@@ -64,10 +65,10 @@ std::unique_ptr<plan::Backend> open(const Device& device, const std::string& var
 // poisons outputs and shows up in any result that reads past an input.
 class Guarded {
  public:
-  Guarded(plan::Backend& backend, size_t bytes)
-      : backend_(backend),
+  Guarded(plan::Context& context, size_t bytes)
+      : context_(context),
         host_(bytes + 2 * kGuard, kPoison),
-        device_(backend.allocate(host_.size(), plan::Residence::device)) {}
+        device_(context.device().allocate(host_.size(), plan::Residence::device)) {}
 
   std::byte* host() { return host_.data() + kGuard; }
   std::byte* device() const { return device_.get() + kGuard; }
@@ -82,32 +83,33 @@ class Guarded {
 
  private:
   void copy(void* to, const void* from) {
-    backend_.copy(to, from, host_.size(), plan::Lane::compute);
-    backend_.wait(plan::Lane::compute);
+    context_.lanes().copy(to, from, host_.size(), plan::Lane::compute);
+    context_.lanes().wait(plan::Lane::compute);
   }
 
   static constexpr int kGuard = 1024;
-  plan::Backend& backend_;
+  plan::Context& context_;
   std::vector<std::byte> host_;
   plan::Buffer device_;
 };
 
-std::vector<Array> run(plan::Backend& backend, plan::Program& program, const Maker& maker) {
+std::vector<Array> run(plan::Context& context, plan::Program& program, const Maker& maker) {
   std::vector<Guarded> tensors;
   std::vector<const void*> inputs;
   std::vector<void*> outputs;
   for (const Array& input : maker.inputs) {
-    input.copy_to(input.dtype(), tensors.emplace_back(backend, input.bytes()).host());
+    input.copy_to(input.dtype(), tensors.emplace_back(context, input.bytes()).host());
     inputs.push_back(tensors.back().device());
   }
   std::vector<Array> results;
   for (const ir::Port& port : maker.graph.outputs) {
     results.emplace_back(maker.graph.dtype(port.value), maker.graph.shape(port.value));
-    outputs.push_back(tensors.emplace_back(backend, results.back().bytes()).device());
+    outputs.push_back(tensors.emplace_back(context, results.back().bytes()).device());
   }
   for (Guarded& tensor : tensors) tensor.upload();
   const std::vector<std::byte> poison(program.schedule().arena_bytes, Guarded::kPoison);
-  if (!poison.empty()) backend.copy(program.arena(), poison.data(), poison.size(), plan::Lane::compute);
+  if (!poison.empty())
+    context.lanes().copy(program.arena(), poison.data(), poison.size(), plan::Lane::compute);
 
   program.run(inputs, outputs);
 
@@ -175,16 +177,16 @@ class CaseTest : public testing::Test {
 
  private:
   void check(const Maker& maker, const std::vector<Array>& expected, const std::string& variant) const {
-    const auto backend = open(device_, variant);
-    const auto program = backend->compile(maker.graph);
+    const auto context = open(device_, variant);
+    const auto program = context->compile(maker.graph);
     std::string kernels;
     for (const plan::Step& step : program->schedule().steps) kernels += " " + step.kernel;
     SCOPED_TRACE("kernels:" + kernels);
     if (!variant.empty()) {
       EXPECT_NE(kernels.find(" " + variant), std::string::npos) << variant << " was not chosen";
     }
-    const std::vector<Array> first = run(*backend, *program, maker);
-    const std::vector<Array> second = run(*backend, *program, maker);
+    const std::vector<Array> first = run(*context, *program, maker);
+    const std::vector<Array> second = run(*context, *program, maker);
     for (size_t i = 0; i < expected.size(); ++i) {
       SCOPED_TRACE(text("output {}", i));
       compare(first[i], expected[i], tolerance(device_.precision) * std::sqrt(case_.roundings));

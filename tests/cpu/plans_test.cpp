@@ -57,8 +57,8 @@ ir::Graph mixed_graph() {
 }
 
 TEST(Plans, FuseMobileBlocksAndGates) {
-  const auto backend = make_backend({.threads = 2});
-  EXPECT_EQ(kernels_of(*backend->compile(mixed_graph())),
+  const auto context = open_device({.threads = 2})->make_context();
+  EXPECT_EQ(kernels_of(*context->compile(mixed_graph())),
             (Names{"expand_depthwise_project", "reduce", "gated_pointwise", "attention", "map", "top_k"}));
 }
 
@@ -68,7 +68,7 @@ TEST(Plans, TakeMeansInTheDepthwiseStep) {
   x = add_conv(graph, x, filled({8, 3, 3, 1}), {three_by_three(), 8});
   x = add(graph, ir::Map{{{ir::Fn::mul, 1}}}, {x, add(graph, ir::Reduce{ir::Reduce::Kind::mean, 1, 2}, {x})});
   graph.outputs.push_back({"y", add_conv(graph, x, filled({4, 1, 1, 8}), {})});
-  EXPECT_EQ(kernels_of(*make_backend({.threads = 2})->compile(graph)),
+  EXPECT_EQ(kernels_of(*open_device({.threads = 2})->make_context()->compile(graph)),
             (Names{"depthwise_mean", "gated_pointwise"}));
 }
 
@@ -79,12 +79,13 @@ TEST(Plans, CopyInterleavedSlicesInOneStep) {
     return add(graph, ir::Slice{{first, 0, 0}, {2, 1, 1}, {4, 6, 3}}, {x});
   };
   graph.outputs.push_back({"y", add(graph, ir::Concat{2}, {half(0), half(1)})});
-  EXPECT_EQ(kernels_of(*make_backend({.threads = 2})->compile(graph)), Names{"interleaved_copies"});
+  EXPECT_EQ(kernels_of(*open_device({.threads = 2})->make_context()->compile(graph)),
+            Names{"interleaved_copies"});
 }
 
 TEST(Plans, RunWithoutAllocating) {
-  const auto backend = make_backend({.threads = 2});
-  const auto program = backend->compile(mixed_graph());
+  const auto context = open_device({.threads = 2})->make_context();
+  const auto program = context->compile(mixed_graph());
   const Array x = filled({1, 16, 16, 8});
   const Array y = filled({1, 16, 16, 3});
   const void* inputs[] = {x.data()};
@@ -94,19 +95,20 @@ TEST(Plans, RunWithoutAllocating) {
   EXPECT_EQ(allocations, before);
 }
 
-TEST(Plans, MoveOnlyToLargerWinogradTiles) {
-  const auto backend = make_backend({.threads = 1});
+TEST(Plans, ChooseWinogradTilesWhateverRanBefore) {
+  const auto context = open_device({.threads = 1})->make_context();
   const Array weights = filled({128, 3, 3, 128});
   const auto kernel_at = [&](int64_t side) {
     ir::Graph graph;
     const ir::ValueId x = graph.add_input({DType::f32, {1, side, side, 128}}, "x");
     graph.outputs.push_back({"y", add_conv(graph, x, weights, {three_by_three()})});
-    return kernels_of(*backend->compile(graph))[0];
+    return kernels_of(*context->compile(graph))[0];
   };
   EXPECT_EQ(kernel_at(2), "direct");
   EXPECT_EQ(kernel_at(7), "winograd_2x2");
   EXPECT_EQ(kernel_at(56), "winograd_4x4");
-  EXPECT_EQ(kernel_at(7), "winograd_4x4");
+  EXPECT_EQ(kernel_at(7), "winograd_2x2");
+  EXPECT_EQ(kernel_at(2), "direct");
 }
 
 }  // namespace

@@ -4,10 +4,9 @@
 #include <algorithm>
 #include <chrono>
 #include <filesystem>
-#include <fstream>
 
 #include "base/format.h"
-#include "cpu/machine.h"
+#include "cpu/teams.h"
 #include "cpu/thread_pool.h"
 
 namespace darter::cpu {
@@ -70,24 +69,45 @@ TEST(ThreadPool, PinsItsThreadsAndLetsTheCallerGo) {
   EXPECT_EQ(allowed_cores(), before);
 }
 
-TEST(Machine, FindsTheTightestQuota) {
-  const std::filesystem::path root = testing::TempDir() + text("darter-groups-{}", getpid());
-  const auto write = [&](const char* name, const char* content) {
-    std::filesystem::create_directories((root / name).parent_path());
-    std::ofstream(root / name) << content;
+int process_threads() {
+  const std::filesystem::directory_iterator tasks("/proc/self/task");
+  return static_cast<int>(std::distance(begin(tasks), end(tasks)));
+}
+
+TEST(Teams, ShareTheirThreadsBetweenCallers) {
+  constexpr int kCallers = 4, kWidth = 3, kRuns = 200, kTasks = 10;
+  const int before = process_threads();
+  Teams teams({.threads = kWidth, .cores = 2 * kWidth});
+  std::atomic<int> done = 0, running = 0, most_running = 0;
+  const auto call = [&] {
+    for (int run = 0; run < kRuns; ++run) {
+      const Teams::Turn turn(teams);
+      const int now = ++running;
+      if (now > most_running) most_running = now;
+      turn.pool().run(kTasks, [&](int64_t /*index*/, int /*thread*/) { ++done; });
+      --running;
+    }
   };
-  write("free/cpu.max", "max 100000\n");
-  write("pod/cpu.max", "250000 100000\n");
-  write("pod/job/cpu.max", "800000 100000\n");
-  write("cpu/old/cpu.cfs_quota_us", "50000\n");
-  write("cpu/old/cpu.cfs_period_us", "100000\n");
-  write("cpu/cpu.cfs_quota_us", "-1\n");
-  write("cpu/cpu.cfs_period_us", "100000\n");
-  EXPECT_EQ(quota_in_cores(root, "/free"), 0);
-  EXPECT_EQ(quota_in_cores(root, "/pod/job"), 3);
-  EXPECT_EQ(quota_in_cores(root, "/old"), 1);
-  EXPECT_EQ(quota_in_cores(root / "pod", "/not/mounted"), 3);
-  std::filesystem::remove_all(root);
+  std::vector<std::thread> callers(kCallers);
+  for (std::thread& caller : callers) caller = std::thread(call);
+  for (std::thread& caller : callers) caller.join();
+  EXPECT_EQ(done, kCallers * kRuns * kTasks);
+  EXPECT_LE(most_running, 2);
+  // A joined thread may linger in the list for a moment.
+  while (process_threads() > before + 2 * (kWidth - 1)) std::this_thread::yield();
+}
+
+TEST(Teams, ALongRunLetsAnotherIn) {
+  Teams teams({.threads = 2, .cores = 2});
+  std::atomic<bool> other_ran = false;
+  Teams::Turn turn(teams);
+  std::thread other([&] {
+    const Teams::Turn own(teams);
+    other_ran = true;
+  });
+  EXPECT_FALSE(other_ran);
+  while (!other_ran) turn.give_way();
+  other.join();
 }
 
 }  // namespace

@@ -34,7 +34,7 @@ ir::Graph counting(const Shape& shape, int steps) {
 }
 
 TEST(Device, SaysWhyItCannotBeOpened) {
-  const std::string message = failure_of([] { cuda::make_backend(99); });
+  const std::string message = failure_of([] { cuda::open_device(99); });
   EXPECT_NE(message.find(cuda::device_count() > 0 ? "no GPU cuda:99" : "--device cpu"), std::string::npos)
       << message;
 }
@@ -43,10 +43,10 @@ class Gpu : public testing::Test {
  protected:
   void SetUp() override {
     if (cuda::device_count() == 0) GTEST_SKIP() << "there is no GPU";
-    backend_ = cuda::make_backend(0);
+    context_ = cuda::open_device(0)->make_context();
   }
 
-  plan::Backend& backend() { return *backend_; }
+  plan::Context& context() { return *context_; }
 
   // Queues a run on new buffers. The result is the first element of the output, once the lane has been waited
   // for.
@@ -54,42 +54,42 @@ class Gpu : public testing::Test {
     const plan::Buffer x = keep(count, Residence::device);
     const plan::Buffer y = keep(count, Residence::device);
     const plan::Buffer result = keep(1, Residence::pinned);
-    backend().copy(x.get(), &first, sizeof(float), Lane::compute);
+    context().lanes().copy(x.get(), &first, sizeof(float), Lane::compute);
     program.run(std::vector<const void*>{x.get()}, std::vector<void*>{y.get()});
-    backend().copy(result.get(), y.get(), sizeof(float), Lane::compute);
+    context().lanes().copy(result.get(), y.get(), sizeof(float), Lane::compute);
     return reinterpret_cast<const float*>(result.get());
   }
 
   plan::Buffer keep(int64_t count, Residence residence) {
-    return buffers_.emplace_back(backend().allocate(count * sizeof(float), residence));
+    return buffers_.emplace_back(context().device().allocate(count * sizeof(float), residence));
   }
 
  private:
-  std::unique_ptr<plan::Backend> backend_;
+  std::unique_ptr<plan::Context> context_;
   std::vector<plan::Buffer> buffers_;
 };
 
 TEST_F(Gpu, RunsOnMoreAddressesThanItKeepsGraphsFor) {
-  const auto program = backend().compile(counting({1000}, 3));
+  const auto program = context().compile(counting({1000}, 3));
   std::vector<const float*> results(50);
   for (int i = 0; i < results.size(); ++i) results[i] = start(*program, 1000, static_cast<float>(i));
-  backend().wait(Lane::compute);
+  context().lanes().wait(Lane::compute);
   for (int i = 0; i < results.size(); ++i) EXPECT_EQ(*results[i], i + 3);
 }
 
 TEST_F(Gpu, KeepsAProgramWorkingWhenTheArenaMoves) {
-  const auto small = backend().compile(counting({1000}, 3));
+  const auto small = context().compile(counting({1000}, 3));
   const float* before = start(*small, 1000, 1);
-  const auto large = backend().compile(counting({1 << 22}, 5));
+  const auto large = context().compile(counting({1 << 22}, 5));
   const float* between = start(*large, 1 << 22, 1);
   const float* after = start(*small, 1000, 2);
-  backend().wait(Lane::compute);
+  context().lanes().wait(Lane::compute);
   EXPECT_EQ(small->arena(), large->arena());
   EXPECT_EQ((std::vector{*before, *between, *after}), (std::vector<float>{4, 6, 5}));
 }
 
 TEST_F(Gpu, TimesEveryStep) {
-  const auto program = backend().compile(counting({1 << 22}, 2));
+  const auto program = context().compile(counting({1 << 22}, 2));
   const std::vector<double> times =
       program->time_steps(std::vector<const void*>{keep(1 << 22, Residence::device).get()},
                           std::vector<void*>{keep(1 << 22, Residence::device).get()}, 3);
@@ -98,18 +98,19 @@ TEST_F(Gpu, TimesEveryStep) {
 }
 
 TEST_F(Gpu, SaysWhichBatchWouldFitAndCarriesOn) {
-  const auto small = backend().compile(counting({1000}, 3));
+  const auto small = context().compile(counting({1000}, 3));
   // A terabyte of arena, and then a tensor too large to index.
   for (const int64_t batch : {1000, 100000}) {
-    const std::string message = failure_of([&] { backend().compile(counting({batch, 1 << 20}, 250)); });
+    const std::string message = failure_of([&] { context().compile(counting({batch, 1 << 20}, 250)); });
     EXPECT_NE(message.find(" bytes "), std::string::npos) << message;
     EXPECT_NE(message.find("would fit in place of " + std::to_string(batch)), std::string::npos) << message;
   }
-  const std::string message = failure_of([&] { backend().allocate(size_t{1} << 42, Residence::device); });
+  const std::string message =
+      failure_of([&] { context().device().allocate(size_t{1} << 42, Residence::device); });
   EXPECT_NE(message.find("out of GPU memory: 4398046511104 bytes"), std::string::npos) << message;
 
   const float* result = start(*small, 1000, 1);
-  backend().wait(Lane::compute);
+  context().lanes().wait(Lane::compute);
   EXPECT_EQ(*result, 4);
 }
 

@@ -208,12 +208,13 @@ TEST(Preprocess, EveryInstructionSetMatchesTheNaiveVersion) {
       const Geometry geometry = geometry_of(sample, recipe);
       const std::vector<float> expected = naive(sample, recipe, geometry);
       Tables tables;
-      const Job job = tables.job_for(sample.at(sample.bytes.data()), geometry, recipe.filter);
+      const Resampling resampling =
+          tables.resampling_for(sample.at(sample.bytes.data()), geometry, recipe.filter);
       for (int lanes = 4; lanes <= widest_lanes(); lanes *= 2) {
         std::vector<float> found(expected.size() + 1, NAN);
-        for (int band = 0; band * kBandRows < job.rows; ++band) {
-          resample_band(job, finish_for(recipe), tables.values().data(), band, DType::f32, found.data(),
-                        lanes);
+        for (int band = 0; band * kBandRows < resampling.rows; ++band) {
+          resample_band(resampling, normalisation_for(recipe), tables.values().data(), band, DType::f32,
+                        found.data(), lanes);
         }
         EXPECT_LT(largest_difference(found.data(), expected), 1e-5)
             << "form " << i / 8 << ", orientation " << i % 8 << ", " << lanes << " lanes, "
@@ -225,7 +226,7 @@ TEST(Preprocess, EveryInstructionSetMatchesTheNaiveVersion) {
 }
 
 // One batch of more pictures than a launch takes, with lines longer than its shared memory.
-void check_batch(plan::Backend& backend, const Recipe& recipe, DType dtype, float tolerance) {
+void check_batch(plan::Context& context, const Recipe& recipe, DType dtype, float tolerance) {
   std::vector<Picture> forms(std::begin(kForms), std::end(kForms));
   forms.push_back({.format = Format::rgb, .width = 3301, .height = 30});
   forms.push_back({.format = Format::yuv_semiplanar,
@@ -239,22 +240,22 @@ void check_batch(plan::Backend& backend, const Recipe& recipe, DType dtype, floa
   std::vector<Geometry> geometries;
   for (int i = 0; i < forms.size() * 8; ++i) {
     const Sample& sample = samples.emplace_back(forms[i / 8], i % 8, i % 3 == 0 ? 2 : 64);
-    blocks.push_back(backend.allocate(sample.bytes.size(), plan::Residence::device));
-    backend.copy(blocks.back().get(), sample.bytes.data(), sample.bytes.size(), plan::Lane::compute);
+    blocks.push_back(context.device().allocate(sample.bytes.size(), plan::Residence::device));
+    context.lanes().copy(blocks.back().get(), sample.bytes.data(), sample.bytes.size(), plan::Lane::compute);
     pictures.push_back(sample.at(blocks.back().get()));
     geometries.push_back(geometry_of(sample, recipe));
   }
   const int64_t count = int64_t{recipe.size.width} * recipe.size.height * recipe.channels;
   const Array output = Array::full(dtype, {static_cast<int64_t>(samples.size()), count}, NAN).clone();
-  const plan::Buffer buffer = backend.allocate(output.bytes(), plan::Residence::device);
-  backend.copy(buffer.get(), output.data(), output.bytes(), plan::Lane::compute);
+  const plan::Buffer buffer = context.device().allocate(output.bytes(), plan::Residence::device);
+  context.lanes().copy(buffer.get(), output.data(), output.bytes(), plan::Lane::compute);
   // The second batch adds tables to those of the first.
-  Preprocessor preprocessor(backend, recipe);
+  Preprocessor preprocessor(context, recipe);
   preprocessor.run({pictures.data(), 3}, {geometries.data(), 3}, dtype, buffer.get());
-  backend.wait(plan::Lane::compute);
+  context.lanes().wait(plan::Lane::compute);
   preprocessor.run(pictures, geometries, dtype, buffer.get());
-  backend.copy(output.data(), buffer.get(), output.bytes(), plan::Lane::compute);
-  backend.wait(plan::Lane::compute);
+  context.lanes().copy(output.data(), buffer.get(), output.bytes(), plan::Lane::compute);
+  context.lanes().wait(plan::Lane::compute);
 
   const std::vector<float> found = output.floats();
   std::vector<float> expected(count);
@@ -266,19 +267,20 @@ void check_batch(plan::Backend& backend, const Recipe& recipe, DType dtype, floa
 }
 
 TEST(Preprocess, ABatchOnTheCpuMatchesSinglePictures) {
-  const auto backend = runtime::open_device({.device = "cpu", .threads = 2});
-  for (const Recipe& recipe : kRecipes) check_batch(*backend, recipe, DType::f32, 1e-6F);
+  const auto context = runtime::open_device({.device = "cpu", .threads = 2})->make_context();
+  for (const Recipe& recipe : kRecipes) check_batch(*context, recipe, DType::f32, 1e-6F);
 }
 
 TEST(Preprocess, TheGpuMatchesTheCpu) {
-  const auto backend =
-      runtime::open_device({.device = std::getenv("DARTER_TEST_GPU") != nullptr ? "cuda" : "auto"});
-  if (backend->ordinal() < 0) GTEST_SKIP() << "there is no GPU";
-  for (const Recipe& recipe : kRecipes) check_batch(*backend, recipe, DType::f32, 1e-5F);
+  const auto context =
+      runtime::open_device({.device = std::getenv("DARTER_TEST_GPU") != nullptr ? "cuda" : "auto"})
+          ->make_context();
+  if (context->device().capabilities().host_memory) GTEST_SKIP() << "there is no GPU";
+  for (const Recipe& recipe : kRecipes) check_batch(*context, recipe, DType::f32, 1e-5F);
   const Recipe wide{.size = {600, 30}, .frame = {500, 40}, .filter = Filter::bicubic};
-  check_batch(*backend, wide, DType::f32, 1e-5F);
-  check_batch(*backend, wide, DType::f16, 5e-4F);
-  check_batch(*backend, wide, DType::bf16, 4e-3F);
+  check_batch(*context, wide, DType::f32, 1e-5F);
+  check_batch(*context, wide, DType::f16, 5e-4F);
+  check_batch(*context, wide, DType::bf16, 4e-3F);
 }
 
 }  // namespace

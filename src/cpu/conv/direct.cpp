@@ -51,17 +51,17 @@ struct Blocking {
   Split lines, pixels, panels;
 };
 
-Blocking choose_blocking(const Context& context, const Layer& layer, const Panels& panels) {
+Blocking choose_blocking(const Preparation& preparation, const Layer& layer, const Panels& panels) {
   // With fewer pixels the weights could not be fetched as fast as they are used.
   constexpr int64_t kFewestPixels = 64;
   constexpr int64_t kMostPixels = 1024;
   const int64_t inputs_per_output = std::min(layer.vertical.stride * layer.horizontal.stride, layer.taps());
   const int64_t pixel_bytes = (channel_words(layer) * inputs_per_output + layer.filters / 2 + 1) * 4;
-  int64_t pixels = std::clamp(context.machine.cache_bytes / 4 / pixel_bytes, kFewestPixels, kMostPixels);
+  int64_t pixels = std::clamp(preparation.machine.cache_bytes / 4 / pixel_bytes, kFewestPixels, kMostPixels);
 
   // Threads share the pixels while there are enough, since each then finds its input in its own cache.
   const int64_t copies = layer.images * layer.op.groups;
-  const int64_t even_share = ceil_div(copies * layer.output_pixels(), context.wanted_tasks());
+  const int64_t even_share = ceil_div(copies * layer.output_pixels(), preparation.wanted_tasks());
   pixels =
       std::min(pixels, std::max(even_share, panels.count() > 1 ? kFewestPixels : int64_t{2} * kTileRows));
 
@@ -71,7 +71,7 @@ Blocking choose_blocking(const Context& context, const Layer& layer, const Panel
   // Weights of this many bytes, used once, take about as long as handing a task to another thread.
   constexpr int64_t kSmallestWork = 64 << 10;
   const bool is_small = panels.bytes() < kSmallestWork / (copies * layer.output_pixels());
-  blocking.panels = Split::into(panels.count(), is_small ? 1 : ceil_div(context.wanted_tasks(), blocks));
+  blocking.panels = Split::into(panels.count(), is_small ? 1 : ceil_div(preparation.wanted_tasks(), blocks));
   return blocking;
 }
 
@@ -84,10 +84,10 @@ bool gates_weights(const Layer& layer, const Blocking& blocking) {
 
 class Direct {
  public:
-  Direct(Context& context, const Layer& layer)
+  Direct(Preparation& preparation, const Layer& layer)
       : layer_(layer),
-        panels_(Panels::direct(context, layer)),
-        blocking_(choose_blocking(context, layer, panels_)),
+        panels_(Panels::direct(preparation, layer)),
+        blocking_(choose_blocking(preparation, layer, panels_)),
         down_(layer.vertical, blocking_.lines.largest()),
         across_(layer.horizontal, blocking_.pixels.largest()),
         words_(channel_words(layer)),
@@ -215,8 +215,8 @@ class Direct {
 
 }  // namespace
 
-Operation prepare_direct(Context& context, const Layer& layer) {
-  const Direct direct(context, layer);
+Operation prepare_direct(Preparation& preparation, const Layer& layer) {
+  const Direct direct(preparation, layer);
   std::string name = layer.gate >= 0                  ? "gated_pointwise"
                      : layer.op.window.is_pointwise() ? "pointwise"
                                                       : "direct";

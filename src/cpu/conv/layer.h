@@ -9,7 +9,7 @@ namespace darter::cpu {
 
 // Plain sizes and operands, which an operation may keep. A pointwise layer is one line of pixels.
 struct Layer {
-  Layer(const Context& context, const ir::Node& node);
+  Layer(const Preparation& preparation, const ir::Node& node);
 
   // Makes a pointwise layer read `image` times `factors` [batch, channels] in place of its input.
   void gate_input(RowsOperand image, ir::ValueId factors, int64_t batch);
@@ -35,11 +35,11 @@ struct Layer {
 // A first layer reads the model's own NCHW input, since it copies its few channels anyway.
 bool gathers_any_strides(const ir::Graph& graph, const ir::Node& node);
 
-Operation prepare_direct(Context& context, const Layer& layer);
+Operation prepare_direct(Preparation& preparation, const Layer& layer);
 
 // The side of the output tile, or zero where a direct convolution is the better way.
-int choose_winograd_tile(Context& context, const Layer& layer);
-Operation prepare_winograd(Context& context, const Layer& layer, int tile);
+int choose_winograd_tile(const Preparation& preparation, const Layer& layer);
+Operation prepare_winograd(Preparation& preparation, const Layer& layer, int tile);
 
 struct SeparableBlock {
   std::optional<Layer> expand;
@@ -48,9 +48,9 @@ struct SeparableBlock {
   ir::ValueId means = -1;  // [images, channels] of the depthwise layer's result. Never with a projection.
 };
 
-bool suits_depthwise(const Context& context, const Layer& layer);
+bool suits_depthwise(const Preparation& preparation, const Layer& layer);
 // Whether the block gains by taking in the pointwise layer that follows it.
-bool suits_projection(const Context& context, const SeparableBlock& block, const Layer& project);
-Operation prepare_separable(Context& context, const SeparableBlock& block);
+bool suits_projection(const Preparation& preparation, const SeparableBlock& block, const Layer& project);
+Operation prepare_separable(Preparation& preparation, const SeparableBlock& block);
 
 }  // namespace darter::cpu

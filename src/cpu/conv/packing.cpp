@@ -5,21 +5,21 @@
 
 #include "base/format.h"
 #include "base/mapping.h"
-#include "cpu/thread_pool.h"
+#include "cpu/teams.h"
 
 namespace darter::cpu {
 namespace {
 
 // Packs a layer unless an earlier plan has done so in the same form. `fill` gets zeroed memory and the scale.
-std::shared_ptr<const Packed> pack_once(Context& context, const Layer& layer, const std::string& form,
+std::shared_ptr<const Packed> pack_once(Preparation& preparation, const Layer& layer, const std::string& form,
                                         int64_t floats,
                                         const std::function<void(float*, const float*)>& fill) {
-  const ir::Graph& graph = context.graph();
+  const ir::Graph& graph = preparation.graph();
   std::string key = text("{} {} ", form, layer.op.groups);
   for (const ir::ValueId id : {layer.weights, layer.scale, layer.bias}) graph.constant(id).append_key(key);
-  return context.memo.get<Packed>(key, [&] {
-    Packed packed{context.slabs.allocate(floats), graph.constant(layer.bias).floats()};
-    packed.bias.resize(packed.bias.size() + context.machine.kernels.lanes);
+  return preparation.memo.get<Packed>(key, [&] {
+    Packed packed{preparation.slabs.allocate(floats), graph.constant(layer.bias).floats()};
+    packed.bias.resize(packed.bias.size() + preparation.machine.kernels.lanes);
     fill(packed.weights.get(), graph.constant(layer.scale).floats().data());
     release_pages(graph.constant(layer.weights));
     return packed;
@@ -68,50 +68,50 @@ void pair_channels(const Layer& layer, const float* filters, int64_t width, floa
 
 }  // namespace
 
-Panels::Panels(Context& context, const Layer& layer, const std::string& form, int64_t depth,
+Panels::Panels(Preparation& preparation, const Layer& layer, const std::string& form, int64_t depth,
                const Finish& finish)
     : filters_(layer.filters),
-      padded_filters_(round_up(layer.filters, context.machine.kernels.lanes)),
-      width_(context.machine.kernels.panel),
+      padded_filters_(round_up(layer.filters, preparation.machine.kernels.lanes)),
+      width_(preparation.machine.kernels.panel),
       depth_(depth),
-      depth_block_(depth_block(context.machine)) {
-  const Kernels& kernels = context.machine.kernels;
+      depth_block_(depth_block(preparation.machine)) {
+  const Kernels& kernels = preparation.machine.kernels;
   const auto fill = [&](float* packed, const float* scale) {
-    context.pool.run(layer.op.groups * count(), [&](int64_t group, int thread) {
+    Teams::Turn(preparation.teams).pool().run(layer.op.groups * count(), [&](int64_t group, int thread) {
       const int64_t panel = take(group, count());
       const int64_t first = group * filters_ + filters(panel).begin;
       const int64_t columns = filters(panel).size();
       const int64_t width = round_up(columns, kernels.lanes);
       const int64_t size = layer.taps() * layer.channels * width;
-      std::vector<float>& workspace = context.workspaces[thread];
+      std::vector<float>& workspace = preparation.workspaces[thread];
       if (workspace.size() < 2 * size) workspace.resize(2 * size);
       float* result = packed + offset(group, panel);
       float* plain = finish ? workspace.data() + size : result;
       if (columns < width) std::fill_n(plain, size, 0.0F);
-      transpose_filters(kernels, context.graph().constant(layer.weights).rows(first, first + columns),
+      transpose_filters(kernels, preparation.graph().constant(layer.weights).rows(first, first + columns),
                         scale + first, width, workspace.data(), plain);
       if (finish) finish(plain, width, result);
     });
   };
-  packed_ = pack_once(context, layer, form, offset(layer.op.groups, 0), fill);
+  packed_ = pack_once(preparation, layer, form, offset(layer.op.groups, 0), fill);
 }
 
-Panels Panels::direct(Context& context, const Layer& layer) {
+Panels Panels::direct(Preparation& preparation, const Layer& layer) {
   const int64_t depth = layer.taps() * channel_words(layer);
-  if (!layer.bf16) return {context, layer, "f32", depth, nullptr};
-  Panels panels(context, layer, "bf16", depth, [&](const float* filters, int64_t width, float* panel) {
+  if (!layer.bf16) return {preparation, layer, "f32", depth, nullptr};
+  Panels panels(preparation, layer, "bf16", depth, [&](const float* filters, int64_t width, float* panel) {
     pair_channels(layer, filters, width, panel);
   });
   panels.bf16_ = true;
   return panels;
 }
 
-Panels Panels::winograd(Context& context, const Layer& layer, int tile) {
+Panels Panels::winograd(Preparation& preparation, const Layer& layer, int tile) {
   const auto transform = [&](const float* filters, int64_t width, float* panel) {
     const int64_t size = layer.channels * width;
-    context.machine.kernels.winograd_weights(tile, {filters, size}, size, {panel, size});
+    preparation.machine.kernels.winograd_weights(tile, {filters, size}, size, {panel, size});
   };
-  return {context, layer, text("winograd {}", tile), layer.channels * (tile + 2) * (tile + 2), transform};
+  return {preparation, layer, text("winograd {}", tile), layer.channels * (tile + 2) * (tile + 2), transform};
 }
 
 void Panels::multiply(const Kernels& kernels, const Product& product, int64_t group, int64_t panel,
@@ -143,24 +143,26 @@ void Panels::aim(Product& product, int64_t group, int64_t panel, Target c) const
   product.epilogue = product.epilogue.from(0, group * filters_ + filters(panel).begin);
 }
 
-std::shared_ptr<const Packed> pack_depthwise(Context& context, const Layer& layer) {
-  const int64_t lanes = context.machine.kernels.lanes;
+std::shared_ptr<const Packed> pack_depthwise(Preparation& preparation, const Layer& layer) {
+  const int64_t lanes = preparation.machine.kernels.lanes;
   const int64_t filters = layer.filters * layer.op.groups;
   const int64_t depth = layer.taps() * layer.channels;
-  return pack_once(
-      context, layer, "depthwise", round_up(filters, lanes) * depth, [&](float* packed, const float* scale) {
-        const Array& weights = context.graph().constant(layer.weights);
-        const Shape& shape = weights.shape();
-        const Strides& strides = weights.strides();
-        const std::vector<float> values = weights
-                                              .view({filters, shape[1], shape[3], shape[2]},
-                                                    {strides[0], strides[1], strides[3], strides[2]})
-                                              .floats();
-        for (int64_t filter = 0; filter < filters; ++filter) {
-          float* lane = packed + filter / lanes * depth * lanes + filter % lanes;
-          for (int64_t i = 0; i < depth; ++i) lane[i * lanes] = values[filter * depth + i] * scale[filter];
-        }
-      });
+  return pack_once(preparation, layer, "depthwise", round_up(filters, lanes) * depth,
+                   [&](float* packed, const float* scale) {
+                     const Array& weights = preparation.graph().constant(layer.weights);
+                     const Shape& shape = weights.shape();
+                     const Strides& strides = weights.strides();
+                     const std::vector<float> values =
+                         weights
+                             .view({filters, shape[1], shape[3], shape[2]},
+                                   {strides[0], strides[1], strides[3], strides[2]})
+                             .floats();
+                     for (int64_t filter = 0; filter < filters; ++filter) {
+                       float* lane = packed + filter / lanes * depth * lanes + filter % lanes;
+                       for (int64_t i = 0; i < depth; ++i)
+                         lane[i * lanes] = values[filter * depth + i] * scale[filter];
+                     }
+                   });
 }
 
 }  // namespace darter::cpu

@@ -15,9 +15,9 @@ struct Packed {
 class Panels {
  public:
   // The depth is [tap][channel], in f32 or in pairs of bf16 as the layer says.
-  static Panels direct(Context& context, const Layer& layer);
+  static Panels direct(Preparation& preparation, const Layer& layer);
   // The depth is [point][channel], in f32.
-  static Panels winograd(Context& context, const Layer& layer, int tile);
+  static Panels winograd(Preparation& preparation, const Layer& layer, int tile);
 
   int64_t count() const { return ceil_div(filters_, width_); }
   int64_t bytes() const { return depth_ * padded_filters_ * static_cast<int64_t>(sizeof(float)); }
@@ -44,7 +44,8 @@ class Panels {
   // Turns the scaled f32 filters [tap][channel][width] of a panel into its final form.
   using Finish = std::function<void(const float* filters, int64_t width, float* panel)>;
 
-  Panels(Context& context, const Layer& layer, const std::string& form, int64_t depth, const Finish& finish);
+  Panels(Preparation& preparation, const Layer& layer, const std::string& form, int64_t depth,
+         const Finish& finish);
   void aim(Product& product, int64_t group, int64_t panel, Target c) const;
   int64_t offset(int64_t group, int64_t panel) const {
     return (group * padded_filters_ + panel * width_) * depth_;
@@ -66,6 +67,6 @@ inline int64_t depth_block(const Machine& machine) {
 }
 
 // As Depthwise describes them.
-std::shared_ptr<const Packed> pack_depthwise(Context& context, const Layer& layer);
+std::shared_ptr<const Packed> pack_depthwise(Preparation& preparation, const Layer& layer);
 
 }  // namespace darter::cpu

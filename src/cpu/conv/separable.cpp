@@ -13,16 +13,16 @@ namespace {
 
 int64_t wide_channels(const Layer& depthwise) { return depthwise.channels * depthwise.op.groups; }
 // Enough rows for a product to reuse its weights, and few enough for a ring to stay close to the core.
-int64_t lines_at_once(const Context& context, const Layer& depthwise) {
-  const int64_t pixels = context.machine.kernels.panel > 16 ? 48 : 96;
+int64_t lines_at_once(const Preparation& preparation, const Layer& depthwise) {
+  const int64_t pixels = preparation.machine.kernels.panel > 16 ? 48 : 96;
   return std::min(ceil_div(pixels, depthwise.horizontal.output), depthwise.vertical.output);
 }
 // The input lines that so many output lines span.
 int64_t reach(const Axis& axis, int64_t lines) {
   return (lines - 1) * axis.stride + (axis.size - 1) * axis.dilation + 1;
 }
-int64_t ring_lines(const Context& context, const Layer& depthwise) {
-  return std::min(reach(depthwise.vertical, lines_at_once(context, depthwise)), depthwise.vertical.input);
+int64_t ring_lines(const Preparation& preparation, const Layer& depthwise) {
+  return std::min(reach(depthwise.vertical, lines_at_once(preparation, depthwise)), depthwise.vertical.input);
 }
 
 // Neighbouring bands both expand the lines between them. This many bands keep that below one part in `ratio`.
@@ -34,32 +34,32 @@ int64_t most_bands(const SeparableBlock& block, int64_t ratio) {
 
 // Whether the threads should share the lines, as the layers around do, and not the channels. Some repeated
 // work costs less than moving the tensor between their caches.
-bool shares_lines(const Context& context, const SeparableBlock& block) {
-  return block.depthwise.images * most_bands(block, 3) >= context.threads;
+bool shares_lines(const Preparation& preparation, const SeparableBlock& block) {
+  return block.depthwise.images * most_bands(block, 3) >= preparation.threads;
 }
 
 class Separable {
  public:
-  Separable(Context& context, const SeparableBlock& block)
+  Separable(Preparation& preparation, const SeparableBlock& block)
       : block_(block),
-        filters_(pack_depthwise(context, block.depthwise)),
+        filters_(pack_depthwise(preparation, block.depthwise)),
         channels_(wide_channels(block.depthwise)),
         // With nothing to expand, whole pixels are read in order.
-        panel_(block.expand ? std::min<int64_t>(context.machine.kernels.panel, round_up(channels_, 16))
+        panel_(block.expand ? std::min<int64_t>(preparation.machine.kernels.panel, round_up(channels_, 16))
                             : channels_),
-        lines_(lines_at_once(context, block.depthwise)),
-        ring_lines_(ring_lines(context, block.depthwise)) {
+        lines_(lines_at_once(preparation, block.depthwise)),
+        ring_lines_(ring_lines(preparation, block.depthwise)) {
     const Layer& layer = block.depthwise;
     const int64_t panels = ceil_div(channels_, panel_);
     panel_runs_ = Split::into(panels, block.project ? 1 : panels);
     const int64_t others = layer.images * panel_runs_.parts;
     const int64_t fewest =
-        ceil_div<int64_t>(context.threads, shares_lines(context, block) ? layer.images : others);
-    const int64_t cheap = std::min(ceil_div(context.wanted_tasks(), others), most_bands(block, 10));
+        ceil_div<int64_t>(preparation.threads, shares_lines(preparation, block) ? layer.images : others);
+    const int64_t cheap = std::min(ceil_div(preparation.wanted_tasks(), others), most_bands(block, 10));
     bands_ = Split::into(layer.vertical.output, std::max<int64_t>(cheap / fewest, 1) * fewest);
 
     if (block.expand) {
-      expand_ = Panels::direct(context, *block.expand);
+      expand_ = Panels::direct(preparation, *block.expand);
       ring_floats_ = ring_lines_ * layer.horizontal.input * panel_;
       scratch_.reserve(ring_floats_ * panel_runs_.largest());
       if (block.expand->bf16) {
@@ -67,7 +67,7 @@ class Separable {
       }
     }
     if (block.project) {
-      project_ = Panels::direct(context, *block.project);
+      project_ = Panels::direct(preparation, *block.project);
       filtered_ = scratch_.reserve(lines_ * layer.horizontal.output * channels_);
     }
     if (block.means >= 0) {
@@ -200,27 +200,27 @@ class Separable {
 
 }  // namespace
 
-bool suits_depthwise(const Context& context, const Layer& layer) {
+bool suits_depthwise(const Preparation& preparation, const Layer& layer) {
   return layer.op.groups > 1 && layer.channels == layer.filters && layer.channels <= kWidestSlidingGroup &&
-         context.machine.kernels.lanes % layer.channels == 0;
+         preparation.machine.kernels.lanes % layer.channels == 0;
 }
 
-bool suits_projection(const Context& context, const SeparableBlock& block, const Layer& project) {
+bool suits_projection(const Preparation& preparation, const SeparableBlock& block, const Layer& project) {
   const Layer& layer = block.depthwise;
   const int64_t bytes = wide_channels(layer) * 4;
   const int64_t weights = (project.filters + (block.expand ? block.expand->channels : 0)) * bytes;
-  int64_t lines = lines_at_once(context, layer) * layer.horizontal.output * bytes;
-  if (block.expand) lines += ring_lines(context, layer) * layer.horizontal.input * bytes;
+  int64_t lines = lines_at_once(preparation, layer) * layer.horizontal.output * bytes;
+  if (block.expand) lines += ring_lines(preparation, layer) * layer.horizontal.input * bytes;
   // The weights of both products are used again every few lines, so they must stay in the cache. So must the
   // lines, unless the whole tensor, which would otherwise be written and read, does not fit either.
-  const int64_t room = context.machine.cache_bytes / 2;
+  const int64_t room = preparation.machine.cache_bytes / 2;
   const int64_t whole = layer.images * layer.output_pixels() * bytes;
   const bool fits = weights + lines <= room || (weights <= room && whole > room);
-  return fits && shares_lines(context, block);
+  return fits && shares_lines(preparation, block);
 }
 
-Operation prepare_separable(Context& context, const SeparableBlock& block) {
-  const Separable separable(context, block);
+Operation prepare_separable(Preparation& preparation, const SeparableBlock& block) {
+  const Separable separable(preparation, block);
   std::string name = block.depthwise.channels == 1 ? "depthwise" : "grouped";
   if (block.expand) name = "expand_" + name;
   if (block.project) name += "_project";

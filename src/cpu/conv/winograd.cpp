@@ -18,26 +18,27 @@ int64_t staggered(int64_t floats) { return (ceil_div(floats, 16) | 1) * 16; }
 
 class Winograd {
  public:
-  Winograd(Context& context, const Layer& layer, int side)
+  Winograd(Preparation& preparation, const Layer& layer, int side)
       : layer_(layer),
         side_(side),
         points_(int64_t{side + 2} * (side + 2)),
-        panels_(Panels::winograd(context, layer, side)),
-        input_pitch_(round_up(layer.channels, context.machine.kernels.lanes)),
-        sums_pitch_(std::min<int64_t>(round_up(layer.filters, context.machine.kernels.lanes),
-                                      context.machine.kernels.panel)) {
+        panels_(Panels::winograd(preparation, layer, side)),
+        input_pitch_(round_up(layer.channels, preparation.machine.kernels.lanes)),
+        sums_pitch_(std::min<int64_t>(round_up(layer.filters, preparation.machine.kernels.lanes),
+                                      preparation.machine.kernels.panel)) {
     // Each block streams all the weights. Unless they stay in the cache, it needs more tiles to hide that
     // behind.
     const int64_t fewest =
-        int64_t{kTileRows} * (panels_.bytes() < context.machine.cache_bytes * 3 / 4 ? 2 : 4);
+        int64_t{kTileRows} * (panels_.bytes() < preparation.machine.cache_bytes * 3 / 4 ? 2 : 4);
     const int64_t tile_bytes = points_ * (input_pitch_ + sums_pitch_) * 4;
-    const int64_t fitting = context.machine.cache_bytes / 3 / tile_bytes / kTileRows * kTileRows;
+    const int64_t fitting = preparation.machine.cache_bytes / 3 / tile_bytes / kTileRows * kTileRows;
     const int64_t tiles = tile_count(layer, side);
     const int64_t blocks = std::max<int64_t>(tiles / std::clamp(fitting, fewest, 2 * fewest), 1);
-    blocks_ = Split::into(tiles, blocks < context.threads ? blocks : round_up(blocks, context.threads));
+    blocks_ =
+        Split::into(tiles, blocks < preparation.threads ? blocks : round_up(blocks, preparation.threads));
     // Threads that share a block each transform its input, so the panels are split no further than needed.
     panel_runs_ =
-        Split::into(panels_.count(), ceil_div<int64_t>(context.threads, blocks_.parts * layer.op.groups));
+        Split::into(panels_.count(), ceil_div<int64_t>(preparation.threads, blocks_.parts * layer.op.groups));
 
     input_point_pitch_ = staggered(blocks_.largest() * std::max(input_pitch_, sums_pitch_));
     sums_point_pitch_ = staggered(blocks_.largest() * sums_pitch_);
@@ -117,28 +118,17 @@ double cost_of(const Layer& layer, int64_t lanes, int side) {
 
 }  // namespace
 
-int choose_winograd_tile(Context& context, const Layer& layer) {
+int choose_winograd_tile(const Preparation& preparation, const Layer& layer) {
   const auto suits = [](const Axis& axis) {
     return axis.size == 3 && axis.stride == 1 && axis.dilation == 1;
   };
   if (!suits(layer.vertical) || !suits(layer.horizontal) || layer.channels < 8) return 0;
-  const auto cost = [&](int side) { return cost_of(layer, context.machine.kernels.lanes, side); };
-  const int best = std::min({0, 2, 4}, [&](int a, int b) { return cost(a) < cost(b); });
-
-  // Another tile means packing the weights again and keeping both forms. So a layer keeps its tile for new
-  // shapes, and only ever moves to a larger one, for a clear gain.
-  struct Choice {
-    mutable int side;
-  };
-  std::string key = layer.bf16 ? "tile bf16 " : "tile f32 ";
-  context.graph().constant(layer.weights).append_key(key);
-  int& side = context.memo.get<Choice>(key, [&] { return Choice{best}; })->side;
-  if (best > side && cost(side) > 1.5 * cost(best)) side = best;
-  return side;
+  const auto cost = [&](int side) { return cost_of(layer, preparation.machine.kernels.lanes, side); };
+  return std::min({0, 2, 4}, [&](int a, int b) { return cost(a) < cost(b); });
 }
 
-Operation prepare_winograd(Context& context, const Layer& layer, int tile) {
-  const Winograd winograd(context, layer, tile);
+Operation prepare_winograd(Preparation& preparation, const Layer& layer, int tile) {
+  const Winograd winograd(preparation, layer, tile);
   return {text("winograd_{0}x{0}", tile), winograd.tasks(), winograd.scratch_floats(), winograd};
 }
 

@@ -3,20 +3,11 @@
 #include <cudaTypedefs.h>
 
 #include "base/format.h"
-#include "cuda/error.h"
+#include "cuda/driver.h"
 #include "cuda/hopper/gemm.h"
 
 namespace darter::cuda {
 namespace {
-
-// Looked up at run time, so that the program starts where there is no driver to link.
-template <class Function>
-Function driver_function(const char* name) {
-  void* address = nullptr;
-  check(cudaGetDriverEntryPointByVersion(name, &address, 12000, cudaEnableDefault), "find a driver function");
-  if (address == nullptr) fail("the NVIDIA driver lacks {}: install a newer one", name);
-  return reinterpret_cast<Function>(address);
-}
 
 template <class T, class... Values>
 std::array<T, sizeof...(Values)> list(Values... values) {

@@ -1,10 +1,10 @@
 #include "profile/hardware/devices.h"
 
-#include <sched.h>
 #include <unistd.h>
 
 #include <fstream>
 
+#include "base/cores.h"
 #include "base/format.h"
 #include "runtime/device.h"
 #ifdef DARTER_WITH_CUDA
@@ -80,8 +80,7 @@ std::vector<Gpu> describe_gpus() { return {}; }
 
 Cpu describe_cpu() {
   Cpu cpu{cpu_field("model name"), instruction_sets(), static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN))};
-  cpu_set_t allowed;
-  cpu.usable_cores = sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : cpu.cores;
+  cpu.usable_cores = usable_cores();
   cpu.caches = caches();
   cpu.memory_bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
   return cpu;
@@ -91,13 +90,13 @@ Devices find_devices(Options options, bool measure) {
   Devices devices{describe_cpu(), describe_gpus()};
   if (options.device == "auto" && devices.gpus.empty()) devices.no_gpu_because = kNoGpu;
   if (options.device != "auto") {
-    const int chosen = runtime::open_device(options)->ordinal();
-    if (chosen >= 0) devices.cpu.reset();
+    const std::optional<int> chosen = runtime::open_device(options)->capabilities().cuda_ordinal;
+    if (chosen) devices.cpu.reset();
     std::erase_if(devices.gpus, [&](const Gpu& gpu) { return gpu.ordinal != chosen; });
   }
   const auto peaks_of = [&](std::string device) {
     options.device = std::move(device);
-    return measure_all_peaks(*runtime::open_device(options));
+    return measure_all_peaks(*runtime::open_device(options)->make_context());
   };
   if (measure && devices.cpu) devices.cpu->peaks = peaks_of("cpu");
   for (Gpu& gpu : devices.gpus) {

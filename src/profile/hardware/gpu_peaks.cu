@@ -56,7 +56,6 @@ __global__ void __launch_bounds__(kThreads) products(float* sink) {
 double queue_gpu_products(Precision precision, int ordinal, void* stream, float* sink) {
   int major = 0;
   int multiprocessors = 0;
-  cuda::check(cudaSetDevice(ordinal), "select the GPU");
   cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, ordinal);
   cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, ordinal);
 

@@ -4,7 +4,7 @@
 #include <map>
 #include <optional>
 
-#include "plan/backend.h"
+#include "plan/device.h"
 
 namespace darter::profile {
 
@@ -26,13 +26,10 @@ struct Peaks {
 };
 
 // Arithmetic in f32, in the device's 16-bit precision and in `precision`; memory; the cost of a step.
-Peaks measure_peaks(plan::Backend& backend, Precision precision);
+Peaks measure_peaks(plan::Context& context, Precision precision);
 // Every precision, and the transfers too.
-Peaks measure_all_peaks(plan::Backend& backend);
+Peaks measure_all_peaks(plan::Context& context);
 // A busy spell on a CPU can outlast a measurement and halve it. This one, taken later, keeps the better.
-void remeasure_cpu_arithmetic(plan::Backend& backend, Peaks& peaks);
-
-// The one that runs fastest where the device has it.
-inline Precision narrow_precision(bool gpu) { return gpu ? Precision::f16 : Precision::bf16; }
+void remeasure_arithmetic(plan::Context& context, Peaks& peaks);
 
 }  // namespace darter::profile

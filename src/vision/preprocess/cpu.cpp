@@ -21,8 +21,8 @@ namespace darter::vision {
 namespace {
 
 struct Band {
-  const Job& job;
-  const Finish& finish;
+  const Resampling& resampling;
+  const Normalisation& normalisation;
   const float* tables;
   int begin, end;  // Rows of the picture's part of the output.
   DType dtype;
@@ -97,13 +97,13 @@ struct Kernel {
     ((at(columns, I) = block[I]), ...);
   }
 
-  DARTER_INLINE static void resample_plane(const Band& band, const PlaneJob& plane, int row, int rows,
+  DARTER_INLINE static void resample_plane(const Band& band, const PlaneTaps& plane, int row, int rows,
                                            float* components) {
-    const Job& job = band.job;
+    const Resampling& resampling = band.resampling;
     const float* x_firsts = band.tables + plane.x.offset;
     const float* y_firsts = band.tables + plane.y.offset;
-    const auto low = static_cast<int>(std::min(x_firsts[0], x_firsts[job.width - 1]));
-    const auto high = static_cast<int>(std::max(x_firsts[0], x_firsts[job.width - 1])) + plane.x.count;
+    const auto low = static_cast<int>(std::min(x_firsts[0], x_firsts[resampling.width - 1]));
+    const auto high = static_cast<int>(std::max(x_firsts[0], x_firsts[resampling.width - 1])) + plane.x.count;
     const int samples = (high - low) * plane.channels;
     const ptrdiff_t pitch = round_up(samples, L);
 
@@ -114,34 +114,35 @@ struct Kernel {
 
     for (int lane = 0; lane < rows; ++lane) {
       const uint8_t* source = plane.data + static_cast<ptrdiff_t>(y_firsts[row + lane]) * plane.pitch +
-                              low * plane.channels * (job.wide ? 2 : 1);
-      const float* weights = y_firsts + job.height + row + lane;
+                              low * plane.channels * (resampling.wide ? 2 : 1);
+      const float* weights = y_firsts + resampling.height + row + lane;
       float* line = lines + lane * pitch;
-      if (job.wide) {
-        filter_rows<uint16_t>(source, plane.pitch, weights, job.height, plane.y.count, samples, line);
+      if (resampling.wide) {
+        filter_rows<uint16_t>(source, plane.pitch, weights, resampling.height, plane.y.count, samples, line);
       } else {
-        filter_rows<uint8_t>(source, plane.pitch, weights, job.height, plane.y.count, samples, line);
+        filter_rows<uint8_t>(source, plane.pitch, weights, resampling.height, plane.y.count, samples, line);
       }
     }
     for (ptrdiff_t x = 0; x < pitch; x += L) {
       transpose(lines + x, pitch, columns + x * L, std::make_integer_sequence<int, L>());
     }
-    for (int x = 0; x < job.width; ++x) {
+    for (int x = 0; x < resampling.width; ++x) {
       const int first = (static_cast<int>(x_firsts[x]) - low) * plane.channels;
       for (int channel = 0; channel < plane.channels; ++channel) {
         Floats sum{};
         for (int tap = 0; tap < plane.x.count; ++tap) {
-          sum += x_firsts[(tap + 1) * job.width + x] * at(columns, first + tap * plane.channels + channel);
+          sum += x_firsts[(tap + 1) * resampling.width + x] *
+                 at(columns, first + tap * plane.channels + channel);
         }
-        at(components, channel * job.width + x) = sum;
+        at(components, channel * resampling.width + x) = sum;
       }
     }
   }
 
   // Replaces the components by the output's channels.
   DARTER_INLINE static void convert_colours(const Band& band, float* components) {
-    const Affine to_rgb = band.job.to_rgb, from_rgb = band.finish.from_rgb;
-    const int width = band.job.width;
+    const Affine to_rgb = band.resampling.to_rgb, from_rgb = band.normalisation.from_rgb;
+    const int width = band.resampling.width;
     for (int x = 0; x < width; ++x) {
       Floats rgb[3];
 #pragma GCC unroll 3
@@ -162,11 +163,12 @@ struct Kernel {
 
   template <class T>
   DARTER_INLINE static void store(const Band& band, int row, int rows, const float* values) {
-    const Job& job = band.job;
-    const ptrdiff_t channels = band.finish.channels, width = job.width, step = job.column_step * channels;
+    const Resampling& resampling = band.resampling;
+    const ptrdiff_t channels = band.normalisation.channels, width = resampling.width,
+                    step = resampling.column_step * channels;
     for (int lane = 0; lane < rows; ++lane) {
-      T* to =
-          static_cast<T*>(band.output) + (job.top + row + lane) * job.row_step * channels + job.left * step;
+      T* to = static_cast<T*>(band.output) + (resampling.top + row + lane) * resampling.row_step * channels +
+              resampling.left * step;
       for (ptrdiff_t x = 0; x < width; ++x, to += step) {
         put(to, values[x * L + lane]);
         if (channels == 1) continue;
@@ -177,16 +179,16 @@ struct Kernel {
   }
 
   DARTER_INLINE static void run(const Band& band) {
-    const Job& job = band.job;
+    const Resampling& resampling = band.resampling;
     // A grey picture leaves two components as they were, which is finite, and gives them no weight.
     thread_local std::vector<float> components;
-    components.resize(size_t{3} * L * job.width);
+    components.resize(size_t{3} * L * resampling.width);
     for (int row = band.begin; row < band.end; row += L) {
       const int rows = std::min(L, band.end - row);
       float* next = components.data();
-      for (const PlaneJob& plane : std::span(job.planes, job.plane_count)) {
+      for (const PlaneTaps& plane : std::span(resampling.planes, resampling.plane_count)) {
         resample_plane(band, plane, row, rows, next);
-        next += plane.channels * job.width * L;
+        next += plane.channels * resampling.width * L;
       }
       convert_colours(band, components.data());
       if (band.dtype == DType::u8) {
@@ -204,17 +206,20 @@ struct Kernel {
 #endif
 
 template <class T>
-void fill_border(const Job& job, const Finish& finish, int begin, int end, T* output) {
+void fill_border(const Resampling& resampling, const Normalisation& normalisation, int begin, int end,
+                 T* output) {
   const auto fill = [&](ptrdiff_t row, int from, int to) {
     for (ptrdiff_t column = from; column < to; ++column) {
-      T* pixel = output + (row * job.row_step + column * job.column_step) * finish.channels;
-      for (int channel = 0; channel < finish.channels; ++channel) put(pixel + channel, finish.fill[channel]);
+      T* pixel =
+          output + (row * resampling.row_step + column * resampling.column_step) * normalisation.channels;
+      for (int channel = 0; channel < normalisation.channels; ++channel)
+        put(pixel + channel, normalisation.fill[channel]);
     }
   };
   for (int row = begin; row < end; ++row) {
-    const bool bare = row < job.top || row >= job.top + job.height;
-    fill(row, 0, job.left);
-    fill(row, bare ? job.left : job.left + job.width, job.columns);
+    const bool bare = row < resampling.top || row >= resampling.top + resampling.height;
+    fill(row, 0, resampling.left);
+    fill(row, bare ? resampling.left : resampling.left + resampling.width, resampling.columns);
   }
 }
 
@@ -228,16 +233,21 @@ int widest_lanes() {
   return 4;
 }
 
-void resample_band(const Job& job, const Finish& finish, const float* tables, int band, DType dtype,
-                   void* output, [[maybe_unused]] int lanes) {
-  const int begin = band * kBandRows, end = std::min(begin + kBandRows, job.rows);
+void resample_band(const Resampling& resampling, const Normalisation& normalisation, const float* tables,
+                   int band, DType dtype, void* output, [[maybe_unused]] int lanes) {
+  const int begin = band * kBandRows, end = std::min(begin + kBandRows, resampling.rows);
   if (dtype == DType::u8) {
-    fill_border(job, finish, begin, end, static_cast<uint8_t*>(output));
+    fill_border(resampling, normalisation, begin, end, static_cast<uint8_t*>(output));
   } else {
-    fill_border(job, finish, begin, end, static_cast<float*>(output));
+    fill_border(resampling, normalisation, begin, end, static_cast<float*>(output));
   }
-  const Band work{job,   finish, tables, std::max(begin - job.top, 0), std::min(end - job.top, job.height),
-                  dtype, output};
+  const Band work{resampling,
+                  normalisation,
+                  tables,
+                  std::max(begin - resampling.top, 0),
+                  std::min(end - resampling.top, resampling.height),
+                  dtype,
+                  output};
 #ifdef __x86_64__
   if (lanes == 16) return run_avx512(work);
   if (lanes == 8) return run_avx2(work);

@@ -21,15 +21,15 @@ namespace {
 
 constexpr int kThreads = 256;
 constexpr int kChunkSamples = 3072;  // A multiple of four, and of every number of channels.
-constexpr int kJobsPerLaunch = 64;
+constexpr int kPicturesPerLaunch = 64;
 
-// The jobs travel as the kernel's argument, since a copy would queue behind the uploads of frames.
+// The resamplings travel as the kernel's argument, since a copy would queue behind the uploads of frames.
 struct Batch {
-  Finish finish;
+  Normalisation normalisation;
   const float* tables;
   void* output;
   DType dtype;
-  Job jobs[kJobsPerLaunch];
+  Resampling resamplings[kPicturesPerLaunch];
 };
 
 // Integer conversion runs at an eighth of the rate of these two instructions, which put the bytes that
@@ -40,7 +40,7 @@ __device__ float unpack(uint32_t word, uint32_t selector) {
 
 // Samples begin..end-1 of one output row. `begin` is a multiple of four.
 template <class Sample>
-__device__ void filter_rows(const PlaneJob& plane, const uint8_t* first_row, const float* weights,
+__device__ void filter_rows(const PlaneTaps& plane, const uint8_t* first_row, const float* weights,
                             int weight_step, int begin, int end, float* line) {
   constexpr int kPerWord = 4 / sizeof(Sample);
   const bool aligned = (reinterpret_cast<uintptr_t>(plane.data) | plane.pitch) % 4 == 0;
@@ -75,8 +75,8 @@ __device__ void filter_rows(const PlaneJob& plane, const uint8_t* first_row, con
 }
 
 // The plane's channels at (x, y) of the picture's part of the output. The block covers x_low..x_high of it.
-__device__ float3 resample_plane(const Job& job, const PlaneJob& plane, const float* tables, int x_low,
-                                 int x_high, int x, int y, float* line) {
+__device__ float3 resample_plane(const Resampling& resampling, const PlaneTaps& plane, const float* tables,
+                                 int x_low, int x_high, int x, int y, float* line) {
   const float* x_firsts = tables + plane.x.offset;
   const float* y_firsts = tables + plane.y.offset;
   const int channels = plane.channels;
@@ -84,20 +84,22 @@ __device__ float3 resample_plane(const Job& job, const PlaneJob& plane, const fl
   const int high = static_cast<int>(fmaxf(x_firsts[x_low], x_firsts[x_high])) + plane.x.count;
   const int first = static_cast<int>(x_firsts[x]);
   const uint8_t* first_row = plane.data + static_cast<ptrdiff_t>(y_firsts[y]) * plane.pitch;
-  const float* y_weights = y_firsts + job.height + y;
+  const float* y_weights = y_firsts + resampling.height + y;
 
   float3 sum{};
   for (int begin = low; begin < high; begin += kChunkSamples / channels) {
     const int end = min(begin + kChunkSamples / channels, high);
-    if (job.wide) {
-      filter_rows<uint16_t>(plane, first_row, y_weights, job.height, begin * channels, end * channels, line);
+    if (resampling.wide) {
+      filter_rows<uint16_t>(plane, first_row, y_weights, resampling.height, begin * channels, end * channels,
+                            line);
     } else {
-      filter_rows<uint8_t>(plane, first_row, y_weights, job.height, begin * channels, end * channels, line);
+      filter_rows<uint8_t>(plane, first_row, y_weights, resampling.height, begin * channels, end * channels,
+                           line);
     }
     __syncthreads();
 #pragma unroll 4
     for (int tap = max(begin - first, 0); tap < min(end - first, plane.x.count); ++tap) {
-      const float weight = __ldg(x_firsts + (tap + 1) * job.width + x);
+      const float weight = __ldg(x_firsts + (tap + 1) * resampling.width + x);
       const float* pixel = line + (first + tap - begin) * channels;
       sum.x += weight * pixel[0];
       if (channels > 1) sum.y += weight * pixel[1];
@@ -120,52 +122,54 @@ __device__ void store(const Batch& batch, size_t index, float value) {
 
 __global__ void __launch_bounds__(kThreads, 4) preprocess(const __grid_constant__ Batch batch) {
   __shared__ float line[kChunkSamples];
-  const Job& job = batch.jobs[blockIdx.z];
+  const Resampling& resampling = batch.resamplings[blockIdx.z];
   const int row = blockIdx.y, first_column = blockIdx.x * kThreads, column = first_column + threadIdx.x;
   // The grid is wide and tall enough for both orientations.
-  if (row >= job.rows || first_column >= job.columns) return;
+  if (row >= resampling.rows || first_column >= resampling.columns) return;
 
-  const int x = column - job.left, y = row - job.top;
-  const int x_low = max(first_column - job.left, 0);
-  const int x_high = min(first_column + kThreads - job.left, job.width) - 1;
-  const bool block_covered = y >= 0 && y < job.height && x_low <= x_high;
+  const int x = column - resampling.left, y = row - resampling.top;
+  const int x_low = max(first_column - resampling.left, 0);
+  const int x_high = min(first_column + kThreads - resampling.left, resampling.width) - 1;
+  const bool block_covered = y >= 0 && y < resampling.height && x_low <= x_high;
   float3 components{};
-  for (int plane = 0; block_covered && plane < job.plane_count; ++plane) {
-    const float3 found = resample_plane(job, job.planes[plane], batch.tables, x_low, x_high,
+  for (int plane = 0; block_covered && plane < resampling.plane_count; ++plane) {
+    const float3 found = resample_plane(resampling, resampling.planes[plane], batch.tables, x_low, x_high,
                                         min(max(x, x_low), x_high), y, line);
     if (plane == 0) components = found;
     if (plane == 1) components = {components.x, found.x, found.y};
     if (plane == 2) components.z = found.x;
   }
-  if (column >= job.columns) return;
+  if (column >= resampling.columns) return;
 
   float rgb[3];
 #pragma unroll
   for (int i = 0; i < 3; ++i) {
-    rgb[i] = fminf(fmaxf(job.to_rgb.apply(i, components.x, components.y, components.z), 0), 255);
+    rgb[i] = fminf(fmaxf(resampling.to_rgb.apply(i, components.x, components.y, components.z), 0), 255);
   }
   const bool covered = block_covered && x >= x_low && x <= x_high;
-  const Finish& finish = batch.finish;
-  const size_t pixel =
-      size_t{blockIdx.z} * job.rows * job.columns + row * job.row_step + column * job.column_step;
-  for (int channel = 0; channel < finish.channels; ++channel) {
-    store(batch, pixel * finish.channels + channel,
-          covered ? finish.from_rgb.apply(channel, rgb[0], rgb[1], rgb[2]) : finish.fill[channel]);
+  const Normalisation& normalisation = batch.normalisation;
+  const size_t pixel = size_t{blockIdx.z} * resampling.rows * resampling.columns + row * resampling.row_step +
+                       column * resampling.column_step;
+  for (int channel = 0; channel < normalisation.channels; ++channel) {
+    store(batch, pixel * normalisation.channels + channel,
+          covered ? normalisation.from_rgb.apply(channel, rgb[0], rgb[1], rgb[2])
+                  : normalisation.fill[channel]);
   }
 }
 
 }  // namespace
 
-void resample_on_gpu(std::span<const Job> jobs, const Finish& finish, const float* tables, DType dtype,
-                     void* output, void* stream) {
-  const size_t picture_bytes = size_t{1} * jobs[0].rows * jobs[0].columns * finish.channels * size_of(dtype);
-  for (size_t done = 0; done < jobs.size(); done += kJobsPerLaunch) {
-    Batch batch{finish, tables, static_cast<std::byte*>(output) + done * picture_bytes, dtype};
-    dim3 grid(0, 0, std::min<size_t>(jobs.size() - done, kJobsPerLaunch));
+void resample_on_gpu(std::span<const Resampling> resamplings, const Normalisation& normalisation,
+                     const float* tables, DType dtype, void* output, void* stream) {
+  const size_t picture_bytes =
+      size_t{1} * resamplings[0].rows * resamplings[0].columns * normalisation.channels * size_of(dtype);
+  for (size_t done = 0; done < resamplings.size(); done += kPicturesPerLaunch) {
+    Batch batch{normalisation, tables, static_cast<std::byte*>(output) + done * picture_bytes, dtype};
+    dim3 grid(0, 0, std::min<size_t>(resamplings.size() - done, kPicturesPerLaunch));
     for (unsigned i = 0; i < grid.z; ++i) {
-      const Job& job = batch.jobs[i] = jobs[done + i];
-      grid.x = std::max<unsigned>(grid.x, (job.columns + kThreads - 1) / kThreads);
-      grid.y = std::max<unsigned>(grid.y, job.rows);
+      const Resampling& resampling = batch.resamplings[i] = resamplings[done + i];
+      grid.x = std::max<unsigned>(grid.x, (resampling.columns + kThreads - 1) / kThreads);
+      grid.y = std::max<unsigned>(grid.y, resampling.rows);
     }
     preprocess<<<grid, kThreads, 0, static_cast<cudaStream_t>(stream)>>>(batch);
     cuda::check(cudaGetLastError(), "launch the preprocessing kernel");

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "base/picture.h"
-#include "plan/backend.h"
+#include "plan/device.h"
 #include "vision/preprocess/tables.h"
 
 namespace darter::vision {
@@ -13,7 +13,7 @@ namespace darter::vision {
 // queued, since that may overwrite its tables.
 class Preprocessor {
  public:
-  Preprocessor(plan::Backend& backend, const Recipe& recipe);
+  Preprocessor(plan::Context& context, const Recipe& recipe);
 
   // Queues the work on the compute lane. The geometries share one input size. The output is dense NHWC, of
   // f32 on a CPU and of any type of activations on a GPU.
@@ -23,11 +23,11 @@ class Preprocessor {
  private:
   const float* upload_tables();
 
-  plan::Backend& backend_;
+  plan::Context& context_;
   Filter filter_;
-  Finish finish_;
+  Normalisation normalisation_;
   Tables tables_;
-  std::vector<Job> jobs_;
+  std::vector<Resampling> resamplings_;
 
   plan::Buffer staged_tables_, device_tables_;
   size_t capacity_ = 0, uploaded_ = 0;  // In bytes.

@@ -114,39 +114,39 @@ Taps Tables::taps_for(const Axis& axis) {
   return taps;
 }
 
-Job Tables::job_for(const Picture& picture, const Geometry& geometry, Filter filter) {
+Resampling Tables::resampling_for(const Picture& picture, const Geometry& geometry, Filter filter) {
   Size input = geometry.input, scaled = geometry.scaled;
   int left = geometry.left, top = geometry.top;
-  Job job{
+  Resampling resampling{
       .wide = picture.bits > 8, .to_rgb = colour_matrix(picture), .column_step = 1, .row_step = input.width};
   if (picture.transpose) {
     std::swap(input.width, input.height);
     std::swap(scaled.width, scaled.height);
     std::swap(left, top);
-    std::swap(job.column_step, job.row_step);
+    std::swap(resampling.column_step, resampling.row_step);
   }
-  job.columns = input.width;
-  job.rows = input.height;
-  job.left = std::max(left, 0);
-  job.top = std::max(top, 0);
-  job.width = std::min(left + scaled.width, input.width) - job.left;
-  job.height = std::min(top + scaled.height, input.height) - job.top;
+  resampling.columns = input.width;
+  resampling.rows = input.height;
+  resampling.left = std::max(left, 0);
+  resampling.top = std::max(top, 0);
+  resampling.width = std::min(left + scaled.width, input.width) - resampling.left;
+  resampling.height = std::min(top + scaled.height, input.height) - resampling.top;
 
   constexpr int kChannels[][3] = {{1}, {3}, {1, 1, 1}, {1, 2}};  // Of each plane, by format.
   for (const int channels : kChannels[static_cast<int>(picture.format)]) {
     if (channels == 0) break;
-    const int plane = job.plane_count++;
-    job.planes[plane] = {
+    const int plane = resampling.plane_count++;
+    resampling.planes[plane] = {
         .data = picture.planes[plane],
         .pitch = picture.pitches[plane],
         .channels = channels,
-        .x = taps_for({filter, picture.width, scaled.width, job.left - left, job.width, picture.flip_x,
-                       plane > 0 ? picture.chroma_shift_x : 0}),
-        .y = taps_for({filter, picture.height, scaled.height, job.top - top, job.height, picture.flip_y,
-                       plane > 0 ? picture.chroma_shift_y : 0}),
+        .x = taps_for({filter, picture.width, scaled.width, resampling.left - left, resampling.width,
+                       picture.flip_x, plane > 0 ? picture.chroma_shift_x : 0}),
+        .y = taps_for({filter, picture.height, scaled.height, resampling.top - top, resampling.height,
+                       picture.flip_y, plane > 0 ? picture.chroma_shift_y : 0}),
     };
   }
-  return job;
+  return resampling;
 }
 
 void Tables::clear() {
@@ -154,12 +154,12 @@ void Tables::clear() {
   values_.clear();
 }
 
-Finish finish_for(const Recipe& recipe) {
-  Finish finish{.from_rgb = {}, .fill = {}, .channels = recipe.channels};
+Normalisation normalisation_for(const Recipe& recipe) {
+  Normalisation normalisation{.from_rgb = {}, .fill = {}, .channels = recipe.channels};
   for (int channel = 0; channel < recipe.channels; ++channel) {
     const int colour = recipe.bgr && recipe.channels == 3 ? 2 - channel : channel;
     const float scale = 1 / (255 * recipe.deviation[colour]);
-    float* row = finish.from_rgb.rows[channel];
+    float* row = normalisation.from_rgb.rows[channel];
     if (recipe.channels == 1) {
       const auto [red, blue] = kLumaShares[0];
       row[0] = scale * red;
@@ -169,10 +169,10 @@ Finish finish_for(const Recipe& recipe) {
       row[colour] = scale;
     }
     row[3] = -recipe.mean[colour] / recipe.deviation[colour];
-    finish.fill[channel] =
-        finish.from_rgb.apply(channel, 255 * recipe.fill[0], 255 * recipe.fill[1], 255 * recipe.fill[2]);
+    normalisation.fill[channel] = normalisation.from_rgb.apply(channel, 255 * recipe.fill[0],
+                                                               255 * recipe.fill[1], 255 * recipe.fill[2]);
   }
-  return finish;
+  return normalisation;
 }
 
 }  // namespace darter::vision

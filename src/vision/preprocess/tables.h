@@ -4,15 +4,15 @@
 #include <vector>
 
 #include "base/picture.h"
-#include "vision/preprocess/job.h"
 #include "vision/preprocess/recipe.h"
+#include "vision/preprocess/resampling.h"
 
 namespace darter::vision {
 
-// Makes jobs, and keeps the filter weights that they point to. The frames of a video share theirs.
+// Makes resamplings, and keeps the filter weights that they point to. The frames of a video share theirs.
 class Tables {
  public:
-  Job job_for(const Picture& picture, const Geometry& geometry, Filter filter);
+  Resampling resampling_for(const Picture& picture, const Geometry& geometry, Filter filter);
 
   // It only grows, until clear().
   std::span<const float> values() const { return values_; }
@@ -33,6 +33,6 @@ class Tables {
   std::vector<float> values_;
 };
 
-Finish finish_for(const Recipe& recipe);
+Normalisation normalisation_for(const Recipe& recipe);
 
 }  // namespace darter::vision

@@ -14,7 +14,7 @@ struct Taps {
   int offset = 0, count = 0;
 };
 
-struct PlaneJob {
+struct PlaneTaps {
   const uint8_t* data = nullptr;
   int pitch = 0;     // In bytes.
   int channels = 0;  // Interleaved. The planes' channels in order are the picture's components.
@@ -30,8 +30,8 @@ struct Affine {
   }
 };
 
-struct Job {
-  PlaneJob planes[3];
+struct Resampling {
+  PlaneTaps planes[3];
   int plane_count = 0;
   bool wide = false;  // A sample takes two bytes.
   Affine to_rgb;      // From the components to 0..255, where the values are clamped.
@@ -42,7 +42,7 @@ struct Job {
 };
 
 // What the pictures of a batch share. The output is dense NHWC.
-struct Finish {
+struct Normalisation {
   Affine from_rgb;
   float fill[3];  // As written.
   int channels = 3;

@@ -1,4 +1,4 @@
-#include "cuda/strands.h"
+#include "cuda/branches.h"
 
 #include "cuda/error.h"
 #include "ir/cost.h"
@@ -10,14 +10,10 @@ namespace {
 constexpr double kSmallMacs = 5e8;
 constexpr double kSmallBytes = 8e6;
 
-using Mark = Owned<cudaEvent_t, cudaEventDestroy>;
-
 Mark mark(cudaStream_t stream) {
-  cudaEvent_t event = nullptr;
-  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "create an event");
-  Mark owned(event);
-  check(cudaEventRecord(event, stream), "mark a branch of the graph");
-  return owned;
+  Mark event = make_mark();
+  check(cudaEventRecord(event.get(), stream), "mark a branch of the graph");
+  return event;
 }
 
 void follow(cudaStream_t stream, const Mark& earlier) {
@@ -38,11 +34,11 @@ int strands_worth_having(const plan::Layout& layout, size_t steps) {
   return macs < kSmallMacs * count && bytes < kSmallBytes * count ? plan::kMostStrands : 1;
 }
 
-void capture_strands(const Device& device, const plan::Strands& strands, cudaStream_t capturing,
+void capture_strands(const plan::Strands& strands, cudaStream_t capturing,
                      const std::function<void(int step, cudaStream_t stream)>& enqueue) {
   std::vector<Stream> sides;
   for (int strand = 1; strand < strands.count; ++strand) {
-    follow(sides.emplace_back(device.make_stream()).get(), mark(capturing));
+    follow(sides.emplace_back(make_stream()).get(), mark(capturing));
   }
   std::vector<bool> awaited(strands.places.size());
   for (const plan::Strands::Place& place : strands.places) {

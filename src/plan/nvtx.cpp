@@ -1,4 +1,4 @@
-#include "plan/range.h"
+#include "plan/nvtx.h"
 
 #ifdef DARTER_NVTX
 #include <nvtx3/nvToolsExt.h>
@@ -9,11 +9,11 @@
 namespace darter::plan {
 
 #ifdef DARTER_NVTX
-Range::Range(const char* name) { nvtxRangePushA(name); }
-Range::~Range() { nvtxRangePop(); }
+NvtxRange::NvtxRange(const char* name) { nvtxRangePushA(name); }
+NvtxRange::~NvtxRange() { nvtxRangePop(); }
 #else
-Range::Range(const char* /*name*/) {}
-Range::~Range() = default;
+NvtxRange::NvtxRange(const char* /*name*/) {}
+NvtxRange::~NvtxRange() = default;
 #endif
 
 std::string label_of(const Schedule& schedule, int step) {

@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "cuda/device.h"
+#include "cuda/gpu.h"
 #include "plan/strands.h"
 
 namespace darter::cuda {
@@ -13,7 +13,7 @@ int strands_worth_having(const plan::Layout& layout, size_t steps);
 
 // Calls `enqueue` for each step with its strand's stream. The first strand's is `capturing`, from which the
 // others fork and which they join again.
-void capture_strands(const Device& device, const plan::Strands& strands, cudaStream_t capturing,
+void capture_strands(const plan::Strands& strands, cudaStream_t capturing,
                      const std::function<void(int step, cudaStream_t stream)>& enqueue);
 
 }  // namespace darter::cuda

@@ -8,12 +8,12 @@ namespace darter::plan {
 
 // Names a span of host time, and the kernels queued in it, in Nsight's tools. NVTX comes with the CUDA
 // toolkit, so in a build without that it does nothing.
-class Range {
+class NvtxRange {
  public:
-  explicit Range(const char* name);
-  Range(const Range&) = delete;
-  Range& operator=(const Range&) = delete;
-  ~Range();
+  explicit NvtxRange(const char* name);
+  NvtxRange(const NvtxRange&) = delete;
+  NvtxRange& operator=(const NvtxRange&) = delete;
+  ~NvtxRange();
 };
 
 // A step's first ONNX node and its kernel.

@@ -1,4 +1,4 @@
-#include "cuda/memory.h"
+#include "cuda/workspace.h"
 
 #include "cuda/error.h"
 
@@ -9,7 +9,7 @@ std::byte* Arena::reserve(size_t bytes) {
     // The old and the new may not fit side by side. If the new fails, the next run reserves again.
     buffer_.reset();
     bytes_ = 0;
-    buffer_ = device_.allocate(bytes);
+    buffer_ = pools_.allocate(bytes, plan::Residence::device);
     bytes_ = bytes;
   }
   return buffer_.get();
@@ -18,7 +18,7 @@ std::byte* Arena::reserve(size_t bytes) {
 plan::Buffer ConstantStore::get(const std::string& key, const std::function<Array()>& make) {
   const auto entry = memo_.get<plan::Buffer>(key, [&] {
     const Array array = make().dense();
-    plan::Buffer buffer = device_.allocate(array.bytes());
+    plan::Buffer buffer = pools_.allocate(array.bytes(), plan::Residence::device);
     // A copy from pageable memory returns once the driver has staged it, so the array may go.
     check(cudaMemcpyAsync(buffer.get(), array.data(), array.bytes(), cudaMemcpyHostToDevice, stream_.get()),
           "upload the weights");
