@@ -1,7 +1,7 @@
 darter_module(cuda USES base ir plan)
 target_link_libraries(darter_cuda PUBLIC CUDA::cudart_static)
 
-# wgmma exists on sm_90a alone, so the Hopper kernels are compiled for that target and no other.
+# wgmma exists on sm_90a alone, so the Hopper kernels are compiled for that card and no other.
 get_target_property(portable_sources darter_cuda SOURCES)
 set(hopper_sources ${portable_sources})
 list(FILTER hopper_sources INCLUDE REGEX "/src/cuda/hopper/[^/]*\\.cu$")

@@ -1,6 +1,7 @@
 #include "cuda/backend.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <mutex>
 
 #include "base/format.h"
@@ -15,6 +16,19 @@ namespace {
 // Small batches of different models overlap only if they are on different streams. More streams than this
 // would share the hardware's queues anyway.
 constexpr size_t kMostSetsOfLanes = 4;
+
+std::string setting(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+bool wants_portable_path() {
+  const std::string path = setting("DARTER_CUDA_PATH");
+  if (!path.empty() && path != "portable") {
+    fail("DARTER_CUDA_PATH is \"{}\"; set it to \"portable\" or unset it", path);
+  }
+  return !path.empty();
+}
 
 class Device final : public plan::Device, public std::enable_shared_from_this<Device> {
  public:
@@ -84,8 +98,11 @@ class Context final : public plan::Context {
  public:
   Context(std::shared_ptr<Device> device, std::shared_ptr<Lanes> lanes)
       : device_(std::move(device)),
-        target_(device_->gpu().target()),
-        workspace_(make_on<Workspace>(device_->gpu(), std::move(lanes), device_->pools())) {}
+        card_(device_->gpu().card()),
+        workspace_(make_on<Workspace>(device_->gpu(), std::move(lanes), device_->pools())) {
+    // Hopper's families would claim the convolutions before the mma.sync kernels were asked.
+    if (wants_portable_path() || variant_.starts_with("mma")) card_.hopper_kernels = false;
+  }
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
   ~Context() override {
@@ -98,8 +115,8 @@ class Context final : public plan::Context {
 
   std::unique_ptr<plan::Program> compile(ir::Graph graph) override {
     const Gpu::Current current(device_->gpu());
-    Selection selection = select_kernels(target_, std::move(graph));
-    const Footprint footprint = Footprint::of(selection.schedule);
+    ChosenPlan chosen = choose_kernels(card_, std::move(graph), variant_);
+    const Footprint footprint = Footprint::of(chosen.schedule);
     Pools& pools = device_->pools();
     if (footprint.largest_buffer > kMaxBufferElements) {
       fail(
@@ -109,7 +126,7 @@ class Context final : public plan::Context {
           footprint.advice(pools.free_bytes() + workspace_->arena.bytes()));
     }
     try {
-      std::unique_ptr<plan::Program> program = make_program(*workspace_, std::move(selection));
+      std::unique_ptr<plan::Program> program = make_program(*workspace_, std::move(chosen));
       workspace_->arena.reserve(program->schedule().arena_bytes);
       device_->note_plan(footprint);
       return program;
@@ -120,7 +137,8 @@ class Context final : public plan::Context {
 
  private:
   const std::shared_ptr<Device> device_;
-  const Target target_;
+  Card card_;
+  const std::string variant_ = setting("DARTER_CUDA_VARIANT");
   std::shared_ptr<Workspace> workspace_;
 };
 

@@ -2,8 +2,6 @@
 
 #include <cudaTypedefs.h>
 
-#include <cstdlib>
-
 #include "base/format.h"
 #include "cuda/driver.h"
 #include "cuda/error.h"
@@ -13,19 +11,6 @@ namespace {
 
 // cp.async and the mma.sync shapes of the portable kernels came with Ampere.
 constexpr int kOldestComputeCapability = 80;
-
-std::string setting(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
-bool wants_portable_path() {
-  const std::string path = setting("DARTER_CUDA_PATH");
-  if (!path.empty() && path != "portable") {
-    fail("DARTER_CUDA_PATH is \"{}\"; set it to \"portable\" or unset it", path);
-  }
-  return !path.empty();
-}
 
 CUcontext current_context() {
   static const auto get = driver_function<PFN_cuCtxGetCurrent_v4000>("cuCtxGetCurrent");
@@ -51,21 +36,14 @@ Gpu::Gpu(int ordinal) : ordinal_(ordinal) {
     fail("cuda:{} is a {} of compute capability {}.{}, and Darter needs 8.0 or later; use --device cpu",
          ordinal, name_, properties.major, properties.minor);
   }
-  target_ = {.compute_capability = capability,
-             .multiprocessors = properties.multiProcessorCount,
-             .shared_bytes_per_block = static_cast<int>(properties.sharedMemPerBlockOptin),
-             .driver_version = driver_version()};
+  card_ = {.compute_capability = capability,
+           .multiprocessors = properties.multiProcessorCount,
+           .shared_bytes_per_block = static_cast<int>(properties.sharedMemPerBlockOptin),
+           .driver_version = driver_version(),
+           .hopper_kernels = capability == 90};
   const Current restored_afterwards(*this);
   check(cudaSetDevice(ordinal), "open the GPU");
   context_ = current_context();
-}
-
-Target Gpu::target() const {
-  Target target = target_;
-  target.forced_variant = setting("DARTER_CUDA_VARIANT");
-  target.hopper_kernels =
-      !wants_portable_path() && target.compute_capability == 90 && !target.forced_variant.starts_with("mma");
-  return target;
 }
 
 Gpu::Current::Current(const Gpu& gpu) : before_(current_context()) { set_context(gpu.context_); }

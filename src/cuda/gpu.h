@@ -7,7 +7,8 @@
 #include <string>
 #include <type_traits>
 
-#include "cuda/kernel.h"
+#include "cuda/choice/card.h"
+#include "plan/device.h"
 
 struct CUctx_st;
 
@@ -35,8 +36,7 @@ class Gpu {
 
   int ordinal() const { return ordinal_; }
   const std::string& name() const { return name_; }
-  // With the settings that the environment holds now.
-  Target target() const;
+  const Card& card() const { return card_; }
 
   // Makes the GPU the calling thread's current one while it lasts, and then puts back what the caller had.
   // Every entry point starts with one. It goes through the driver, because cudaSetDevice would open a context
@@ -55,7 +55,7 @@ class Gpu {
  private:
   int ordinal_ = 0;
   std::string name_;
-  Target target_;
+  Card card_;
   CUctx_st* context_ = nullptr;  // The primary one, which the runtime keeps until the process ends.
 };
 

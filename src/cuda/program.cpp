@@ -7,7 +7,7 @@
 #include "cuda/branches.h"
 #include "cuda/error.h"
 #include "cuda/graph_cache.h"
-#include "cuda/kernels/timestamp.h"
+#include "cuda/timestamp.h"
 #include "plan/nvtx.h"
 
 namespace darter::cuda {
@@ -21,7 +21,7 @@ class StepBinder final : public Binder {
 
   const plan::Layout& layout() const override { return layout_; }
   Constants& constants() override { return store_; }
-  int step_index() const override { return step_index_; }
+  bool backwards() const override { return step_index_ % 2 != 0; }
   void next_step() { ++step_index_; }
   std::byte* address(ir::ValueId id) const { return buffers_[id].get(); }
 
@@ -76,12 +76,13 @@ double median(std::vector<double>& samples) {
 
 class CudaProgram final : public plan::Program {
  public:
-  CudaProgram(Workspace& workspace, Selection selection)
+  CudaProgram(Workspace& workspace, ChosenPlan chosen)
       : workspace_(workspace),
-        schedule_(std::move(selection.schedule)),
-        strands_(std::move(selection.strands)),
-        binder_(schedule_.layout, workspace.constants) {
-    for (const auto& bind : selection.binds) {
+        layout_(std::move(chosen.layout)),
+        schedule_(std::move(chosen.schedule)),
+        strands_(std::move(chosen.strands)),
+        binder_(*layout_, workspace.constants) {
+    for (const auto& bind : chosen.binds) {
       launchers_.push_back(bind(binder_));
       binder_.next_step();
     }
@@ -172,6 +173,7 @@ class CudaProgram final : public plan::Program {
   }
 
   Workspace& workspace_;
+  std::unique_ptr<const plan::Layout> layout_;
   plan::Schedule schedule_;
   plan::Strands strands_;
   StepBinder binder_;
@@ -182,8 +184,8 @@ class CudaProgram final : public plan::Program {
 
 }  // namespace
 
-std::unique_ptr<plan::Program> make_program(Workspace& workspace, Selection selection) {
-  return std::make_unique<CudaProgram>(workspace, std::move(selection));
+std::unique_ptr<plan::Program> make_program(Workspace& workspace, ChosenPlan chosen) {
+  return std::make_unique<CudaProgram>(workspace, std::move(chosen));
 }
 
 }  // namespace darter::cuda

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "base/memo.h"
+#include "cuda/common/binding.h"
 #include "cuda/pools.h"
 
 namespace darter::cuda {

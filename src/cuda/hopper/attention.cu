@@ -4,10 +4,10 @@
 // for each consumer warp, through which its results leave; the barriers of both rings.
 // Warps: one thread of warpgroup 0 produces. Four warpgroups each take 64 queries and read every stage. None
 // overlaps its own products with its softmax, since the other three keep the tensor cores busy meanwhile.
+#include "cuda/common/activation.cuh"
 #include "cuda/hopper/attention.h"
 #include "cuda/hopper/gemm_parts.cuh"
 #include "cuda/hopper/piece.cuh"
-#include "cuda/kernels/activation.cuh"
 
 namespace darter::cuda {
 namespace {
@@ -21,21 +21,21 @@ constexpr int kKeysAt = kQueryStages * kQueryBytes;
 constexpr int kPiecesAt = kKeysAt + kKeyStages * 2 * kKeyBytes;
 constexpr int kBarriersAt = kPiecesAt + kConsumerWarps * kPieceBytes;
 
-struct Job {
+struct QueryBlock {
   int batch, head, query;
 
-  DARTER_DEVICE Job(const AttentionArguments& arguments, int job) {
+  DARTER_DEVICE QueryBlock(const AttentionArguments& arguments, int job) {
     if (arguments.backwards) job = arguments.jobs - 1 - job;
     const int all_heads = arguments.head_jobs.divide(job);
-    query = (job - all_heads * arguments.head_jobs.value) * kJobQueries;
+    query = (job - all_heads * arguments.head_jobs.value()) * kJobQueries;
     batch = arguments.heads.divide(all_heads);
-    head = all_heads - batch * arguments.heads.value;
+    head = all_heads - batch * arguments.heads.value();
   }
 };
 
 DARTER_DEVICE void produce(const AttentionArguments& arguments, uint32_t shared, Ring queries, Ring keys) {
   for (int index = blockIdx.x; index < arguments.jobs; index += gridDim.x, queries.advance()) {
-    const Job job(arguments, index);
+    const QueryBlock job(arguments, index);
     queries.wait_until_empty();
     const int rows = min(kJobQueries, round_up(arguments.queries - job.query, kBoxTokens));
     ptx::expect_bytes(queries.full(), rows * kRowBytes);
@@ -60,7 +60,7 @@ DARTER_DEVICE float across_row(float value, Combine combine) {
 }
 
 // The two rows of results in which a lane has a share. Element i of a product lies in row i / 2 % 2.
-template <class T>
+template <DType kType>
 class Rows {
  public:
   // Takes in the first `count` keys of a stage. `factor` turns a score into units of log 2.
@@ -68,7 +68,7 @@ class Rows {
   DARTER_DEVICE void attend(uint32_t queries, uint32_t stage, int count, float factor) {
     float scores[kKeys / 2] = {};
     wgmma::pin(scores);
-    multiply_step<T>(scores, queries, stage);
+    multiply_step<kType>(scores, queries, stage);
     wgmma::wait<0>();
     wgmma::pin(scores);
     if (count < kKeys) {
@@ -82,14 +82,14 @@ class Rows {
     uint32_t weights[kKeys / 4];
 #pragma unroll
     for (int i = 0; i < kKeys / 4; ++i) {
-      weights[i] = ptx::opaque(wgmma::pack<T>(scores[2 * i], scores[2 * i + 1]));
+      weights[i] = ptx::opaque(pack_pair<kType>(scores[2 * i], scores[2 * i + 1]));
     }
     const uint64_t values = wgmma::swizzled(stage + kKeyBytes);
     wgmma::pin(sums_);
     wgmma::begin();
 #pragma unroll
     for (int key = 0; key < kKeys; key += 16) {
-      wgmma::multiply<T, true>(sums_, weights + key / 4, wgmma::advanced(values, key * kRowBytes));
+      wgmma::multiply<kType, true>(sums_, weights + key / 4, wgmma::advanced(values, key * kRowBytes));
     }
     wgmma::commit();
     wgmma::wait<0>();
@@ -103,7 +103,7 @@ class Rows {
       const float share = reciprocal_fast(across_row(totals_[row], [](float a, float b) { return a + b; }));
 #pragma unroll
       for (int i = row; i < 16; i += 2)
-        pairs[i] = wgmma::pack<T>(sums_[2 * i] * share, sums_[2 * i + 1] * share);
+        pairs[i] = pack_pair<kType>(sums_[2 * i] * share, sums_[2 * i + 1] * share);
     }
     write_piece(piece, pairs);
   }
@@ -139,7 +139,7 @@ class Rows {
   float sums_[kDeepestHead / 2] = {};
 };
 
-template <class T>
+template <DType kType>
 DARTER_DEVICE void consume(const AttentionArguments& arguments, uint32_t shared, Ring queries, Ring keys,
                            int warp) {
   const auto release = [](Ring& ring) {
@@ -151,10 +151,10 @@ DARTER_DEVICE void consume(const AttentionArguments& arguments, uint32_t shared,
   const uint32_t piece = shared + kPiecesAt + warp * kPieceBytes;
   const float factor = arguments.scale * kLog2E;
   for (int index = blockIdx.x; index < arguments.jobs; index += gridDim.x) {
-    const Job job(arguments, index);
+    const QueryBlock job(arguments, index);
     const bool has_queries = job.query + first_row < arguments.queries;
     const uint32_t own_queries = shared + queries.stage * kQueryBytes + first_row * kRowBytes;
-    Rows<T> rows;
+    Rows<kType> rows;
     queries.wait_until_full();
 #pragma unroll 1
     for (int left = arguments.keys; left > 0; left -= kStageKeys) {
@@ -182,7 +182,7 @@ DARTER_DEVICE void consume(const AttentionArguments& arguments, uint32_t shared,
   ptx::wait_for_store_reads();
 }
 
-template <class T>
+template <DType kType>
 __global__ void __launch_bounds__(kBlockThreads, 1)
     attention(const __grid_constant__ AttentionArguments arguments) {
   extern __shared__ __align__(1024) std::byte memory[];
@@ -204,14 +204,14 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
     if (warp == 0 && ptx::elect()) produce(arguments, shared, queries, keys);
   } else {
     ptx::claim_registers<112>();
-    consume<T>(arguments, shared, queries, keys, warp - 4);
+    consume<kType>(arguments, shared, queries, keys, warp - 4);
   }
 }
 
 }  // namespace
 
 void launch_attention(DType dtype, const AttentionArguments& arguments, int blocks, cudaStream_t stream) {
-  launch(dtype == DType::f16 ? attention<__half> : attention<__nv_bfloat16>,
+  launch(dtype == DType::f16 ? attention<DType::f16> : attention<DType::bf16>,
          {dim3(blocks), dim3(kBlockThreads), kBarriersAt + 2 * Ring::kBarrierBytes}, stream, arguments);
 }
 

@@ -27,8 +27,8 @@ struct Shape {
   // Without registers for the next chunk while a step of the tail runs.
   static constexpr bool kIsTight = 16 * kMiddleSteps + kTailColumns / 2 > 144;
   static constexpr bool kStoresMiddle = !kChainVariants[kVariant].is_mlp();
-  static constexpr Finish::Kind kFinish = kChainVariants[kVariant].middle_finish();
-  static constexpr Finish::Kind kTailFinish = kChainVariants[kVariant].tail_finish();
+  static constexpr Epilogue::Kind kFinish = kChainVariants[kVariant].middle_finish();
+  static constexpr Epilogue::Kind kTailFinish = kChainVariants[kVariant].tail_finish();
   static constexpr int kStageBytes = kChainVariants[kVariant].stage_bytes();
 };
 
@@ -99,14 +99,14 @@ class PieceRing {
   }
 
   // Finishes the values into `pairs`, and writes them to the next place.
-  template <class T, Finish::Kind kKind>
-  DARTER_DEVICE void finish(const Finish& finish, float (&values)[32], uint32_t (&pairs)[16]) {
-    if constexpr (kKind == Finish::Kind::add_and_clamp) {
+  template <DType kType, Epilogue::Kind kKind>
+  DARTER_DEVICE void finish(const Epilogue& epilogue, float (&values)[32], uint32_t (&pairs)[16]) {
+    if constexpr (kKind == Epilogue::Kind::add_and_clamp) {
       ptx::wait(barriers_ + 8 * place_, parities_ >> place_ & 1);
       parities_ ^= 1 << place_;
       read_piece(pairs, pieces_ + place_ * kPieceBytes);
     }
-    finish_pairs<T, kKind>(finish, values, pairs);
+    finish_pairs<kType, kKind>(epilogue, values, pairs);
     write_piece(pieces_ + place_ * kPieceBytes, pairs);
   }
 
@@ -121,9 +121,10 @@ class PieceRing {
 
  private:
   DARTER_DEVICE void request(int place) {
-    const int stored = arguments_.middle.output == nullptr ? 0 : (arguments_.middle.filters + 63) & ~63;
+    const int stored =
+        arguments_.middle.epilogue.y.data == nullptr ? 0 : (arguments_.middle.filters + 63) & ~63;
     const GemmArguments& gemm = column_ < stored ? arguments_.middle : arguments_.tail;
-    if (gemm.finish.residual != ir::Residual::none && job_ < arguments_.tiles && ptx::elect()) {
+    if (gemm.epilogue.has_residual() && job_ < arguments_.tiles && ptx::elect()) {
       ptx::expect_bytes(barriers_ + 8 * place, kPieceBytes);
       ptx::load_tile(pieces_ + place * kPieceBytes, gemm.residual_map,
                      column_ < stored ? column_ : column_ - stored, first_pixel(arguments_, job_) + row_,
@@ -148,11 +149,11 @@ DARTER_DEVICE void release(uint32_t empty) {
   if (ptx::lane_index() == 0) ptx::arrive(empty, 32);
 }
 
-template <class T, class Shape>
+template <DType kType, class Shape>
 DARTER_DEVICE void run_head(const GemmArguments& head, uint32_t stages, Ring& ring, int consumer,
                             uint32_t (&results)[Shape::kMiddleSteps][16]) {
   float sums[32 * Shape::kHeadSteps];
-  start_from_bias(sums, head.bias);
+  start_from_bias(sums, head.epilogue.bias);
   wgmma::pin(sums);
   uint32_t previous = 0;
   __builtin_assume(head.steps > 0);
@@ -160,7 +161,7 @@ DARTER_DEVICE void run_head(const GemmArguments& head, uint32_t stages, Ring& ri
   for (int step = 0; step < head.steps; ++step, ring.advance()) {
     const uint32_t stage = stages + ring.stage * Shape::kStageBytes;
     ring.wait_until_full();
-    multiply_step<T>(sums, stage + consumer * 64 * kRowBytes, stage + kPixelBytes);
+    multiply_step<kType>(sums, stage + consumer * 64 * kRowBytes, stage + kPixelBytes);
     wgmma::wait<1>();
     if (step > 0) release(previous);
     previous = ring.empty();
@@ -172,18 +173,18 @@ DARTER_DEVICE void run_head(const GemmArguments& head, uint32_t stages, Ring& ri
   for (int i = 0; i < Shape::kHeadSteps; ++i) {
     float values[32];
     take_piece(values, sums, i);
-    finish_pairs<T, Finish::Kind::clamp>(head.finish, values, results[i]);
+    finish_pairs<kType, Epilogue::Kind::clamp>(head.epilogue, values, results[i]);
   }
 }
 
-template <class T, int kCount>
+template <DType kType, int kCount>
 DARTER_DEVICE void multiply_piece(float (&sums)[kCount], const uint32_t (&pairs)[16], uint32_t weights) {
 #pragma unroll
   for (int k = 0; k < 4; ++k)
-    wgmma::multiply<T>(sums, pairs + 4 * k, wgmma::advanced(wgmma::swizzled(weights), 32 * k));
+    wgmma::multiply<kType>(sums, pairs + 4 * k, wgmma::advanced(wgmma::swizzled(weights), 32 * k));
 }
 
-template <class T, class Shape>
+template <DType kType, class Shape>
 DARTER_DEVICE void consume(const ChainArguments& arguments, uint32_t stages, Ring ring, int warp) {
   const GemmArguments& middle = arguments.middle;
   PieceRing pieces(arguments, stages + ring.stages * Shape::kStageBytes + warp * kChainPieces * kPieceBytes,
@@ -197,7 +198,8 @@ DARTER_DEVICE void consume(const ChainArguments& arguments, uint32_t stages, Rin
 
     // ---- The middle's A.
     uint32_t inputs[Shape::kMiddleSteps][16];
-    if constexpr (Shape::kHeadSteps > 0) run_head<T, Shape>(arguments.head, stages, ring, warp / 4, inputs);
+    if constexpr (Shape::kHeadSteps > 0)
+      run_head<kType, Shape>(arguments.head, stages, ring, warp / 4, inputs);
 #pragma unroll
     for (int i = Shape::kHeadSteps; i < Shape::kMiddleSteps; ++i, ring.advance()) {
       read_piece(inputs[i], next_stage() + warp * kPieceBytes);
@@ -208,8 +210,8 @@ DARTER_DEVICE void consume(const ChainArguments& arguments, uint32_t stages, Rin
     // ---- A chunk of the middle, then its step of the tail, which runs on behind the next chunk.
     float tail[Shape::kTailColumns / 2];
     float chunk[32];
-    start_from_bias(tail, arguments.tail.bias);
-    start_from_bias(chunk, middle.bias);
+    start_from_bias(tail, arguments.tail.epilogue.bias);
+    start_from_bias(chunk, middle.epilogue.bias);
     wgmma::pin(tail);
     wgmma::pin(chunk);
     uint32_t tail_stage = 0;
@@ -220,7 +222,7 @@ DARTER_DEVICE void consume(const ChainArguments& arguments, uint32_t stages, Rin
       wgmma::begin();
 #pragma unroll
       for (int i = 0; i < Shape::kMiddleSteps; ++i)
-        multiply_piece<T>(chunk, inputs[i], stage + i * kChunkBytes);
+        multiply_piece<kType>(chunk, inputs[i], stage + i * kChunkBytes);
       wgmma::commit();
       wgmma::wait<0>();
       wgmma::pin(chunk);
@@ -230,23 +232,23 @@ DARTER_DEVICE void consume(const ChainArguments& arguments, uint32_t stages, Rin
 
       uint32_t pairs[16];
       if constexpr (Shape::kStoresMiddle) {
-        pieces.finish<T, Shape::kFinish>(middle.finish, chunk, pairs);
+        pieces.finish<kType, Shape::kFinish>(middle.epilogue, chunk, pairs);
       } else {
-        finish_pairs<T, Shape::kFinish>(middle.finish, chunk, pairs);
+        finish_pairs<kType, Shape::kFinish>(middle.epilogue, chunk, pairs);
       }
 
       stage = next_stage();
       wgmma::begin();
-      multiply_piece<T>(tail, pairs, stage);
+      multiply_piece<kType>(tail, pairs, stage);
       wgmma::commit();
       tail_stage = ring.empty();
       ring.advance();
-      if constexpr (!Shape::kIsTight) start_from_bias(chunk, middle.bias + filter + 64);
+      if constexpr (!Shape::kIsTight) start_from_bias(chunk, middle.epilogue.bias + filter + 64);
       if constexpr (Shape::kStoresMiddle) pieces.store(middle, filter, pixel);
       if constexpr (Shape::kIsTight) {
         wgmma::wait<0>();
         wgmma::pin(tail);
-        start_from_bias(chunk, middle.bias + filter + 64);
+        start_from_bias(chunk, middle.epilogue.bias + filter + 64);
       }
       wgmma::pin(chunk);
     }
@@ -267,14 +269,14 @@ DARTER_DEVICE void consume(const ChainArguments& arguments, uint32_t stages, Rin
       float values[32];
       uint32_t pairs[16];
       take_piece(values, tail, i);
-      pieces.finish<T, Shape::kTailFinish>(arguments.tail.finish, values, pairs);
+      pieces.finish<kType, Shape::kTailFinish>(arguments.tail.epilogue, values, pairs);
       pieces.store(arguments.tail, i * kPieceColumns, pixel);
     }
   }
   ptx::wait_for_store_reads();
 }
 
-template <class T, int kVariant>
+template <DType kType, int kVariant>
 __global__ void __launch_bounds__(kThreads, 1) chain(const __grid_constant__ ChainArguments arguments) {
   using Shape = Shape<kVariant>;
   extern __shared__ __align__(1024) std::byte shared[];
@@ -298,7 +300,7 @@ __global__ void __launch_bounds__(kThreads, 1) chain(const __grid_constant__ Cha
     if (warp == 0 && ptx::elect()) produce<Shape>(arguments, stages, ring);
   } else {
     ptx::claim_registers<240>();
-    consume<T, Shape>(arguments, stages, ring, warp - 4);
+    consume<kType, Shape>(arguments, stages, ring, warp - 4);
   }
 }
 
@@ -306,12 +308,10 @@ __global__ void __launch_bounds__(kThreads, 1) chain(const __grid_constant__ Cha
 
 void launch_chain(int variant, DType dtype, const ChainArguments& arguments, int blocks,
                   cudaStream_t stream) {
-  dispatch_variant<std::size(kChainVariants)>(
-      variant, dtype, [&]<class T, int kVariant>(T, std::integral_constant<int, kVariant>) {
-        const size_t shared_bytes =
-            arguments.stages * Shape<kVariant>::kStageBytes + ChainVariant::fixed_bytes();
-        launch(chain<T, kVariant>, {dim3(blocks), dim3(kThreads), shared_bytes}, stream, arguments);
-      });
+  dispatch_variant<std::size(kChainVariants)>(variant, dtype, [&]<DType kType, int kVariant>() {
+    const size_t shared_bytes = arguments.stages * Shape<kVariant>::kStageBytes + ChainVariant::fixed_bytes();
+    launch(chain<kType, kVariant>, {dim3(blocks), dim3(kThreads), shared_bytes}, stream, arguments);
+  });
 }
 
 }  // namespace darter::cuda

@@ -23,12 +23,12 @@ struct ChainVariant {
   constexpr int middle_steps() const { return head_steps + loaded_steps; }
   // The epilogues are fixed too. The middle of a bottleneck is stored, and that of an MLP is not.
   constexpr bool is_mlp() const { return head_steps == 0; }
-  constexpr Finish::Kind middle_finish() const {
-    if (is_mlp()) return Finish::Kind::gelu;
-    return loaded_steps > 0 ? Finish::Kind::clamp : Finish::Kind::add_and_clamp;
+  constexpr Epilogue::Kind middle_finish() const {
+    if (is_mlp()) return Epilogue::Kind::gelu;
+    return loaded_steps > 0 ? Epilogue::Kind::clamp : Epilogue::Kind::add_and_clamp;
   }
-  constexpr Finish::Kind tail_finish() const {
-    return is_mlp() ? Finish::Kind::add_and_clamp : Finish::Kind::clamp;
+  constexpr Epilogue::Kind tail_finish() const {
+    return is_mlp() ? Epilogue::Kind::add_and_clamp : Epilogue::Kind::clamp;
   }
 
   constexpr int stage_bytes() const {

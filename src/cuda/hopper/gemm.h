@@ -11,8 +11,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "cuda/hopper/finish.h"
-#include "darter/types.h"
+#include "cuda/common/divisor.h"
+#include "cuda/common/epilogue.h"
 
 namespace darter::cuda {
 
@@ -20,22 +20,6 @@ constexpr int kStepChannels = 64;
 constexpr int kRowBytes = 128;  // Of either operand, in one step.
 // A warp of the persistent kernel stores its results in pieces of this size.
 constexpr int kPieceRows = 16, kPieceColumns = 64;
-
-// Division by a number that is known when the plan is made, for dividends below 2^31.
-struct Divisor {
-  int value = 1;
-  uint32_t multiplier = 1U << 31;
-  int shift = 31;
-
-  Divisor() = default;
-  explicit Divisor(int divisor) : value(divisor) {
-    while ((int64_t{1} << (shift - 31)) < divisor) ++shift;
-    multiplier = static_cast<uint32_t>(((uint64_t{1} << shift) + divisor - 1) / divisor);
-  }
-  __host__ __device__ int divide(int dividend) const {
-    return static_cast<int>(uint64_t{multiplier} * static_cast<uint32_t>(dividend) >> shift);
-  }
-};
 
 struct GemmSource {
   CUtensorMap map;  // A matrix of pixels when pointwise, and otherwise an im2col map.
@@ -49,10 +33,10 @@ struct GemmArguments {
   GemmSource sources[2];
   CUtensorMap output_map, residual_map;
 
-  // [step][filter][64 channels], already swizzled, so that any tile of a step is one plain copy.
+  // [step][filter][64 channels], already swizzled, so that any tile of a step is one plain copy. They and the
+  // bias are padded to whole tiles of every variant.
   const std::byte* weights;
   int step_bytes;
-  const float* bias;  // Both are padded to whole tiles of every variant.
 
   int pixels, filters, steps;
   Divisor width, height;  // Of the output.
@@ -60,11 +44,7 @@ struct GemmArguments {
   Divisor group_filters;
   int group_channels;
 
-  Finish finish;
-  bool wide_output;  // In f32.
-  std::byte* output;
-  const std::byte* residual_data;
-  int output_pitch, residual_pitch;  // In elements.
+  Epilogue epilogue;
   // The residual may be a smaller image, each pixel of which is repeated 1 << upsample_shift times each way.
   int upsample_shift;
 

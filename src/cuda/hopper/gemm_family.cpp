@@ -1,23 +1,21 @@
 // Joins the implicit-GEMM kernels to the back end.
 #include <bit>
 
-#include "cuda/hopper/chain_step.h"
-#include "cuda/hopper/families.h"
+#include "cuda/choice/families.h"
 #include "cuda/hopper/gemm_arguments.h"
-#include "cuda/hopper/patch_step.h"
+#include "cuda/hopper/tiling.h"
 
 namespace darter::cuda {
 namespace {
 
 using Form = plan::Demand::Form;
 
-plan::Demand input_demand(const Target& /*target*/, const ir::Graph& /*graph*/, const ir::Node& node,
-                          int index) {
+plan::Demand input_demand(const Card& /*card*/, const ir::Graph& /*graph*/, const ir::Node& node, int index) {
   if (index != ir::Conv::kX && index != ir::Conv::kResidual) return {Form::any};
   return {Form::rows, 16, storage_type(node.precision)};
 }
 
-plan::Demand output_demand(const Target& /*target*/, const ir::Graph& graph, const ir::Node& node,
+plan::Demand output_demand(const Card& /*card*/, const ir::Graph& graph, const ir::Node& node,
                            int /*index*/) {
   if (graph.dtype(node.outputs[0]) == DType::f32) return {Form::rows, 4, DType::f32};
   return {Form::rows, 16, storage_type(node.precision)};
@@ -37,25 +35,23 @@ int band_columns(const GemmProblem& problem, const Tiling& tiling) {
   return band;
 }
 
-Launcher bind_gemm(const Target& target, const GemmProblem& problem, const Tiling& tiling, Binder& binder) {
-  const plan::Layout& layout = binder.layout();
-  const PackedGemm packed = prepare_gemm(binder, problem);
-  // Each step starts with the rows that the one before it wrote last, which are still in L2.
-  const bool backwards = binder.step_index() % 2 == 1;
+Launcher bind_gemm(const Card& card, const GemmProblem& problem, const Tiling& tiling, Binder& binder) {
+  const PackedGemm packed = pack_gemm(binder, problem);
+  const bool backwards = binder.backwards();
 
-  return [=, &layout](const Addresses& addresses, cudaStream_t stream) {
-    GemmArguments arguments = gemm_arguments(target, layout, problem, packed, tiling.shape().rows, addresses);
+  return [=](const Addresses& addresses, cudaStream_t stream) {
+    GemmArguments arguments = gemm_arguments(card, problem, packed, tiling.shape().rows, addresses);
     arguments.stages = tiling.stages;
     arguments.cluster = tiling.cluster;
-    const DType dtype = storage_type(problem.last().precision);
+    const DType dtype = problem.last().storage();
     if (tiling.shape().kind == GemmVariant::Kind::split) {
       launch_split_gemm(tiling.variant, dtype, arguments, stream);
       return;
     }
     const int row_jobs = tiling.row_tiles / tiling.cluster;
     arguments.jobs = row_jobs * tiling.column_tiles;
-    arguments.band_columns = Divisor(band_columns(problem, tiling));
-    arguments.band_jobs = Divisor(row_jobs * arguments.band_columns.value);
+    arguments.band_columns = band_columns(problem, tiling);
+    arguments.band_jobs = int64_t{row_jobs} * arguments.band_columns.value();
     arguments.backwards = backwards;
     arguments.keeps_weights = tiling.keeps_weights;
     arguments.reuses_pieces = tiling.deep;
@@ -63,16 +59,21 @@ Launcher bind_gemm(const Target& target, const GemmProblem& problem, const Tilin
   };
 }
 
-Choice choose(const Target& target, const plan::Layout& layout, int node, const std::vector<bool>& taken) {
-  const GemmProblem problem = find_problem(target, layout, node, taken);
-  if (std::optional<Choice> chain = choose_chain(target, layout, problem, taken)) return *chain;
-  const Tiling tiling = choose_tiling(target, problem);
-  if (std::optional<Choice> patch = choose_patch(target, layout, problem, tiling.microseconds)) return *patch;
-  Choice choice{{.kernel = tiling.name()},
-                [=](Binder& binder) { return bind_gemm(target, problem, tiling, binder); }};
-  for (const ConvView& source : problem.sources) choice.step.nodes.push_back(source.index);
-  return choice;
+Candidates offer_tilings(const Card& card, const GemmProblem& problem) {
+  // Shared, since all but one of the candidates are thrown away.
+  const auto shared = std::make_shared<const std::pair<Card, GemmProblem>>(card, problem);
+  Candidates candidates;
+  for (const Tiling& tiling : tilings_of(card, problem)) {
+    candidates.push_back({{problem.nodes(), tiling.name()},
+                          [shared, tiling](Binder& binder) {
+                            return bind_gemm(shared->first, shared->second, tiling, binder);
+                          },
+                          microseconds_of(card, problem, tiling)});
+  }
+  return candidates;
 }
+
+Candidates offer(const Start& start) { return offer_tilings(start.card, find_problem(start)); }
 
 // The shift that takes each output index of a Resize's table to the one input index that it copies, or zero.
 int repeat_shift(const ir::Graph& graph, const ir::Node& resize, int table, int64_t input_extent) {
@@ -87,31 +88,33 @@ int repeat_shift(const ir::Graph& graph, const ir::Node& resize, int table, int6
   return shift;
 }
 
-}  // namespace
-
-const Family kHopperConv{suits_gemm, input_demand, output_demand, choose};
-
-std::optional<Choice> choose_upsampled_residual(const Target& target, const plan::Layout& layout, int node,
-                                                const std::vector<bool>& taken) {
+Candidates offer_upsampled(const Start& start) {
+  const plan::Layout& layout = start.layout;
   const ir::Graph& graph = layout.graph;
-  const ir::Node& resize = graph.nodes[node];
+  const ir::Node& resize = graph.nodes[start.node];
   if (resize.as<ir::Resize>() == nullptr) return {};
   const int reader = layout.sole_reader(resize.outputs[0]);
-  if (reader < 0 || taken[reader] || !suits_gemm(target, graph, graph.nodes[reader])) return {};
-  ConvView conv(layout, reader);
+  if (reader < 0 || start.taken[reader] || !suits_gemm(start.card, graph, graph.nodes[reader])) return {};
+  const GemmTerm conv(layout, reader);
   const ir::ValueId small = resize.inputs[ir::Resize::kX];
   const Shape& shape = graph.shape(small);
   const int shift = repeat_shift(graph, resize, ir::Resize::kRows, shape[1]);
-  if (conv.residual != resize.outputs[0] || conv.input == conv.residual || shift == 0 ||
+  if (conv.residual() != resize.outputs[0] || conv.input().id() == conv.residual() || shift == 0 ||
       shift != repeat_shift(graph, resize, ir::Resize::kColumns, shape[2]) ||
-      !has_aligned_rows(layout, small, storage_type(conv.precision), 8)) {
+      !has_aligned_rows(layout, small, conv.storage(), 8)) {
     return {};
   }
-  conv.residual = small;
-  const GemmProblem problem{{conv}, conv.op.residual, shift};
-  const Tiling tiling = choose_tiling(target, problem);
-  return Choice{{{node, reader}, tiling.name() + "+upsample"},
-                [=](Binder& binder) { return bind_gemm(target, problem, tiling, binder); }};
+  Candidates candidates = offer_tilings(start.card, {{conv}, small, shift});
+  for (Candidate& candidate : candidates) {
+    candidate.step.nodes = {start.node, reader};
+    candidate.step.kernel += "+upsample";
+  }
+  return candidates;
 }
+
+}  // namespace
+
+const Family kHopperGemm{offer, suits_gemm, input_demand, output_demand};
+const Family kHopperUpsample{offer_upsampled};
 
 }  // namespace darter::cuda

@@ -4,9 +4,9 @@
 #include <iterator>
 #include <utility>
 
+#include "cuda/common/launch.cuh"
+#include "cuda/common/ptx/wgmma.cuh"
 #include "cuda/hopper/gemm.h"
-#include "cuda/hopper/wgmma.cuh"
-#include "cuda/launch.cuh"
 
 namespace darter::cuda {
 
@@ -16,9 +16,9 @@ class PixelFeed {
   DARTER_DEVICE PixelFeed(const GemmArguments& arguments, int pixel, int filter, int step = 0)
       : pixel_(pixel), channel_(first_channel(arguments.group_filters, arguments.group_channels, filter)) {
     const int line = arguments.width.divide(pixel);
-    x_ = pixel - line * arguments.width.value;
+    x_ = pixel - line * arguments.width.value();
     image_ = arguments.height.divide(line);
-    y_ = line - image_ * arguments.height.value;
+    y_ = line - image_ * arguments.height.value();
     const bool second = step >= arguments.sources[0].steps;
     enter(&arguments.sources[second ? 1 : 0], second ? step - arguments.sources[0].steps : step);
   }
@@ -35,7 +35,7 @@ class PixelFeed {
     }
     if (++block_ < blocks_) return;
     block_ = 0;
-    if (++tap_x_ < source_->taps_x.value) return;
+    if (++tap_x_ < source_->taps_x.value()) return;
     tap_x_ = 0;
     ++tap_y_;
   }
@@ -45,11 +45,11 @@ class PixelFeed {
     source_ = source;
     steps_left_ = source->steps - step;
     pointwise_ = source->pointwise;
-    blocks_ = source->blocks.value;
+    blocks_ = source->blocks.value();
     const int tap = source->blocks.divide(step);
     block_ = step - tap * blocks_;
     tap_y_ = source->taps_x.divide(tap);
-    tap_x_ = tap - tap_y_ * source->taps_x.value;
+    tap_x_ = tap - tap_y_ * source->taps_x.value();
     left_ = x_ * source->stride_x - source->pad_x;
     top_ = y_ * source->stride_y - source->pad_y;
   }
@@ -113,23 +113,24 @@ DARTER_DEVICE void start_from_bias(float (&sums)[kCount], const float* bias) {
 }
 
 // Queues one step of 64 rows, with both operands in shared memory.
-template <class T, int kCount>
+template <DType kType, int kCount>
 DARTER_DEVICE void multiply_step(float (&sums)[kCount], uint32_t pixels, uint32_t weights) {
   const uint64_t a = wgmma::swizzled(pixels);
   const uint64_t b = wgmma::swizzled(weights);
   wgmma::begin();
 #pragma unroll
   for (int k = 0; k < kRowBytes; k += 32)
-    wgmma::multiply<T>(sums, wgmma::advanced(a, k), wgmma::advanced(b, k));
+    wgmma::multiply<kType>(sums, wgmma::advanced(a, k), wgmma::advanced(b, k));
   wgmma::commit();
 }
 
 // Turns the type, and the index into a table of kCount variants, into template arguments of `launch`.
 template <int kCount, class Launch>
 void dispatch_variant(int variant, DType dtype, Launch launch) {
-  const auto attempt = [&]<int kVariant>(std::integral_constant<int, kVariant> tag) {
+  const auto attempt = [&]<int kVariant>(std::integral_constant<int, kVariant>) {
     if (variant != kVariant) return;
-    dtype == DType::f16 ? launch(__half{}, tag) : launch(__nv_bfloat16{}, tag);
+    dtype == DType::f16 ? launch.template operator()<DType::f16, kVariant>()
+                        : launch.template operator()<DType::bf16, kVariant>();
   };
   [&]<int... kVariants>(std::integer_sequence<int, kVariants...>) {
     (attempt(std::integral_constant<int, kVariants>{}), ...);

@@ -6,7 +6,7 @@
 // Warps: each warpgroup is a consumer that takes tiles on its own, and one of its threads loads them.
 // Barriers: one for the weights and one for each stage. A named barrier tells a consumer's loading thread
 // that all its warps have read a stage.
-#include "cuda/hopper/finish.cuh"
+#include "cuda/hopper/epilogue.cuh"
 #include "cuda/hopper/gemm_parts.cuh"
 #include "cuda/hopper/patch.h"
 
@@ -20,8 +20,8 @@ struct Tile {
     if (arguments.backwards) job = arguments.tiles - 1 - job;
     const int line = arguments.tiles_across.divide(job);
     image = arguments.tiles_down.divide(line);
-    y = (line - image * arguments.tiles_down.value) * kPatchSide;
-    x = (job - line * arguments.tiles_across.value) * kPatchSide;
+    y = (line - image * arguments.tiles_down.value()) * kPatchSide;
+    x = (job - line * arguments.tiles_across.value()) * kPatchSide;
   }
 };
 
@@ -57,7 +57,7 @@ struct Runs {
   static DARTER_DEVICE int filter(int run) { return (run / 2 * 4 + ptx::lane_index() % 4) * 2 * kPairs; }
 };
 
-template <class T, int kColumns>
+template <DType kType, int kColumns>
 __global__ void __launch_bounds__(128 * kPatchMaxConsumers, kColumns == 64 ? 1 : 2)
     patch(const __grid_constant__ PatchArguments arguments) {
   using Runs = Runs<kColumns>;
@@ -90,7 +90,7 @@ __global__ void __launch_bounds__(128 * kPatchMaxConsumers, kColumns == 64 ? 1 :
     }
   }
   float bias[kColumns / 2];
-  start_from_bias(bias, arguments.bias + first_filter);
+  start_from_bias(bias, arguments.epilogue.bias + first_filter);
   __syncthreads();
   wait_for_inputs();
   if (warp % 4 == 0 && ptx::elect()) {
@@ -116,10 +116,11 @@ __global__ void __launch_bounds__(128 * kPatchMaxConsumers, kColumns == 64 ? 1 :
       return 2 * (int64_t{pixel + run % 2 * arguments.width} * pitch + first_filter + Runs::filter(run));
     };
     uint32_t pairs[kColumns / 4];
-    if (arguments.finish.residual != ir::Residual::none) {
+    if (arguments.epilogue.has_residual()) {
 #pragma unroll
       for (int run = 0; run < Runs::kCount; ++run) {
-        const std::byte* from = arguments.residual_data + offset(run, arguments.residual_pitch);
+        const std::byte* from =
+            bytes_of(arguments.epilogue.residual) + offset(run, arguments.epilogue.residual_pitch);
         const Run residual = inside(run) ? *reinterpret_cast<const Run*>(from) : Run{};
 #pragma unroll
         for (int i = 0; i < Runs::kPairs; ++i) pairs[Runs::pair_index(run, i)] = residual.pairs[i];
@@ -142,8 +143,8 @@ __global__ void __launch_bounds__(128 * kPatchMaxConsumers, kColumns == 64 ? 1 :
       wgmma::begin();
 #pragma unroll
       for (int i = 0; i < 3; ++i) {
-        wgmma::multiply<T>(sums, wgmma::advanced(a, arguments.offsets[step + i]),
-                           wgmma::advanced(b, (step + i) * kColumns * 32));
+        wgmma::multiply<kType>(sums, wgmma::advanced(a, arguments.offsets[step + i]),
+                               wgmma::advanced(b, (step + i) * kColumns * 32));
       }
       wgmma::commit();
     }
@@ -159,15 +160,16 @@ __global__ void __launch_bounds__(128 * kPatchMaxConsumers, kColumns == 64 ? 1 :
     }
 
     // ---- Finish and store.
-    with_kind(arguments.finish,
-              [&]<Finish::Kind kKind>() { finish_pairs<T, kKind>(arguments.finish, sums, pairs); });
+    with_kind(arguments.epilogue,
+              [&]<Epilogue::Kind kKind>() { finish_pairs<kType, kKind>(arguments.epilogue, sums, pairs); });
 #pragma unroll
     for (int run = 0; run < Runs::kCount; ++run) {
       Run result;
 #pragma unroll
       for (int i = 0; i < Runs::kPairs; ++i) result.pairs[i] = pairs[Runs::pair_index(run, i)];
       if (inside(run))
-        *reinterpret_cast<Run*>(arguments.output + offset(run, arguments.output_pitch)) = result;
+        *reinterpret_cast<Run*>(bytes_of(arguments.epilogue.y) + offset(run, arguments.epilogue.y_pitch)) =
+            result;
     }
   }
 }
@@ -176,14 +178,13 @@ __global__ void __launch_bounds__(128 * kPatchMaxConsumers, kColumns == 64 ? 1 :
 
 void launch_patch(int variant, DType dtype, const PatchArguments& arguments, int blocks,
                   cudaStream_t stream) {
-  dispatch_variant<std::size(kPatchColumns)>(
-      variant, dtype, [&]<class T, int kVariant>(T, std::integral_constant<int, kVariant>) {
-        constexpr int kColumns = kPatchColumns[kVariant];
-        const dim3 grid(blocks, (arguments.filters + kColumns - 1) / kColumns);
-        launch(patch<T, kColumns>,
-               {grid, dim3(128 * arguments.consumers), static_cast<size_t>(arguments.shared_bytes(kColumns))},
-               stream, arguments);
-      });
+  dispatch_variant<std::size(kPatchColumns)>(variant, dtype, [&]<DType kType, int kVariant>() {
+    constexpr int kColumns = kPatchColumns[kVariant];
+    const dim3 grid(blocks, (arguments.filters + kColumns - 1) / kColumns);
+    launch(patch<kType, kColumns>,
+           {grid, dim3(128 * arguments.consumers), static_cast<size_t>(arguments.shared_bytes(kColumns))},
+           stream, arguments);
+  });
 }
 
 }  // namespace darter::cuda

@@ -28,7 +28,6 @@ struct PatchArguments {
 
   // For each tile of filters, steps of 16 channels of one tap: [2 halves of K][columns][8 elements].
   const std::byte* weights;
-  const float* bias;
   int steps;
   int offsets[kPatchMaxSteps];  // Of each step's first pixel within a stage, in bytes.
   Divisor group_filters;
@@ -37,10 +36,7 @@ struct PatchArguments {
   int tiles;
   Divisor tiles_across, tiles_down;
   int height, width, filters;  // Of the output.
-  Finish finish;
-  std::byte* output;
-  const std::byte* residual_data;
-  int output_pitch, residual_pitch;
+  Epilogue epilogue;           // Its bias is in the order of patch_filter().
 
   int consumers, stages;  // Each consumer has stages of its own.
   bool backwards;

@@ -39,11 +39,11 @@ struct Tile {
   DARTER_DEVICE Tile(const GemmArguments& arguments, int job) {
     if (arguments.backwards) job = arguments.jobs - 1 - job;
     const int band = arguments.band_jobs.divide(job);
-    const int within = job - band * arguments.band_jobs.value;
+    const int within = job - band * arguments.band_jobs.value();
     const int row = arguments.band_columns.divide(within);
     const int rank = static_cast<int>(blockIdx.x) & (arguments.cluster - 1);
     pixel = (row * arguments.cluster + rank) * kRows;
-    filter = (within + (band - row) * arguments.band_columns.value) * kColumns;
+    filter = (within + (band - row) * arguments.band_columns.value()) * kColumns;
   }
 };
 
@@ -79,7 +79,7 @@ DARTER_DEVICE void produce(const GemmArguments& arguments, uint32_t stages, Ring
 }
 
 // Finishes a warp's sums in its pieces, which hold the residual if there is one, and stores them.
-template <class T, class Tile>
+template <DType kType, class Tile>
 DARTER_DEVICE void finish_tile(const GemmArguments& arguments,
                                const float (&sums)[Tile::kProducts][Tile::kColumns / 2], uint32_t pieces,
                                int pixel, int filter) {
@@ -96,11 +96,11 @@ DARTER_DEVICE void finish_tile(const GemmArguments& arguments,
       function(i, values, pieces + place * kPieceBytes, pixel + i / Tile::kAcross * 64, column);
     }
   };
-  if (arguments.wide_output) {
+  if (arguments.epilogue.is_wide()) {
     for_each_piece([&](int /*i*/, float(&values)[32], uint32_t piece, int row, int column) {
       uint32_t pairs[16];
-      if (arguments.finish.residual != ir::Residual::none) read_piece(pairs, piece);
-      finish_wide<T>(arguments.finish, values, pairs);
+      if (arguments.epilogue.has_residual()) read_piece(pairs, piece);
+      finish_wide<kType>(arguments.epilogue, values, pairs);
       store_wide(arguments, values, row, column);
     });
     return;
@@ -116,12 +116,12 @@ DARTER_DEVICE void finish_tile(const GemmArguments& arguments,
     }
     stored = end;
   };
-  with_kind(arguments.finish, [&]<Finish::Kind kKind>() {
+  with_kind(arguments.epilogue, [&]<Epilogue::Kind kKind>() {
     for_each_piece([&](int i, float(&values)[32], uint32_t piece, int /*row*/, int /*column*/) {
       uint32_t pairs[16];
       if (i == kHalf && in_halves) store_until(kHalf);
-      if (has_residual<kKind>(arguments.finish)) read_piece(pairs, piece);
-      finish_pairs<T, kKind>(arguments.finish, values, pairs);
+      if (has_residual<kKind>(arguments.epilogue)) read_piece(pairs, piece);
+      finish_pairs<kType, kKind>(arguments.epilogue, values, pairs);
       if (i == kHalf && in_halves) {
         ptx::wait_for_store_reads();
         __syncwarp();
@@ -132,13 +132,12 @@ DARTER_DEVICE void finish_tile(const GemmArguments& arguments,
   store_until(Tile::kPieces);
 }
 
-template <class T, class Tile>
+template <DType kType, class Tile>
 DARTER_DEVICE void consume(const GemmArguments& arguments, uint32_t stages, Ring ring, int warp) {
   const int consumer = warp / 4;
   const uint32_t pieces = stages + ring.stages * Tile::kStageBytes + warp * Tile::warp_bytes(arguments);
   const uint32_t residual_barrier = ring.barriers + Ring::kBarrierBytes + 8 * warp;
-  const bool loads_residual =
-      arguments.finish.residual != ir::Residual::none && arguments.upsample_shift == 0;
+  const bool loads_residual = arguments.epilogue.has_residual() && arguments.upsample_shift == 0;
   const int first_row = Tile::kPingPong ? 0 : consumer * 64 * Tile::kProducts;
   const int stride = job_stride(arguments);
   const auto release = [&](uint32_t empty) {
@@ -181,7 +180,7 @@ DARTER_DEVICE void consume(const GemmArguments& arguments, uint32_t stages, Ring
     }
     float sums[Tile::kProducts][Tile::kColumns / 2];
 #pragma unroll
-    for (auto& product : sums) start_from_bias(product, arguments.bias + tile.filter);
+    for (auto& product : sums) start_from_bias(product, arguments.epilogue.bias + tile.filter);
 
     // ---- Multiply. A parity cannot tell laps apart, so a ping-pong consumer waits for its turn at the ring.
     if (Tile::kPingPong && job != first_job(arguments)) ptx::sync_threads(1 + consumer, 256);
@@ -199,7 +198,7 @@ DARTER_DEVICE void consume(const GemmArguments& arguments, uint32_t stages, Ring
       for (int k = 0; k < kRowBytes; k += 32) {
 #pragma unroll
         for (int i = 0; i < Tile::kProducts; ++i) {
-          wgmma::multiply<T>(sums[i], wgmma::advanced(a, i * 64 * kRowBytes + k), wgmma::advanced(b, k));
+          wgmma::multiply<kType>(sums[i], wgmma::advanced(a, i * 64 * kRowBytes + k), wgmma::advanced(b, k));
         }
       }
       wgmma::commit();
@@ -222,13 +221,13 @@ DARTER_DEVICE void consume(const GemmArguments& arguments, uint32_t stages, Ring
       ptx::wait_for_store_reads();
       __syncwarp();
     }
-    finish_tile<T, Tile>(arguments, sums, pieces, pixel, tile.filter);
+    finish_tile<kType, Tile>(arguments, sums, pieces, pixel, tile.filter);
     __syncwarp();
   }
   ptx::wait_for_store_reads();
 }
 
-template <class T, int kVariant>
+template <DType kType, int kVariant>
 __global__ void __launch_bounds__(kThreads, 1)
     persistent_gemm(const __grid_constant__ GemmArguments arguments) {
   using Tile = Tile<kVariant>;
@@ -246,8 +245,8 @@ __global__ void __launch_bounds__(kThreads, 1)
     ptx::publish_barriers();
   } else if (warp == 1 && lane == 0) {
     ptx::prefetch_map(arguments.sources[0].map);
-    if (!arguments.wide_output) ptx::prefetch_map(arguments.output_map);
-  } else if (warp == 2 && lane < arguments.steps && blockIdx.x < 2 * arguments.band_columns.value) {
+    if (!arguments.epilogue.is_wide()) ptx::prefetch_map(arguments.output_map);
+  } else if (warp == 2 && lane < arguments.steps && blockIdx.x < 2 * arguments.band_columns.value()) {
     // The first weights come from memory while the kernel before this one finishes.
     const Tile tile(arguments, first_job(arguments));
     ptx::prefetch_to_l2(arguments.weights + int64_t{lane} * arguments.step_bytes + tile.filter * kRowBytes,
@@ -263,7 +262,7 @@ __global__ void __launch_bounds__(kThreads, 1)
     if (warp == 0 && ptx::elect()) produce<Tile>(arguments, stages, ring);
   } else {
     ptx::claim_registers<232>();
-    consume<T, Tile>(arguments, stages, ring, warp - 4);
+    consume<kType, Tile>(arguments, stages, ring, warp - 4);
   }
 }
 
@@ -271,16 +270,15 @@ __global__ void __launch_bounds__(kThreads, 1)
 
 void launch_persistent_gemm(int variant, DType dtype, const GemmArguments& arguments, int blocks,
                             cudaStream_t stream) {
-  dispatch_variant<std::size(kGemmVariants)>(
-      variant, dtype, [&]<class T, int kVariant>(T, std::integral_constant<int, kVariant>) {
-        constexpr GemmVariant kShape = kGemmVariants[kVariant];
-        if constexpr (kShape.kind != GemmVariant::Kind::split) {
-          const size_t shared_bytes = arguments.stages * kShape.stage_bytes() +
-                                      kShape.fixed_bytes(arguments.cluster, arguments.reuses_pieces);
-          launch(persistent_gemm<T, kVariant>,
-                 {dim3(blocks), dim3(kThreads), shared_bytes, arguments.cluster}, stream, arguments);
-        }
-      });
+  dispatch_variant<std::size(kGemmVariants)>(variant, dtype, [&]<DType kType, int kVariant>() {
+    constexpr GemmVariant kShape = kGemmVariants[kVariant];
+    if constexpr (kShape.kind != GemmVariant::Kind::split) {
+      const size_t shared_bytes = arguments.stages * kShape.stage_bytes() +
+                                  kShape.fixed_bytes(arguments.cluster, arguments.reuses_pieces);
+      launch(persistent_gemm<kType, kVariant>,
+             {dim3(blocks), dim3(kThreads), shared_bytes, arguments.cluster}, stream, arguments);
+    }
+  });
 }
 
 }  // namespace darter::cuda

@@ -2,7 +2,7 @@
 // In shared memory a piece has 128-byte rows under the 128-byte swizzle, as the copy engine wants it.
 #pragma once
 
-#include "cuda/hopper/finish.cuh"
+#include "cuda/hopper/epilogue.cuh"
 #include "cuda/hopper/gemm.h"
 
 namespace darter::cuda {
@@ -36,10 +36,11 @@ DARTER_DEVICE void write_piece(uint32_t piece, const uint32_t* pairs) {
 DARTER_DEVICE const std::byte* residual_at(const GemmArguments& arguments, int pixel, int filter) {
   if (const int shift = arguments.upsample_shift; shift > 0) {
     const int line = arguments.width.divide(pixel);
-    pixel = (line >> shift) * (arguments.width.value >> shift) +
-            ((pixel - line * arguments.width.value) >> shift);
+    pixel = (line >> shift) * (arguments.width.value() >> shift) +
+            ((pixel - line * arguments.width.value()) >> shift);
   }
-  return arguments.residual_data + 2 * (int64_t{pixel} * arguments.residual_pitch + filter);
+  return bytes_of(arguments.epilogue.residual) +
+         2 * (int64_t{pixel} * arguments.epilogue.residual_pitch + filter);
 }
 
 // Starts copying a piece of a residual that the copy engine cannot address. Each lane takes half a row.
@@ -50,7 +51,8 @@ DARTER_DEVICE void gather_residual(const GemmArguments& arguments, uint32_t piec
 #pragma unroll
   for (int sixteen = 0; sixteen < 4; ++sixteen) {
     const int column = 16 * sixteen + ptx::lane_index() / 16 * 8;
-    if (filter + column < arguments.filters) ptx::copy_async(matrix_row(piece, sixteen), from + 2 * column);
+    if (filter + column < arguments.filters)
+      ptx::copy_async_cached(matrix_row(piece, sixteen), from + 2 * column);
   }
 }
 
@@ -73,11 +75,11 @@ DARTER_DEVICE void for_pairs_inside(const GemmArguments& arguments, int pixel, i
 template <int kCount>
 DARTER_DEVICE void store_wide(const GemmArguments& arguments, const float (&values)[kCount], int pixel,
                               int filter) {
-  auto* output = reinterpret_cast<float*>(arguments.output);
+  auto* output = static_cast<float*>(arguments.epilogue.y.data);
   const bool in_pairs =
-      (reinterpret_cast<uintptr_t>(output) / 4 | arguments.output_pitch | arguments.filters) % 2 == 0;
+      (reinterpret_cast<uintptr_t>(output) / 4 | arguments.epilogue.y_pitch | arguments.filters) % 2 == 0;
   for_pairs_inside<kCount / 2>(arguments, pixel, filter, [&](int i, int row, int column) {
-    float* to = output + int64_t{row} * arguments.output_pitch + column;
+    float* to = output + int64_t{row} * arguments.epilogue.y_pitch + column;
     if (in_pairs) {
       *reinterpret_cast<float2*>(to) = {values[2 * i], values[2 * i + 1]};
     } else {

@@ -6,9 +6,9 @@
 // for the weights' copy, and the cluster's, first for its start and then for those stores.
 #include <cooperative_groups.h>
 
-#include "cuda/hopper/finish.cuh"
+#include "cuda/common/launch.cuh"
+#include "cuda/hopper/epilogue.cuh"
 #include "cuda/hopper/pooled_linear.h"
-#include "cuda/launch.cuh"
 
 namespace darter::cuda {
 namespace {
@@ -19,12 +19,12 @@ constexpr int kFilters = 64;
 constexpr int kParts = kThreads / kFilters;
 constexpr int kStepBytes = kFilters * kRowBytes;
 
-template <class T>
+template <DType kType>
 DARTER_DEVICE void add_vector(float (&sums)[8], uint4 vector) {
-  add_pairs<T>(sums, {vector.x, vector.y, vector.z, vector.w});
+  add_pairs<kType>(sums, {vector.x, vector.y, vector.z, vector.w});
 }
 
-template <class T>
+template <DType kType>
 __global__ void __launch_bounds__(kThreads)
     pooled_linear(const __grid_constant__ PooledLinearArguments arguments) {
   extern __shared__ __align__(1024) std::byte weights[];
@@ -50,7 +50,7 @@ __global__ void __launch_bounds__(kThreads)
           kStepBytes, ptx::shared_address(&barrier));
     }
   }
-  const float bias = __ldg(arguments.bias + first_filter + thread % kFilters);
+  const float bias = __ldg(arguments.epilogue.bias + first_filter + thread % kFilters);
   __syncwarp();
   ptx::sync_cluster();
   wait_for_inputs();
@@ -70,7 +70,7 @@ __global__ void __launch_bounds__(kThreads)
       loaded[i] = pixel < arguments.pixels ? from[pixel * (arguments.channels / 8)] : uint4{};
     }
 #pragma unroll
-    for (const uint4& vector : loaded) add_vector<T>(own, vector);
+    for (const uint4& vector : loaded) add_vector<kType>(own, vector);
   }
   reinterpret_cast<float4*>(sums)[2 * thread] = {own[0], own[1], own[2], own[3]};
   reinterpret_cast<float4*>(sums)[2 * thread + 1] = {own[4], own[5], own[6], own[7]};
@@ -90,8 +90,8 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll 4
   for (int vector = thread / kFilters; vector < vectors; vector += kParts) {
     float row[8] = {};
-    add_vector<T>(row, reinterpret_cast<const uint4*>(
-                           weights + vector / 8 * kStepBytes)[filter * 8 + (vector ^ filter) % 8]);
+    add_vector<kType>(row, reinterpret_cast<const uint4*>(
+                               weights + vector / 8 * kStepBytes)[filter * 8 + (vector ^ filter) % 8]);
 #pragma unroll
     for (int i = 0; i < 8; ++i) product = fmaf(row[i], means[8 * vector + i], product);
   }
@@ -103,12 +103,12 @@ __global__ void __launch_bounds__(kThreads)
   float result[] = {bias};
 #pragma unroll
   for (const auto& part : products) result[0] += part[thread];
-  activate_fast(arguments.activation, result);
-  const int at = static_cast<int>(blockIdx.y) * arguments.output_pitch + first_filter + thread;
-  if (arguments.wide_output) {
-    reinterpret_cast<float*>(arguments.output)[at] = result[0];
+  activate_fast(arguments.epilogue.activation, result);
+  const int at = static_cast<int>(blockIdx.y) * arguments.epilogue.y_pitch + first_filter + thread;
+  if (arguments.epilogue.is_wide()) {
+    static_cast<float*>(arguments.epilogue.y.data)[at] = result[0];
   } else {
-    reinterpret_cast<T*>(arguments.output)[at] = T(result[0]);
+    static_cast<uint16_t*>(arguments.epilogue.y.data)[at] = pack_pair<kType>(result[0], 0);
   }
 }
 
@@ -118,7 +118,7 @@ void launch_pooled_linear(DType dtype, const PooledLinearArguments& arguments, i
                           cudaStream_t stream) {
   const dim3 grid((arguments.filters + kFilters - 1) / kFilters * kCluster, images);
   const size_t shared_bytes = (arguments.steps + kCluster - 1) / kCluster * kStepBytes;
-  launch(dtype == DType::f16 ? pooled_linear<__half> : pooled_linear<__nv_bfloat16>,
+  launch(dtype == DType::f16 ? pooled_linear<DType::f16> : pooled_linear<DType::bf16>,
          {grid, dim3(kThreads), shared_bytes, kCluster}, stream, arguments);
 }
 

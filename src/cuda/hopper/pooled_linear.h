@@ -11,12 +11,8 @@ struct PooledLinearArguments {
   const std::byte* input;  // Dense [images, pixels, channels], with whole vectors of eight channels.
   int pixels, channels;
   const std::byte* weights;  // As in GemmArguments.
-  const float* bias;
   int steps, step_bytes, filters;
-  ir::Activation activation;
-  bool wide_output;
-  std::byte* output;
-  int output_pitch;
+  Epilogue epilogue;
 };
 
 void launch_pooled_linear(DType dtype, const PooledLinearArguments& arguments, int images,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cuda/choice/families.h"
 #include "cuda/hopper/gemm.h"
 
 namespace darter::cuda {
@@ -13,42 +14,39 @@ constexpr int64_t kMaxChannels = 1 << 20;
 
 }  // namespace
 
-ConvView::ConvView(const plan::Layout& layout, int node) : index(node) {
-  const ir::Node& conv = layout.graph.nodes[node];
-  op = *conv.as<ir::Conv>();
-  precision = conv.precision;
-  input = conv.inputs[ir::Conv::kX];
-  output = conv.outputs[0];
-  if (op.residual != ir::Residual::none) residual = conv.inputs[ir::Conv::kResidual];
-  const ir::ConvSizes sizes = ir::conv_sizes(layout.graph, conv);
-  in = {sizes.n, sizes.h, sizes.w, sizes.c, layout.pitch(input)};
-  out = {sizes.n, sizes.p, sizes.q, sizes.k, layout.pitch(output)};
-  group_filters = static_cast<int>(sizes.k / op.groups);
-  group_channels = static_cast<int>(sizes.c / op.groups);
-  blocks = ceil_div(widest_tile_channels(kGroupedTile), kStepChannels);
-}
-
-int ConvView::widest_tile_channels(int tile_filters) const {
+int widest_tile_channels(const ConvSite& conv, int tile_filters) {
+  const int filters = static_cast<int>(conv.sizes().k);
   int channels = 0;
-  for (int first = 0; first < out.c; first += tile_filters) {
-    const int last = std::min(first + tile_filters, static_cast<int>(out.c)) - 1;
-    channels = std::max(channels, channel_in_tile(last, tile_filters) + group_channels);
+  for (int first = 0; first < filters; first += tile_filters) {
+    const int last = std::min(first + tile_filters, filters) - 1;
+    channels = std::max(channels, channel_in_tile(conv, last, tile_filters) + conv.group_channels());
   }
   return channels;
 }
 
-int ConvView::channel_in_tile(int filter, int tile_filters) const {
-  return filter / group_filters * group_channels -
-         first_channel(Divisor(group_filters), group_channels, filter - filter % tile_filters);
+int channel_in_tile(const ConvSite& conv, int filter, int tile_filters) {
+  return filter / conv.group_filters() * conv.group_channels() -
+         first_channel(conv.group_filters(), conv.group_channels(), filter - filter % tile_filters);
 }
 
-bool is_hopper_conv(const Target& target, const ir::Node& node) {
-  return target.hopper_kernels && node.as<ir::Conv>() != nullptr &&
+GemmTerm::GemmTerm(const plan::Layout& layout, int node)
+    : ConvSite(layout, node),
+      tap_steps_(ceil_div(widest_tile_channels(*this, kGroupedTile), kStepChannels)) {}
+
+std::vector<int> GemmProblem::nodes() const {
+  std::vector<int> result(terms.size());
+  std::transform(terms.begin(), terms.end(), result.begin(),
+                 [](const GemmTerm& term) { return term.index(); });
+  return result;
+}
+
+bool is_hopper_conv(const Card& card, const ir::Node& node) {
+  return card.hopper_kernels && node.as<ir::Conv>() != nullptr &&
          (node.precision == Precision::f16 || node.precision == Precision::bf16);
 }
 
-bool suits_gemm(const Target& target, const ir::Graph& graph, const ir::Node& node) {
-  if (!is_hopper_conv(target, node)) return false;
+bool suits_gemm(const Card& card, const ir::Graph& graph, const ir::Node& node) {
+  if (!is_hopper_conv(card, node)) return false;
   const ir::Conv& op = *node.as<ir::Conv>();
   const ir::ConvSizes sizes = ir::conv_sizes(graph, node);
   const bool depthwise = op.groups > 1 && sizes.c == op.groups;
@@ -66,24 +64,32 @@ bool has_aligned_rows(const plan::Layout& layout, ir::ValueId image, DType dtype
          placement.strides == Strides{shape[1] * shape[2] * pitch, shape[2] * pitch, pitch, 1};
 }
 
-GemmProblem find_problem(const Target& target, const plan::Layout& layout, int node,
-                         const std::vector<bool>& taken) {
-  const ConvView first(layout, node);
-  GemmProblem problem{{first}, first.op.residual};
-  const int reader = layout.sole_reader(first.output);
-  if (reader < 0 || taken[reader] || first.op.activation.fn != ir::Fn::identity || first.residual >= 0 ||
-      first.op.groups > 1 || !suits_gemm(target, layout.graph, layout.graph.nodes[reader])) {
+GemmProblem find_problem(const Start& start) {
+  const plan::Layout& layout = start.layout;
+  const GemmTerm first(layout, start.node);
+  GemmProblem problem = GemmProblem::of(first);
+  const ir::ValueId result = first.output().id();
+  const int reader = layout.sole_reader(result);
+  if (reader < 0 || start.taken[reader] || first.op().activation.fn != ir::Fn::identity ||
+      first.residual() >= 0 || first.op().groups > 1 ||
+      !suits_gemm(start.card, layout.graph, layout.graph.nodes[reader])) {
     return problem;
   }
-  const ir::Node& next = layout.graph.nodes[reader];
-  const ir::Conv& op = *next.as<ir::Conv>();
+  const GemmTerm next(layout, reader);
+  const ir::Conv& op = next.op();
   const bool adds_it = op.residual == ir::Residual::before ||
                        (op.residual == ir::Residual::after && op.activation.fn == ir::Fn::identity);
-  if (adds_it && next.inputs[ir::Conv::kResidual] == first.output &&
-      next.inputs[ir::Conv::kX] != first.output && op.groups == 1 && next.precision == first.precision) {
-    problem.sources.emplace_back(layout, reader);
+  if (adds_it && next.residual() == result && next.input().id() != result && op.groups == 1 &&
+      next.storage() == first.storage()) {
+    problem.terms.push_back(next);
   }
   return problem;
+}
+
+bool starts_at_gemm(const Start& start) {
+  const ir::Graph& graph = start.layout.graph;
+  const ir::Node& node = graph.nodes[start.node];
+  return suits_gemm(start.card, graph, node) && !kHopperStem.takes(start.card, graph, node);
 }
 
 }  // namespace darter::cuda

@@ -75,7 +75,7 @@ DARTER_DEVICE void produce(const GemmArguments& arguments, const Work<kColumns>&
   }
 }
 
-template <class T, int kColumns>
+template <DType kType, int kColumns>
 DARTER_DEVICE void multiply(const Work<kColumns>& work, float (&sums)[kColumns / 2]) {
   Ring ring = work.ring;
   uint32_t previous = 0;
@@ -85,7 +85,7 @@ DARTER_DEVICE void multiply(const Work<kColumns>& work, float (&sums)[kColumns /
   for (int step = 0; step < work.steps; ++step, ring.advance()) {
     const uint32_t stage = work.stages + ring.stage * Work<kColumns>::kStageBytes;
     ring.wait_until_full();
-    multiply_step<T>(sums, stage, stage + kRows * kRowBytes);
+    multiply_step<kType>(sums, stage, stage + kRows * kRowBytes);
     wgmma::wait<1>();
     if (step > 0 && ptx::lane_index() == 0) ptx::arrive(previous);
     previous = ring.empty();
@@ -125,7 +125,7 @@ DARTER_DEVICE const uint32_t* residual_pairs(const GemmArguments& arguments, int
 }
 
 DARTER_DEVICE void store_pair(const GemmArguments& arguments, int pixel, int filter, uint32_t pair) {
-  std::byte* to = arguments.output + 2 * (int64_t{pixel} * arguments.output_pitch + filter);
+  std::byte* to = bytes_of(arguments.epilogue.y) + 2 * (int64_t{pixel} * arguments.epilogue.y_pitch + filter);
   if (filter + 1 < arguments.filters) {
     *reinterpret_cast<uint32_t*>(to) = pair;
   } else {
@@ -135,30 +135,30 @@ DARTER_DEVICE void store_pair(const GemmArguments& arguments, int pixel, int fil
 
 // Without a cluster. A narrow tile goes straight from the registers, and a wide one through pieces, which
 // take the place of the warp's own rows of A.
-template <class T, int kColumns>
+template <DType kType, int kColumns>
 DARTER_DEVICE void consume_whole(const GemmArguments& arguments, const Work<kColumns>& work, int warp) {
   const int pixel = work.pixel + warp * kPieceRows;
   float sums[kColumns / 2];
   uint32_t pairs[kColumns / 4];
-  start_from_bias(sums, arguments.bias + work.filter);
+  start_from_bias(sums, arguments.epilogue.bias + work.filter);
   const int row = min(pixel + ptx::lane_index() / 4, arguments.pixels - 1);
   const int filter = work.filter + ptx::lane_index() % 4 * 2;
   const uint32_t* residual[] = {residual_pairs(arguments, row, filter),
                                 residual_pairs(arguments, min(row + 8, arguments.pixels - 1), filter)};
   wait_for_inputs();
-  if (arguments.finish.residual != ir::Residual::none) {
+  if (arguments.epilogue.has_residual()) {
 #pragma unroll
     for (int i = 0; i < kColumns / 4; ++i)
       pairs[i] = filter + i / 2 * 8 < arguments.filters ? residual[i % 2][i / 2 * 4] : 0;
   }
-  multiply<T>(work, sums);
-  if (arguments.wide_output) {
-    finish_wide<T>(arguments.finish, sums, pairs);
+  multiply<kType>(work, sums);
+  if (arguments.epilogue.is_wide()) {
+    finish_wide<kType>(arguments.epilogue, sums, pairs);
     store_wide(arguments, sums, pixel, work.filter);
     return;
   }
-  with_kind(arguments.finish,
-            [&]<Finish::Kind kKind>() { finish_pairs<T, kKind>(arguments.finish, sums, pairs); });
+  with_kind(arguments.epilogue,
+            [&]<Epilogue::Kind kKind>() { finish_pairs<kType, kKind>(arguments.epilogue, sums, pairs); });
   if constexpr (kColumns < kPieceColumns) {
     for_pairs_inside<kColumns / 4>(arguments, pixel, work.filter,
                                    [&](int i, int y, int x) { store_pair(arguments, y, x, pairs[i]); });
@@ -180,7 +180,7 @@ DARTER_DEVICE void consume_whole(const GemmArguments& arguments, const Work<kCol
 }
 
 // A thread finishes four neighbouring filters in every so many rows of the block's share.
-template <class T, int kColumns>
+template <DType kType, int kColumns>
 DARTER_DEVICE void consume_part(const GemmArguments& arguments, const Work<kColumns>& work) {
   constexpr int kAcross = kColumns / 4;
   constexpr int kPitch = Work<kColumns>::kInboxPitch;
@@ -190,11 +190,11 @@ DARTER_DEVICE void consume_part(const GemmArguments& arguments, const Work<kColu
   const int rows =
       filter < arguments.filters ? min(1 << work.share_shift, arguments.pixels - first_pixel) : 0;
   const auto residual_of = [&](int row) {
-    if (arguments.finish.residual == ir::Residual::none || row >= rows) return uint2{};
+    if (!arguments.epilogue.has_residual() || row >= rows) return uint2{};
     const uint32_t* from = residual_pairs(arguments, first_pixel + row, filter);
     return uint2{from[0], filter + 2 < arguments.filters ? from[1] : 0};
   };
-  const float4 bias = __ldg(reinterpret_cast<const float4*>(arguments.bias + filter));
+  const float4 bias = __ldg(reinterpret_cast<const float4*>(arguments.epilogue.bias + filter));
   float sums[kColumns / 2];
 #pragma unroll
   for (float& sum : sums) sum = 0;
@@ -203,7 +203,7 @@ DARTER_DEVICE void consume_part(const GemmArguments& arguments, const Work<kColu
   int row = static_cast<int>(threadIdx.x) / kAcross;
   uint2 residual = residual_of(row);
   __syncwarp();
-  multiply<T>(work, sums);
+  multiply<kType>(work, sums);
   exchange(work, sums);
 
 #pragma unroll 1
@@ -221,24 +221,25 @@ DARTER_DEVICE void consume_part(const GemmArguments& arguments, const Work<kColu
       values[2] += part.z;
       values[3] += part.w;
     }
-    if (arguments.wide_output) {
-      finish_wide<T>(arguments.finish, values, pairs);
-      float* to = reinterpret_cast<float*>(arguments.output) +
-                  int64_t{first_pixel + row} * arguments.output_pitch + filter;
+    if (arguments.epilogue.is_wide()) {
+      finish_wide<kType>(arguments.epilogue, values, pairs);
+      float* to = static_cast<float*>(arguments.epilogue.y.data) +
+                  int64_t{first_pixel + row} * arguments.epilogue.y_pitch + filter;
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         if (filter + i < arguments.filters) to[i] = values[i];
       }
     } else {
-      with_kind(arguments.finish,
-                [&]<Finish::Kind kKind>() { finish_pairs<T, kKind>(arguments.finish, values, pairs); });
+      with_kind(arguments.epilogue, [&]<Epilogue::Kind kKind>() {
+        finish_pairs<kType, kKind>(arguments.epilogue, values, pairs);
+      });
       store_pair(arguments, first_pixel + row, filter, pairs[0]);
       if (filter + 2 < arguments.filters) store_pair(arguments, first_pixel + row, filter + 2, pairs[1]);
     }
   }
 }
 
-template <class T, int kColumns>
+template <DType kType, int kColumns>
 __global__ void __launch_bounds__(kConsumers + 32)
     split_gemm(const __grid_constant__ GemmArguments arguments) {
   extern __shared__ __align__(1024) std::byte shared[];
@@ -249,7 +250,7 @@ __global__ void __launch_bounds__(kConsumers + 32)
     work.ring.init(4);
     if (ptx::lane_index() == 0) {
       ptx::prefetch_map(arguments.sources[work.first_step >= arguments.sources[0].steps ? 1 : 0].map);
-      if (kColumns >= kPieceColumns && !arguments.wide_output) ptx::prefetch_map(arguments.output_map);
+      if (kColumns >= kPieceColumns && !arguments.epilogue.is_wide()) ptx::prefetch_map(arguments.output_map);
       ptx::init_barrier(work.inbox_barrier(), 1);
       ptx::expect_bytes(work.inbox_barrier(), kRows * kColumns * 4);
     }
@@ -259,7 +260,8 @@ __global__ void __launch_bounds__(kConsumers + 32)
   arguments.cluster > 1 ? ptx::sync_cluster() : __syncthreads();
 
   if (warp < 4) {
-    arguments.cluster > 1 ? consume_part<T>(arguments, work) : consume_whole<T>(arguments, work, warp);
+    arguments.cluster > 1 ? consume_part<kType>(arguments, work)
+                          : consume_whole<kType>(arguments, work, warp);
   } else if (ptx::elect()) {
     produce(arguments, work);
   }
@@ -268,18 +270,17 @@ __global__ void __launch_bounds__(kConsumers + 32)
 }  // namespace
 
 void launch_split_gemm(int variant, DType dtype, const GemmArguments& arguments, cudaStream_t stream) {
-  dispatch_variant<std::size(kGemmVariants)>(
-      variant, dtype, [&]<class T, int kVariant>(T, std::integral_constant<int, kVariant>) {
-        constexpr GemmVariant kShape = kGemmVariants[kVariant];
-        if constexpr (kShape.kind == GemmVariant::Kind::split) {
-          const dim3 grid((arguments.pixels + kRows - 1) / kRows * arguments.cluster,
-                          (arguments.filters + kShape.columns - 1) / kShape.columns);
-          const size_t shared_bytes =
-              arguments.stages * kShape.stage_bytes() + kShape.fixed_bytes(arguments.cluster);
-          launch(split_gemm<T, kShape.columns>,
-                 {grid, dim3(kConsumers + 32), shared_bytes, arguments.cluster}, stream, arguments);
-        }
-      });
+  dispatch_variant<std::size(kGemmVariants)>(variant, dtype, [&]<DType kType, int kVariant>() {
+    constexpr GemmVariant kShape = kGemmVariants[kVariant];
+    if constexpr (kShape.kind == GemmVariant::Kind::split) {
+      const dim3 grid((arguments.pixels + kRows - 1) / kRows * arguments.cluster,
+                      (arguments.filters + kShape.columns - 1) / kShape.columns);
+      const size_t shared_bytes =
+          arguments.stages * kShape.stage_bytes() + kShape.fixed_bytes(arguments.cluster);
+      launch(split_gemm<kType, kShape.columns>,
+             {grid, dim3(kConsumers + 32), shared_bytes, arguments.cluster}, stream, arguments);
+    }
+  });
 }
 
 }  // namespace darter::cuda

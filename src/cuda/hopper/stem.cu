@@ -7,10 +7,10 @@
 // every output row, so the pool runs in registers.
 // Warps: all load the patch. Then each of two warpgroups takes half of the block's rows.
 // Barriers: one for the weights' copy, and one __syncthreads() for the patch.
-#include "cuda/hopper/finish.cuh"
+#include "cuda/common/launch.cuh"
+#include "cuda/common/ptx/wgmma.cuh"
+#include "cuda/hopper/epilogue.cuh"
 #include "cuda/hopper/stem.h"
-#include "cuda/hopper/wgmma.cuh"
-#include "cuda/launch.cuh"
 
 namespace darter::cuda {
 namespace {
@@ -42,7 +42,7 @@ struct Block {
 };
 
 // A thread keeps to one column of the patch. With stride 1 there are threads for two rows at a time.
-template <class T, class Source, int kStride>
+template <DType kType, class Source, int kStride>
 DARTER_DEVICE void load_patch(const StemArguments& arguments, const Block& block) {
   constexpr int kChannels = 8 / kStride;
   constexpr int kRowStep = 2 / kStride;
@@ -77,7 +77,7 @@ DARTER_DEVICE void load_patch(const StemArguments& arguments, const Block& block
     for (int i = 0; i < kBatch; ++i) {
       const auto pair = [&](int j) -> uint32_t {
         if constexpr (sizeof(Source) == 4) {
-          return wgmma::pack<T>(values[i][j], values[i][j + 1]);
+          return pack_pair<kType>(values[i][j], values[i][j + 1]);
         } else {
           return values[i][j] | static_cast<uint32_t>(values[i][j + 1]) << 16;
         }
@@ -91,7 +91,7 @@ DARTER_DEVICE void load_patch(const StemArguments& arguments, const Block& block
 
 // One row of the convolution, activated. Rows g and g + 8 of a warp are packed as filters 2g and 2g + 1, so
 // pairs[2j + i] holds two neighbouring channels of pixel 8j + 2 (lane % 4) + i.
-template <class T>
+template <DType kType>
 DARTER_DEVICE void convolve_row(const StemArguments& arguments, const Block& block, int conv_row, float2 bias,
                                 uint32_t (&pairs)[2 * kGroups]) {
   float sums[4 * kGroups];
@@ -106,7 +106,7 @@ DARTER_DEVICE void convolve_row(const StemArguments& arguments, const Block& blo
 #pragma unroll 1
   for (int step = 0, across = 0; step < steps; ++step) {
     wgmma::begin();
-    wgmma::multiply<T>(sums, a, wgmma::advanced(b, 32 * across));
+    wgmma::multiply<kType>(sums, a, wgmma::advanced(b, 32 * across));
     wgmma::commit();
     a = wgmma::advanced(a, kStemStepBytes);
     const bool wraps = ++across == arguments.steps_a_tap;
@@ -115,7 +115,7 @@ DARTER_DEVICE void convolve_row(const StemArguments& arguments, const Block& blo
   }
   wgmma::wait<0>();
   wgmma::pin(sums);
-  with_kind(arguments.finish, [&]<Finish::Kind kKind>() {
+  with_kind(arguments.epilogue, [&]<Epilogue::Kind kKind>() {
   // In parts, because a general activation's branches need room for a second copy of their values.
 #pragma unroll
     for (int first = 0; first < 4 * kGroups; first += 12) {
@@ -123,7 +123,7 @@ DARTER_DEVICE void convolve_row(const StemArguments& arguments, const Block& blo
       uint32_t results[6] = {};
 #pragma unroll
       for (int i = 0; i < 12; ++i) values[i] = sums[first + i / 4 * 4 + i % 2 * 2 + i % 4 / 2];
-      finish_pairs<T, kKind>(arguments.finish, values, results);
+      finish_pairs<kType, kKind>(arguments.epilogue, values, results);
 #pragma unroll
       for (int i = 0; i < 6; ++i) pairs[first / 2 + i] = results[i];
     }
@@ -133,25 +133,26 @@ DARTER_DEVICE void convolve_row(const StemArguments& arguments, const Block& blo
 DARTER_DEVICE uint32_t* output_at(const StemArguments& arguments, int image, int row, int column,
                                   int filter) {
   const int64_t pixel = (int64_t{image} * arguments.output_height + row) * arguments.output_width + column;
-  return reinterpret_cast<uint32_t*>(arguments.output + 2 * (pixel * arguments.output_pitch + filter));
+  return reinterpret_cast<uint32_t*>(bytes_of(arguments.epilogue.y) +
+                                     2 * (pixel * arguments.epilogue.y_pitch + filter));
 }
 
-template <class T>
+template <DType kType>
 DARTER_DEVICE void convolve(const StemArguments& arguments, const Block& block, int warp) {
   const int warps_a_row = 4 / arguments.stacked_rows;
   const int filter = block.first_filter + warp % warps_a_row * 16 + ptx::lane_index() / 4 * 2;
   const int column = block.column + ptx::lane_index() % 4 * 2;
-  const float2 bias = __ldg(reinterpret_cast<const float2*>(arguments.bias + filter));
+  const float2 bias = __ldg(reinterpret_cast<const float2*>(arguments.epilogue.bias + filter));
   const int end = min(block.row + arguments.block_rows, arguments.output_height);
 #pragma unroll 1
   for (int first = block.row + warp / 4 * arguments.stacked_rows; first < end;
        first += 2 * arguments.stacked_rows) {
     uint32_t pairs[2 * kGroups];
-    convolve_row<T>(arguments, block, first, bias, pairs);
+    convolve_row<kType>(arguments, block, first, bias, pairs);
     const int row = first + warp % 4 / warps_a_row;
     const int columns = row < end && filter < arguments.filters ? arguments.output_width - column : 0;
     uint32_t* to = output_at(arguments, block.image, row, column, filter);
-    const int pitch = ptx::opaque(arguments.output_pitch / 2);
+    const int pitch = ptx::opaque(arguments.epilogue.y_pitch / 2);
 #pragma unroll
     for (int i = 0; i < 2 * kGroups; ++i) {
       const int offset = i / 2 * 8 + i % 2;
@@ -160,17 +161,17 @@ DARTER_DEVICE void convolve(const StemArguments& arguments, const Block& block, 
   }
 }
 
-template <class T>
+template <DType kType>
 DARTER_DEVICE void convolve_and_pool(const StemArguments& arguments, const Block& block, int warp) {
   const int lane = ptx::lane_index();
   const int filter = block.first_filter + warp % 4 * 16 + lane / 4 * 2;
-  const float2 bias = __ldg(reinterpret_cast<const float2*>(arguments.bias + filter));
+  const float2 bias = __ldg(reinterpret_cast<const float2*>(arguments.epilogue.bias + filter));
   const int half = (arguments.block_rows + 1) / 2;
   const int begin = block.row + warp / 4 * half;
   const int end = min(min(begin + half, block.row + arguments.block_rows), arguments.output_height);
   const int columns =
       filter < arguments.filters ? min(kStemPooledColumns, arguments.output_width - block.column) : 0;
-  const uint32_t lowest = wgmma::pack<T>(-INFINITY, -INFINITY);
+  const uint32_t lowest = pack_pair<kType>(-INFINITY, -INFINITY);
   if (begin >= end) return;
 
   uint32_t running[kGroups];
@@ -180,7 +181,7 @@ DARTER_DEVICE void convolve_and_pool(const StemArguments& arguments, const Block
   for (int i = 0; i <= 2 * (end - begin); ++i) {
     const int conv_row = 2 * begin - arguments.pool_pad_y + i;
     uint32_t pairs[2 * kGroups];
-    convolve_row<T>(arguments, block, conv_row, bias, pairs);
+    convolve_row<kType>(arguments, block, conv_row, bias, pairs);
     const unsigned width = conv_row >= 0 && conv_row < arguments.conv_height ? arguments.conv_width : 0;
     const int conv_column = ptx::opaque(block.conv_column + lane % 4 * 2);
     const auto pixel = [&](int group, int odd) {
@@ -190,15 +191,15 @@ DARTER_DEVICE void convolve_and_pool(const StemArguments& arguments, const Block
     // An even row ends one window and begins the next.
     const bool ends = i > 0 && i % 2 == 0;
     uint32_t* to = output_at(arguments, block.image, begin + i / 2 - 1, block.column + lane % 4, filter);
-    const int pitch = ptx::opaque(arguments.output_pitch / 2);
+    const int pitch = ptx::opaque(arguments.epilogue.y_pitch / 2);
     const int stored = ends ? columns - lane % 4 : 0;
     uint32_t even = pixel(0, 0);
 #pragma unroll
     for (int group = 0; group < kGroups; ++group) {
       const uint32_t next_even = group + 1 < kGroups ? pixel(group + 1, 0) : lowest;
       const uint32_t third = __shfl_sync(~0U, lane % 4 == 0 ? next_even : even, lane + 1, 4);
-      const uint32_t across = larger_pair<T>(larger_pair<T>(even, pixel(group, 1)), third);
-      const uint32_t window = larger_pair<T>(running[group], across);
+      const uint32_t across = larger_pair<kType>(larger_pair<kType>(even, pixel(group, 1)), third);
+      const uint32_t window = larger_pair<kType>(running[group], across);
       if (4 * group < stored) to[4 * group * pitch] = window;
       running[group] = ends ? across : window;
       even = next_even;
@@ -206,7 +207,7 @@ DARTER_DEVICE void convolve_and_pool(const StemArguments& arguments, const Block
   }
 }
 
-template <class T, bool kPooled>
+template <DType kType, bool kPooled>
 __global__ void __launch_bounds__(kThreads, 2) stem(const __grid_constant__ StemArguments arguments) {
   extern __shared__ __align__(1024) std::byte shared[];
   release_dependents();
@@ -222,19 +223,19 @@ __global__ void __launch_bounds__(kThreads, 2) stem(const __grid_constant__ Stem
   }
   wait_for_inputs();
   if (arguments.wide_input) {
-    arguments.stride_x == 2 ? load_patch<T, float, 2>(arguments, block)
-                            : load_patch<T, float, 1>(arguments, block);
+    arguments.stride_x == 2 ? load_patch<kType, float, 2>(arguments, block)
+                            : load_patch<kType, float, 1>(arguments, block);
   } else {
-    arguments.stride_x == 2 ? load_patch<T, uint16_t, 2>(arguments, block)
-                            : load_patch<T, uint16_t, 1>(arguments, block);
+    arguments.stride_x == 2 ? load_patch<kType, uint16_t, 2>(arguments, block)
+                            : load_patch<kType, uint16_t, 1>(arguments, block);
   }
   ptx::publish_shared();
   __syncthreads();
   ptx::wait(barrier, 0);
   if constexpr (kPooled) {
-    convolve_and_pool<T>(arguments, block, ptx::warp_index());
+    convolve_and_pool<kType>(arguments, block, ptx::warp_index());
   } else {
-    convolve<T>(arguments, block, ptx::warp_index());
+    convolve<kType>(arguments, block, ptx::warp_index());
   }
 }
 
@@ -245,8 +246,8 @@ void launch_stem(DType dtype, const StemArguments& arguments, int images, cudaSt
   const int blocks = images * arguments.filter_tiles * ((arguments.output_width + across - 1) / across) *
                      ((arguments.output_height + arguments.block_rows - 1) / arguments.block_rows);
   const auto kernel = dtype == DType::f16
-                          ? (arguments.pooled ? stem<__half, true> : stem<__half, false>)
-                          : (arguments.pooled ? stem<__nv_bfloat16, true> : stem<__nv_bfloat16, false>);
+                          ? (arguments.pooled ? stem<DType::f16, true> : stem<DType::f16, false>)
+                          : (arguments.pooled ? stem<DType::bf16, true> : stem<DType::bf16, false>);
   launch(kernel, {dim3(blocks), dim3(kThreads), static_cast<size_t>(arguments.shared_bytes())}, stream,
          arguments);
 }

@@ -6,8 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "cuda/hopper/finish.h"
-#include "darter/types.h"
+#include "cuda/common/epilogue.h"
 
 namespace darter::cuda {
 
@@ -26,16 +25,14 @@ struct StemArguments {
 
   // For each tile of 64 filters, steps of [2 halves of K][64 rows][8 elements].
   const std::byte* weights;
-  const float* bias;
   int filters, filter_tiles;
   int stacked_rows;         // Output rows that one product gives, when the filters do not fill its 64 rows.
   int taps_y, steps_a_tap;  // taps_y covers all the stacked rows.
-  Finish finish;
+  Epilogue epilogue;        // Its y is the pool's result, if there is one.
 
   bool pooled;
   int pool_pad_y, pool_pad_x;
-  std::byte* output;
-  int output_height, output_width, output_pitch;
+  int output_height, output_width;
   int block_rows;  // Of the output.
 
   // A unit is the 16 bytes that lie between the windows of neighbouring outputs.

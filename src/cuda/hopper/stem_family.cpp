@@ -2,8 +2,9 @@
 #include <algorithm>
 
 #include "base/format.h"
-#include "cuda/hopper/families.h"
-#include "cuda/hopper/pack.h"
+#include "cuda/choice/families.h"
+#include "cuda/common/weights.h"
+#include "cuda/hopper/problem.h"
 #include "cuda/hopper/stem.h"
 
 namespace darter::cuda {
@@ -33,14 +34,13 @@ StemArguments convolution_of(const ir::Graph& graph, const ir::Node& node, bool 
   arguments.stacked_rows = pooled || sizes.k > 32 ? 1 : sizes.k > 16 ? 2 : 4;
   arguments.taps_y = op.window.size[0] + (arguments.stacked_rows - 1) * arguments.stride_y;
   arguments.steps_a_tap = ceil_div(op.window.size[1], 2 * arguments.stride_x);
-  arguments.finish = Finish::of(op.activation, op.residual);
   arguments.pooled = pooled;
   arguments.block_rows = arguments.stacked_rows;
   return arguments;
 }
 
-bool takes(const Target& target, const ir::Graph& graph, const ir::Node& node) {
-  if (!suits_gemm(target, graph, node)) return false;
+bool takes(const Card& card, const ir::Graph& graph, const ir::Node& node) {
+  if (!suits_gemm(card, graph, node)) return false;
   const ir::Conv& op = *node.as<ir::Conv>();
   const ir::Window& window = op.window;
   const ir::ConvSizes sizes = ir::conv_sizes(graph, node);
@@ -50,14 +50,14 @@ bool takes(const Target& target, const ir::Graph& graph, const ir::Node& node) {
          convolution_of(graph, node, false).shared_bytes() <= kSharedBytes;
 }
 
-plan::Demand input_demand(const Target& /*target*/, const ir::Graph& graph, const ir::Node& node, int index) {
+plan::Demand input_demand(const Card& /*card*/, const ir::Graph& graph, const ir::Node& node, int index) {
   const DType dtype = graph.dtype(node.inputs[index]);
   const DType storage = storage_type(node.precision);
   if (index != ir::Conv::kX || dtype == DType::f32 || dtype == storage) return {Form::any};
   return {Form::any, 2, storage};
 }
 
-plan::Demand output_demand(const Target& /*target*/, const ir::Graph& /*graph*/, const ir::Node& node,
+plan::Demand output_demand(const Card& /*card*/, const ir::Graph& /*graph*/, const ir::Node& node,
                            int /*index*/) {
   return {Form::rows, 4, storage_type(node.precision)};
 }
@@ -77,7 +77,7 @@ int find_pool(const plan::Layout& layout, const ir::Node& conv, const std::vecto
 }
 
 // Tall blocks load the fewest rows twice, but there must be enough of them to fill the GPU.
-int block_rows(const Target& target, StemArguments arguments, int64_t images) {
+int block_rows(const Card& card, StemArguments arguments, int64_t images) {
   const int64_t strips =
       images * arguments.filter_tiles *
       ceil_div(arguments.output_width, arguments.pooled ? kStemPooledColumns : kStemColumns);
@@ -85,18 +85,18 @@ int block_rows(const Target& target, StemArguments arguments, int64_t images) {
   for (arguments.block_rows = 2 * arguments.stacked_rows; arguments.block_rows <= 16;
        arguments.block_rows += 2 * arguments.stacked_rows) {
     const int64_t blocks = strips * ceil_div(arguments.output_height, arguments.block_rows);
-    if (arguments.shared_bytes() <= kSharedBytes && blocks >= target.multiprocessors)
+    if (arguments.shared_bytes() <= kSharedBytes && blocks >= card.multiprocessors)
       best = arguments.block_rows;
   }
   return best;
 }
 
-Array pack_weights(const ir::Graph& graph, const ir::Node& node, const StemArguments& arguments) {
-  const auto [taps_y, taps_x] = node.as<ir::Conv>()->window.size;
+Array pack_weights(const ConvSite& conv, const StemArguments& arguments) {
+  const auto [taps_y, taps_x] = conv.window().size;
   const Array packed = Array::full(DType::f16, {arguments.filter_tiles, arguments.weight_bytes() / 2}, 0);
-  FilterReader reader(graph, node);
+  FilterReader reader(conv);
   for (int filter = 0; filter < arguments.filters; ++filter) {
-    const uint16_t* from = reader.read(filter);
+    const uint16_t* from = reader.narrowed(filter);
     auto* tile = reinterpret_cast<uint16_t*>(packed.rows(filter / 64, filter / 64 + 1).data());
     for (int stacked = 0; stacked < arguments.stacked_rows; ++stacked) {
       const int row =
@@ -112,61 +112,58 @@ Array pack_weights(const ir::Graph& graph, const ir::Node& node, const StemArgum
   return packed;
 }
 
-Launcher bind_stem(const Target& target, int conv_index, int pool_index, Binder& binder) {
-  const plan::Layout& layout = binder.layout();
-  const ir::Graph& graph = layout.graph;
-  const ir::Node& conv = graph.nodes[conv_index];
-  const ir::ValueId input = conv.inputs[ir::Conv::kX];
-  const ir::ValueId output = graph.nodes[std::max(conv_index, pool_index)].outputs[0];
-  binder.use(input);
+Launcher bind_stem(const Card& card, const ConvSite& conv, int pool_index, Binder& binder) {
+  const Operand x = conv.input();
+  const Site last(conv.layout(), std::max(conv.index(), pool_index));
+  const Operand y = last.output();
+  binder.use(x.id());
 
-  StemArguments arguments = convolution_of(graph, conv, pool_index >= 0);
-  const Strides& strides = layout.placements[input].strides;
-  arguments.wide_input = graph.dtype(input) == DType::f32;
-  arguments.image_stride = strides[0];
-  arguments.row_stride = strides[1];
-  arguments.column_stride = strides[2];
-  arguments.channel_stride = strides[3];
+  StemArguments arguments = convolution_of(conv.layout().graph, conv.node(), pool_index >= 0);
+  arguments.wide_input = x.dtype() == DType::f32;
+  arguments.image_stride = x.strides()[0];
+  arguments.row_stride = x.strides()[1];
+  arguments.column_stride = x.strides()[2];
+  arguments.channel_stride = x.strides()[3];
   if (arguments.pooled) {
-    const ir::Window& window = graph.nodes[pool_index].as<ir::Pool>()->window;
-    arguments.pool_pad_y = window.pad_begin[0];
-    arguments.pool_pad_x = window.pad_begin[1];
+    arguments.pool_pad_y = last.op<ir::Pool>().window.pad_begin[0];
+    arguments.pool_pad_x = last.op<ir::Pool>().window.pad_begin[1];
   }
-  const Shape& shape = graph.shape(output);
-  arguments.output_height = static_cast<int>(shape[1]);
-  arguments.output_width = static_cast<int>(shape[2]);
-  arguments.output_pitch = static_cast<int>(layout.pitch(output));
-  arguments.block_rows = block_rows(target, arguments, shape[0]);
+  arguments.output_height = y.extent(1);
+  arguments.output_width = y.extent(2);
+  arguments.block_rows = block_rows(card, arguments, y.extent(0));
 
-  std::string key = text("{} {} {}", arguments.stacked_rows, arguments.stride_y, arguments.stride_x);
-  append_weights_key(key, graph, conv);
+  const std::string form =
+      text("stem {} {} {}", arguments.stacked_rows, arguments.stride_y, arguments.stride_x);
   const plan::Buffer weights =
-      binder.constants().get("stem weights" + key, [&] { return pack_weights(graph, conv, arguments); });
-  const plan::Buffer bias = binder.constants().get("stem bias" + key, [&] {
+      derived_weights(binder, conv, form, [&] { return pack_weights(conv, arguments); });
+  const plan::Buffer bias = derived_constant(binder, "stem bias", {conv.bias()}, [&] {
     const Array padded = Array::full(DType::f32, {int64_t{arguments.filter_tiles} * 64}, 0);
-    graph.constant(conv.inputs[ir::Conv::kBias]).copy_to(DType::f32, padded.data());
+    conv.bias().copy_to(DType::f32, padded.data());
     return padded;
   });
+  const BoundEpilogue epilogue(binder, conv, bias, -1);
 
-  const DType dtype = storage_type(conv.precision);
-  return [=, images = static_cast<int>(shape[0])](const Addresses& addresses, cudaStream_t stream) {
+  return [=](const Addresses& addresses, cudaStream_t stream) {
     StemArguments bound = arguments;
-    bound.input = addresses.of(input);
-    bound.output = addresses.of(output);
+    bound.input = addresses.of(x.id());
     bound.weights = weights.get();
-    bound.bias = reinterpret_cast<const float*>(bias.get());
-    launch_stem(dtype, bound, images, stream);
+    bound.epilogue = epilogue.at(addresses);
+    bound.epilogue.y = y.at(addresses);
+    bound.epilogue.y_pitch = y.pitch();
+    launch_stem(conv.storage(), bound, y.extent(0), stream);
   };
 }
 
-Choice choose(const Target& target, const plan::Layout& layout, int node, const std::vector<bool>& taken) {
-  const int pool = find_pool(layout, layout.graph.nodes[node], taken);
-  return {pool < 0 ? plan::Step{{node}, "hopper_stem"} : plan::Step{{node, pool}, "hopper_stem_pool"},
-          [=](Binder& binder) { return bind_stem(target, node, pool, binder); }};
+Candidate offer(const Start& start) {
+  const ConvSite conv(start.site());
+  const int pool = find_pool(start.layout, conv.node(), start.taken);
+  return {
+      pool < 0 ? plan::Step{{start.node}, "hopper_stem"} : plan::Step{{start.node, pool}, "hopper_stem_pool"},
+      [=, card = start.card](Binder& binder) { return bind_stem(card, conv, pool, binder); }};
 }
 
 }  // namespace
 
-const Family kStemConv{takes, input_demand, output_demand, choose};
+const Family kHopperStem{only<offer>, takes, input_demand, output_demand};
 
 }  // namespace darter::cuda

@@ -28,7 +28,7 @@ struct Axes {
   }
 };
 
-CUtensorMap finished(CUresult status, CUtensorMap& map, const Target& target, const Axes& axes) {
+CUtensorMap finished(CUresult status, CUtensorMap& map, const Card& card, const Axes& axes) {
   const auto& [c, w, h, n] = axes.extents;
   if (status != CUDA_SUCCESS) {
     fail("the driver refused a tensor map for [{}, {}, {}, {}] (error {})", n, h, w, c,
@@ -37,11 +37,11 @@ CUtensorMap finished(CUresult status, CUtensorMap& map, const Target& target, co
   // Drivers up to CUDA 13.1 set a bit that is only safe for tensors of 128 KiB or more.
   const uint64_t bytes =
       2 * c + (w - 1) * axes.strides[0] + (h - 1) * axes.strides[1] + (n - 1) * axes.strides[2];
-  if (target.driver_version <= 13010 && bytes < (128 << 10)) map.opaque[1] &= ~(uint64_t{1} << 21);
+  if (card.driver_version <= 13010 && bytes < (128 << 10)) map.opaque[1] &= ~(uint64_t{1} << 21);
   return map;
 }
 
-CUtensorMap tiled_map(const Target& target, void* data, const Axes& axes, int rank, const Box& box) {
+CUtensorMap tiled_map(const Card& card, void* data, const Axes& axes, int rank, const Box& box) {
   static const auto encode = driver_function<PFN_cuTensorMapEncodeTiled_v12000>("cuTensorMapEncodeTiled");
   const auto extents = list<cuuint32_t>(box.channels, box.width * box.step, box.height, 1);
   const auto steps = list<cuuint32_t>(1, box.step, 1, 1);
@@ -53,7 +53,7 @@ CUtensorMap tiled_map(const Target& target, void* data, const Axes& axes, int ra
       encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, rank, data, axes.extents.data(), axes.strides.data(),
              extents.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, axes.promotion,
              CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-  return finished(status, map, target, axes);
+  return finished(status, map, card, axes);
 }
 
 // How far past the image's last pixel a window may start.
@@ -71,27 +71,26 @@ bool fits_im2col(const ir::Window& window) {
   return true;
 }
 
-CUtensorMap box_map(const Target& target, void* data, const ImageView& image, const Box& box) {
-  return tiled_map(target, data, Axes(image), 4, box);
+CUtensorMap box_map(const Card& card, void* data, const ImageView& image, const Box& box) {
+  return tiled_map(card, data, Axes(image), 4, box);
 }
 
-CUtensorMap matrix_map(const Target& target, void* data, const ImageView& image, int rows) {
-  return tiled_map(target, data, Axes(ImageView{1, 1, image.pixels(), image.c, image.pitch}), 2,
+CUtensorMap matrix_map(const Card& card, void* data, const ImageView& image, int rows) {
+  return tiled_map(card, data, Axes(ImageView{1, 1, image.pixels(), image.c, image.pitch}), 2,
                    {kStepChannels, rows, 1, 1});
 }
 
-CUtensorMap heads_map(const Target& target, void* data, const Shape& shape, const Strides& strides,
-                      int tokens) {
+CUtensorMap heads_map(const Card& card, void* data, const Shape& shape, const Strides& strides, int tokens) {
   Axes axes(ImageView{shape[0], shape[2], shape[1], shape[3], shape[3]});
   // An axis of one element may have any stride, so it keeps the dense one, which the driver accepts.
   for (int place = 0; const int axis : {1, 2, 0}) {
     if (shape[axis] > 1) axes.strides[place] = 2 * strides[axis];
     ++place;
   }
-  return tiled_map(target, data, axes, 4, {kStepChannels, tokens, 1, 1});
+  return tiled_map(card, data, axes, 4, {kStepChannels, tokens, 1, 1});
 }
 
-CUtensorMap im2col_map(const Target& target, void* data, const ImageView& image, const ir::Window& window,
+CUtensorMap im2col_map(const Card& card, void* data, const ImageView& image, const ir::Window& window,
                        int rows) {
   static const auto encode = driver_function<PFN_cuTensorMapEncodeIm2col_v12000>("cuTensorMapEncodeIm2col");
   const Axes axes(image);
@@ -103,7 +102,7 @@ CUtensorMap im2col_map(const Target& target, void* data, const ImageView& image,
       encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 4, data, axes.extents.data(), axes.strides.data(), lower,
              upper, kStepChannels, rows, steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
              CU_TENSOR_MAP_SWIZZLE_128B, axes.promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-  return finished(status, map, target, axes);
+  return finished(status, map, card, axes);
 }
 
 }  // namespace darter::cuda

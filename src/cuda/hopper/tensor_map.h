@@ -5,15 +5,10 @@
 
 #include <cuda.h>
 
-#include "cuda/kernel.h"
+#include "cuda/choice/card.h"
+#include "cuda/common/conv.h"
 
 namespace darter::cuda {
-
-// [n, h, w, c], with `pitch` elements from one pixel to the next.
-struct ImageView {
-  int64_t n, h, w, c, pitch;
-  int64_t pixels() const { return n * h * w; }
-};
 
 // Whether an im2col map can express the window.
 bool fits_im2col(const ir::Window& window);
@@ -23,15 +18,14 @@ struct Box {
   int channels, width, height, step;
 };
 
-CUtensorMap box_map(const Target& target, void* data, const ImageView& image, const Box& box);
+CUtensorMap box_map(const Card& card, void* data, const ImageView& image, const Box& box);
 // The image as a matrix of pixels, copied `rows` at a time.
-CUtensorMap matrix_map(const Target& target, void* data, const ImageView& image, int rows);
+CUtensorMap matrix_map(const Card& card, void* data, const ImageView& image, int rows);
 // A tensor [batch, token, head, channel] with positive strides, copied `tokens` of one head at a time. The
 // coordinates are channel, token, head and batch.
-CUtensorMap heads_map(const Target& target, void* data, const Shape& shape, const Strides& strides,
-                      int tokens);
+CUtensorMap heads_map(const Card& card, void* data, const Shape& shape, const Strides& strides, int tokens);
 // One tap of `rows` successive windows at a time.
-CUtensorMap im2col_map(const Target& target, void* data, const ImageView& image, const ir::Window& window,
+CUtensorMap im2col_map(const Card& card, void* data, const ImageView& image, const ir::Window& window,
                        int rows);
 
 }  // namespace darter::cuda

@@ -1,4 +1,4 @@
-// The choice of a kernel variant for an implicit GEMM: a pure function of the problem and the target.
+// The variants of an implicit GEMM, and what each would cost.
 #pragma once
 
 #include <string>
@@ -17,7 +17,6 @@ struct Tiling {
   // A longer ring: a split block takes a multiprocessor's whole shared memory, and the widest persistent one
   // gives up half of its pieces.
   bool deep = false;
-  double microseconds = 0;  // The cost model's estimate.
 
   const GemmVariant& shape() const { return kGemmVariants[variant]; }
   // As in "hopper_ping_pong_128x128_x2", where the last number is the cluster's size.
@@ -25,8 +24,7 @@ struct Tiling {
 };
 
 // Every way in which the kernels can run the problem.
-std::vector<Tiling> tilings_of(const Target& target, const GemmProblem& problem);
-// The fastest of them, or of those that the target forces.
-Tiling choose_tiling(const Target& target, const GemmProblem& problem);
+std::vector<Tiling> tilings_of(const Card& card, const GemmProblem& problem);
+double microseconds_of(const Card& card, const GemmProblem& problem, const Tiling& tiling);
 
 }  // namespace darter::cuda

@@ -1,0 +1,68 @@
+// A Conv node, as every family of kernels sees it.
+#pragma once
+
+#include "cuda/common/epilogue.h"
+#include "cuda/common/site.h"
+
+namespace darter::cuda {
+
+// [n, h, w, c], with `pitch` elements from one pixel to the next.
+struct ImageView {
+  int64_t n, h, w, c, pitch;
+  int64_t pixels() const { return n * h * w; }
+};
+
+class ConvSite : public Site {
+ public:
+  explicit ConvSite(const Site& site) : Site(site), sizes_(ir::conv_sizes(layout().graph, node())) {}
+  ConvSite(const plan::Layout& layout, int node) : ConvSite(Site(layout, node)) {}
+  ConvSite(const Binder& binder, int node) : ConvSite(Site(binder, node)) {}
+
+  const ir::Conv& op() const { return Site::op<ir::Conv>(); }
+  const ir::Window& window() const { return op().window; }
+  const ir::ConvSizes& sizes() const { return sizes_; }
+  int group_filters() const { return static_cast<int>(sizes_.k / op().groups); }
+  int group_channels() const { return static_cast<int>(sizes_.c / op().groups); }
+  // The type that the products' operands are rounded to.
+  DType storage() const { return storage_type(node().precision); }
+
+  ImageView in() const { return {sizes_.n, sizes_.h, sizes_.w, sizes_.c, input().pitch()}; }
+  ImageView out() const { return {sizes_.n, sizes_.p, sizes_.q, sizes_.k, output().pitch()}; }
+  const Array& weights() const { return input(ir::Conv::kWeights).constant(); }
+  const Array& scale() const { return input(ir::Conv::kScale).constant(); }
+  const Array& bias() const { return input(ir::Conv::kBias).constant(); }
+  // -1 if there is none.
+  ir::ValueId residual() const {
+    return has_input(ir::Conv::kResidual) ? input(ir::Conv::kResidual).id() : -1;
+  }
+
+  // Whether the output and the residual can be walked in vectors.
+  bool epilogue_has_vectors() const;
+
+ private:
+  ir::ConvSizes sizes_;
+};
+
+// A Conv's epilogue, with its constants on the device.
+class BoundEpilogue {
+ public:
+  BoundEpilogue(Binder& binder, const ConvSite& conv);
+  // For a kernel that packs its own bias, or reads another `residual` or none (-1) in place of the node's.
+  BoundEpilogue(Binder& binder, const ConvSite& conv, plan::Buffer bias, ir::ValueId residual);
+
+  Epilogue at(const Addresses& addresses) const;
+
+ private:
+  ConvSite conv_;
+  plan::Buffer bias_;
+  ir::ValueId residual_;
+};
+
+// Whether the node is a Conv with one filter for each of its several channels.
+bool is_depthwise(const ir::Graph& graph, const ir::Node& node);
+
+constexpr bool is_packed(int conv_input) {
+  return conv_input != ir::Conv::kX && conv_input != ir::Conv::kResidual;
+}
+
+}  // namespace darter::cuda

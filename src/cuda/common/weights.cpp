@@ -1,0 +1,59 @@
+#include "cuda/common/weights.h"
+
+#include <algorithm>
+
+#include "base/format.h"
+
+namespace darter::cuda {
+
+plan::Buffer derived_constant(Binder& binder, std::string form, const std::vector<Array>& sources,
+                              const std::function<Array()>& make) {
+  form += '\0';
+  for (const Array& source : sources) source.append_key(form);
+  return binder.constants().get(form, make);
+}
+
+plan::Buffer float_constant(Binder& binder, const Array& source) {
+  return derived_constant(binder, "f32", {source}, [&] { return source.to(DType::f32); });
+}
+
+FilterReader::FilterReader(const ConvSite& conv)
+    : weights_(conv.weights()),
+      scales_(conv.scale().floats()),
+      wide_(weights_.size() / weights_.shape()[0]),
+      dtype_(conv.storage()) {}
+
+std::span<const float> FilterReader::floats(int filter) {
+  weights_.rows(filter, filter + 1).copy_to(DType::f32, wide_.data());
+  const float scale = scales_[filter];
+  for (float& value : wide_) value *= scale;
+  return wide_;
+}
+
+const uint16_t* FilterReader::narrowed(int filter) {
+  narrow_.resize(floats(filter).size());
+  Array::borrow(DType::f32, {std::ssize(wide_)}, wide_.data(), nullptr).copy_to(dtype_, narrow_.data());
+  return narrow_.data();
+}
+
+Array scaled_weights(const ConvSite& conv) {
+  const int64_t filters = conv.sizes().k;
+  Array result(DType::f32, {filters, conv.weights().size() / filters});
+  FilterReader reader(conv);
+  float* to = result.values<float>().data();
+  for (int filter = 0; filter < filters; ++filter) to = std::ranges::copy(reader.floats(filter), to).out;
+  return result;
+}
+
+plan::Buffer derived_weights(Binder& binder, const ConvSite& conv, const std::string& form,
+                             const std::function<Array()>& make) {
+  return derived_constant(binder, text("{} {} {}", form, name_of(conv.storage()), conv.op().groups),
+                          {conv.weights(), conv.scale()}, make);
+}
+
+plan::Buffer packed_weights(Binder& binder, const ConvSite& conv, const std::string& form,
+                            const std::function<Array(const Array&)>& pack) {
+  return derived_weights(binder, conv, form, [&] { return pack(scaled_weights(conv)); });
+}
+
+}  // namespace darter::cuda

@@ -1,0 +1,52 @@
+// Constants in the forms in which the kernels read them.
+#pragma once
+
+#include <span>
+
+#include "cuda/common/conv.h"
+
+namespace darter::cuda {
+
+// The device copy of what `make` derives from `sources`. `form` must tell apart the ways of deriving it.
+plan::Buffer derived_constant(Binder& binder, std::string form, const std::vector<Array>& sources,
+                              const std::function<Array()>& make);
+// A constant as dense f32.
+plan::Buffer float_constant(Binder& binder, const Array& source);
+
+template <class T>
+const T* as(const plan::Buffer& buffer) {
+  return reinterpret_cast<const T*>(buffer.get());
+}
+
+// Gives one filter at a time as [R, S, C / groups], with its scale multiplied in. Each lasts until the next.
+class FilterReader {
+ public:
+  explicit FilterReader(const ConvSite& conv);
+  std::span<const float> floats(int filter);
+  // In the node's 16-bit type.
+  const uint16_t* narrowed(int filter);
+
+ private:
+  Array weights_;
+  std::vector<float> scales_, wide_;
+  std::vector<uint16_t> narrow_;
+  DType dtype_;
+};
+
+// All the filters, as dense f32 [K, R * S * C / groups].
+Array scaled_weights(const ConvSite& conv);
+
+// The device copy of what `make` derives from the weights and their scale. `form` must tell apart the ways of
+// deriving it, other than by the node's precision and groups.
+plan::Buffer derived_weights(Binder& binder, const ConvSite& conv, const std::string& form,
+                             const std::function<Array()>& make);
+// The same, for a `pack` that starts from scaled_weights().
+plan::Buffer packed_weights(Binder& binder, const ConvSite& conv, const std::string& form,
+                            const std::function<Array(const Array&)>& pack);
+
+// A view of a dense matrix.
+inline Array transposed(const Array& matrix) {
+  return matrix.view({matrix.shape()[1], matrix.shape()[0]}, {1, matrix.shape()[1]});
+}
+
+}  // namespace darter::cuda

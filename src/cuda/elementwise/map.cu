@@ -1,0 +1,197 @@
+// Map: an interpreter for element-wise chains. A thread carries its elements through every link, and loads an
+// operand when a link names it.
+//
+// It holds one element, or one vector along the output's dense axis. Where the input is dense along another
+// axis, as between NCHW and NHWC, a block instead computes a tile along that axis and writes it along the
+// output's. In between the tile lies in shared memory, with a word of padding after every 32.
+#include <utility>
+
+#include "cuda/choice/families.h"
+#include "cuda/common/indexing.cuh"
+#include "cuda/elementwise/copy.h"
+#include "cuda/elementwise/functions.cuh"
+
+namespace darter::cuda {
+namespace {
+
+constexpr int kOutput = Walk::kOutput;
+using Offsets = int[kOutput + 1];
+
+struct MapArguments {
+  Tensor tensors[kOutput + 1];
+  Offsets last_strides;
+  ir::Link links[ir::kMaxMapLinks];
+  int link_count;
+  Indexer<kOutput + 1> indexer;
+  int count;
+  bool backwards;
+};
+
+// Indexing the array at run time would move it to local memory.
+__device__ __forceinline__ int offset_of(const Offsets& offsets, int input) {
+  int offset = offsets[0];
+#pragma unroll
+  for (int i = 1; i < kOutput; ++i) offset = input == i ? offsets[i] : offset;
+  return offset;
+}
+
+// `load(input, values)` gives the thread's elements of an input.
+template <class T, int kWidth, class Load>
+__device__ __forceinline__ void run_chain(const MapArguments& args, T (&x)[kWidth], Load load) {
+  load(0, x);
+#pragma unroll 1
+  for (int index = 0; index < args.link_count; ++index) {
+    const ir::Link link = args.links[index];
+    T y[kWidth] = {};
+    if (ir::operand_count(link.fn) > 0) load(link.y, y);
+    if (link.fn == ir::Fn::select) {
+      T z[kWidth];
+      load(link.z, z);
+#pragma unroll
+      for (int i = 0; i < kWidth; ++i) x[i] = x[i] != 0 ? y[i] : z[i];
+      continue;
+    }
+    if (link.swapped && ir::operand_count(link.fn) == 1) {
+#pragma unroll
+      for (int i = 0; i < kWidth; ++i) x[i] = std::exchange(y[i], x[i]);
+    }
+    apply(link, x, y);
+  }
+}
+
+template <class T, int kWidth>
+__global__ void __launch_bounds__(kThreads) map_kernel(const __grid_constant__ MapArguments args) {
+  Offsets offsets;
+  args.indexer.locate(thread_index(args.backwards), offsets);
+  begin_kernel();
+  if (thread_index(args.backwards) >= args.count) return;
+
+  T x[kWidth];
+  run_chain(args, x, [&](int input, T(&values)[kWidth]) {
+    const int offset = offset_of(offsets, input);
+    if constexpr (kWidth == 1) {
+      values[0] = load_any<T>(args.tensors[input], offset);
+    } else if (args.last_strides[input] == 0) {
+      const float value = load_float(args.tensors[input], offset);
+#pragma unroll
+      for (int i = 0; i < kWidth; ++i) values[i] = value;
+    } else {
+      load_floats<kWidth>(args.tensors[input], offset, values);
+    }
+  });
+  if constexpr (kWidth == 1) {
+    store_any(args.tensors[kOutput], offsets[kOutput], x[0]);
+  } else {
+    store_floats<kWidth>(args.tensors[kOutput], offsets[kOutput], x);
+  }
+}
+
+// A plane is `width` along the input's dense axis and `height` along the output's.
+struct Plane {
+  int width, height;
+  int width_shift, height_shift;  // A tile's sides, as powers of two.
+  Divisor tiles_across, tiles_down;
+  Offsets strides_across;
+};
+
+__global__ void __launch_bounds__(kThreads)
+    map_tiles(const __grid_constant__ MapArguments args, const __grid_constant__ Plane plane) {
+  __shared__ float tile[Walk::kTileElements + Walk::kTileElements / kWarp];
+  int block = block_index(args.backwards);
+  const int left = plane.tiles_across.peel(block) << plane.width_shift;
+  const int top = plane.tiles_down.peel(block) << plane.height_shift;
+  Offsets offsets;
+  args.indexer.locate(block, offsets);
+  const auto slot = [](int i) { return static_cast<int>(i * kThreads + threadIdx.x); };
+  begin_kernel();
+
+  float results[kVector];
+  run_chain(args, results, [&](int input, float(&values)[kVector]) {
+    const Tensor tensor = args.tensors[input];
+    const int offset = offset_of(offsets, input);
+    const auto read = [&](DType type) {
+#pragma unroll
+      for (int i = 0; i < kVector; ++i) {
+        const int x = min(left + (slot(i) & ((1 << plane.width_shift) - 1)), plane.width - 1);
+        const int y = min(top + (slot(i) >> plane.width_shift), plane.height - 1);
+        values[i] = load_float({tensor.data, type},
+                               offset + y * args.last_strides[input] + x * plane.strides_across[input]);
+      }
+    };
+    // Without a branch on the size after each load, they are all in flight together.
+    tensor.dtype == DType::f32 ? read(DType::f32)
+                               : read(tensor.dtype == DType::f16 ? DType::f16 : DType::bf16);
+  });
+#pragma unroll
+  for (int i = 0; i < kVector; ++i) tile[slot(i) + slot(i) / kWarp] = results[i];
+  __syncthreads();
+
+#pragma unroll
+  for (int i = 0; i < kVector; ++i) {
+    const int y = slot(i) & ((1 << plane.height_shift) - 1);
+    const int x = slot(i) >> plane.height_shift;
+    const int from = (y << plane.width_shift) + x;
+    if (left + x < plane.width && top + y < plane.height) {
+      store_float(args.tensors[kOutput],
+                  offsets[kOutput] + (left + x) * plane.strides_across[kOutput] + top + y,
+                  tile[from + from / kWarp]);
+    }
+  }
+}
+
+// Takes the last two axes out of the walk.
+Plane take_plane(Walk& walk) {
+  const size_t across = walk.shape.size() - 2;
+  const int width = static_cast<int>(std::exchange(walk.shape[across], 1));
+  const int height = static_cast<int>(std::exchange(walk.shape.back(), 1));
+  const int short_side = power_of_two_for(std::min(width, height), kWarp);
+  const int tile_width = width <= height ? short_side : Walk::kTileElements / short_side;
+  const int tile_height = Walk::kTileElements / tile_width;
+  Plane plane{width,
+              height,
+              __builtin_ctz(tile_width),
+              __builtin_ctz(tile_height),
+              ceil_div(width, tile_width),
+              ceil_div(height, tile_height)};
+  for (int i = 0; i <= kOutput; ++i) plane.strides_across[i] = static_cast<int>(walk.strides[i][across]);
+  return plane;
+}
+
+void enqueue_map(const Site& site, const Addresses& addresses, cudaStream_t stream) {
+  const auto& op = site.op<ir::Map>();
+  Walk walk(site);
+  MapArguments args{.link_count = static_cast<int>(op.links.size()), .backwards = site.backwards()};
+  for (int i = 0; site.has_input(i); ++i) {
+    args.tensors[i] = site.input(i).at(addresses);
+    args.last_strides[i] = static_cast<int>(walk.strides[i].back());
+  }
+  args.tensors[kOutput] = site.output().at(addresses);
+  std::copy(op.links.begin(), op.links.end(), args.links);
+
+  if (walk.kind == Walk::Kind::tiles) {
+    const Plane plane = take_plane(walk);
+    args.indexer = {walk.shape, walk.strides};
+    const unsigned blocks = count_of(walk.shape) * plane.tiles_across.value() * plane.tiles_down.value();
+    return launch(map_tiles, {blocks, kThreads}, stream, args, plane);
+  }
+  if (op.links.empty()) return launch_copy(args.tensors[0], args.tensors[kOutput], walk, stream);
+  args.indexer = {walk.shape, walk.strides};
+  args.count = count_of(walk.shape);
+  const auto kernel = op.integer                         ? map_kernel<int64_t, 1>
+                      : walk.kind == Walk::Kind::vectors ? map_kernel<float, kVector>
+                                                         : map_kernel<float, 1>;
+  launch(kernel, {blocks_for(args.count), kThreads}, stream, args);
+}
+
+Candidate offer_map(const Start& start) {
+  const Site site = start.site();
+  const char* const kinds[] = {"elements", "vectors", "quads", "pairs", "tiles"};
+  const std::string name = site.op<ir::Map>().links.empty() ? "copy_" : "map_";
+  return plain_step(start.node, name + kinds[static_cast<int>(Walk(site).kind)], enqueue_map);
+}
+
+}  // namespace
+
+const Family kMap{only<offer_map>, takes_every<ir::Map>, kAnyStrides, kAnyStrides};
+
+}  // namespace darter::cuda

@@ -1,0 +1,67 @@
+// Gives the Hopper kernel those Attention nodes that suit it. They are laid out as kFlashAttention demands.
+#include <algorithm>
+
+#include "cuda/choice/families.h"
+#include "cuda/common/site.h"
+#include "cuda/hopper/attention.h"
+#include "cuda/hopper/tensor_map.h"
+
+namespace darter::cuda {
+namespace {
+
+// The copy engine can neither stand still on an axis nor walk it backwards.
+bool suits(const Operand& operand) {
+  for (int axis = 0; axis < 3; ++axis) {
+    if (operand.extent(axis) != 1 && operand.stride(axis) <= 0) return false;
+  }
+  return operand.channels() <= kDeepestHead;
+}
+
+Launcher bind_attention(const Card& card, int node, int jobs, Binder& binder) {
+  const Site site(binder, node);
+  for (const ir::ValueId input : site.node().inputs) binder.use(input);
+  return [=](const Addresses& addresses, cudaStream_t stream) {
+    const auto map = [&](const Operand& operand, int tokens) {
+      return heads_map(card, addresses.of(operand.id()), operand.shape(), operand.strides(), tokens);
+    };
+    const Operand q = site.input(ir::Attention::kQuery), k = site.input(ir::Attention::kKey);
+    launch_attention(q.dtype(),
+                     {.q = map(q, kBoxTokens),
+                      .k = map(k, kBoxTokens),
+                      .v = map(site.input(ir::Attention::kValue), kBoxTokens),
+                      .y = map(site.output(), kPieceRows),
+                      .queries = q.extent(1),
+                      .keys = k.extent(1),
+                      .scale = site.op<ir::Attention>().scale,
+                      .jobs = jobs,
+                      .head_jobs = ceil_div(q.extent(1), kJobQueries),
+                      .heads = q.extent(2),
+                      .backwards = site.backwards()},
+                     std::min(jobs, card.multiprocessors), stream);
+  };
+}
+
+Candidates offer(const Start& start) {
+  const Card& card = start.card;
+  const Site site = start.site();
+  if (!card.hopper_kernels || !kFlashAttention.takes(card, start.layout.graph, site.node())) return {};
+  if (site.has_input(ir::Attention::kBias) || !(site.op<ir::Attention>().scale > 0)) return {};
+  const Operand q = site.input(ir::Attention::kQuery);
+  if (!suits(q) || !suits(site.input(ir::Attention::kKey)) || !suits(site.input(ir::Attention::kValue)) ||
+      !suits(site.output())) {
+    return {};
+  }
+  const int jobs = q.extent(0) * q.extent(2) * ceil_div(q.extent(1), kJobQueries);
+  // With few jobs or few queries in each, smaller blocks keep more of the GPU busy.
+  const bool fills = q.extent(1) > 64 && 2 * jobs >= card.multiprocessors;
+  if (jobs == 0) return {};
+  return {{.step = {{start.node}, "hopper_attention"},
+           .bind = [=](Binder& binder) { return bind_attention(card, site.index(), jobs, binder); },
+           .pays = fills}};
+}
+
+}  // namespace
+
+const Family kHopperAttention{offer};
+
+}  // namespace darter::cuda

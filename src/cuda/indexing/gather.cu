@@ -1,0 +1,70 @@
+// Gather. A thread moves one element, or one vector, of a row. The data may have any strides, so that gathers
+// from transposed and broadcast views need no copy first.
+#include "cuda/choice/families.h"
+#include "cuda/common/element.cuh"
+#include "cuda/common/indexing.cuh"
+
+namespace darter::cuda {
+namespace {
+
+struct GatherArguments {
+  Tensor data, indices, y;
+  int data_strides[3], index_strides[2], y_strides[3];
+  int rows;
+  Divisor picks, runs;
+  int count;
+};
+
+template <class T, int kWidth>
+__global__ void __launch_bounds__(kThreads) gather_kernel(const __grid_constant__ GatherArguments args) {
+  int batch = thread_index();
+  const int column = args.runs.peel(batch) * kWidth;
+  const int pick = args.picks.peel(batch);
+  begin_kernel();
+  if (thread_index() >= args.count) return;
+  const int64_t index =
+      load_index(args.indices, batch * args.index_strides[0] + pick * args.index_strides[1]);
+  const int row = static_cast<int>(
+      smaller<int64_t>(larger<int64_t>(index < 0 ? index + args.rows : index, 0), args.rows - 1));
+  const int from = batch * args.data_strides[0] + row * args.data_strides[1] + column * args.data_strides[2];
+  const int to = batch * args.y_strides[0] + pick * args.y_strides[1] + column * args.y_strides[2];
+  if constexpr (kWidth == 1) {
+    store_any(args.y, to, load_any<T>(args.data, from));
+  } else {
+    float values[kWidth];
+    load_floats<kWidth>(args.data, from, values);
+    store_floats<kWidth>(args.y, to, values);
+  }
+}
+
+void enqueue_gather(const Site& site, const Addresses& addresses, cudaStream_t stream) {
+  const Operand data = site.input(0);
+  const Operand indices = site.input(1);
+  const Operand y = site.output();
+  const int width = site.has_vectors() ? kVector : 1;
+  const GatherArguments args{data.at(addresses),
+                             indices.at(addresses),
+                             y.at(addresses),
+                             {data.stride(0), data.stride(1), data.stride(2)},
+                             {indices.stride(0), indices.stride(1)},
+                             {y.stride(0), y.stride(1), y.stride(2)},
+                             data.extent(1),
+                             y.extent(1),
+                             y.extent(2) / width,
+                             y.size() / width};
+  const auto kernel = width > 1 ? gather_kernel<float, kVector>
+                                : for_type(data.dtype(), gather_kernel<float, 1>, gather_kernel<double, 1>,
+                                           gather_kernel<int64_t, 1>);
+  launch(kernel, {blocks_for(args.count), kThreads}, stream, args);
+}
+
+Candidate offer_gather(const Start& start) {
+  return plain_step(start.node, start.site().has_vectors() ? "gather_vectors" : "gather_elements",
+                    enqueue_gather);
+}
+
+}  // namespace
+
+const Family kGather{only<offer_gather>, takes_every<ir::Gather>, kAnyStrides, kAnyStrides};
+
+}  // namespace darter::cuda

@@ -1,0 +1,353 @@
+// Attention in f16 and bf16 on mma.sync, with a running softmax, so that the scores never leave registers.
+//
+// A block takes consecutive queries of one head, 16 or 32 for each warp, which owns its rows throughout. Keys
+// and values come 64 at a time through a ring of stages in shared memory, and are used 32 at a time. Rows
+// there are padded with zeros to kDepth channels, and by one more piece against bank conflicts. One barrier a
+// stage says both that it has landed and that the one before is free. The results leave through the rows that
+// held the warp's queries.
+#include "cuda/choice/families.h"
+#include "cuda/common/activation.cuh"
+#include "cuda/common/attention_operands.h"
+#include "cuda/common/indexing.cuh"
+#include "cuda/common/ptx/sm80.cuh"
+
+namespace darter::cuda {
+namespace {
+
+using ptx::kPiece;
+
+constexpr int kStageKeys = 64;
+constexpr int kKeys = 32;
+constexpr int kDeepest = 128;
+// Seven warps cover the 197 tokens of a vision transformer, and leave registers for two blocks.
+constexpr int kMostWarps = 7;
+// Only Hopper's shared memory is sure to hold two of the largest blocks.
+#if __CUDA_ARCH__ == 900
+constexpr int kBlocksAtOnce = 2;
+#else
+constexpr int kBlocksAtOnce = 1;
+#endif
+
+// About half of what a large GPU has in flight, and a third of its L2.
+constexpr int kQueriesAhead = 32 << 10;
+
+constexpr int row_bytes(int depth) { return 2 * depth + kPiece; }
+constexpr int stages(int depth) { return depth > 64 ? 2 : 3; }
+
+struct Grid {
+  Divisor query_tiles, heads;
+  int queries;       // Of a block.
+  int blocks_ahead;  // How far on the block lies whose operands this one asks L2 for.
+  bool backwards;
+};
+
+template <DType kType, int kDepth, int kRowTiles>
+class Block {
+ public:
+  __device__ __forceinline__ Block(const AttentionOperands& args, const Grid& grid, std::byte* shared)
+      : args_(args), shared_(shared), block_queries_(grid.queries) {
+    batch_ = block_index(grid.backwards);
+    first_query_ = grid.query_tiles.peel(batch_) * block_queries_;
+    head_ = grid.heads.peel(batch_);
+  }
+
+  __device__ __forceinline__ void run(const Grid& grid) {
+    begin_kernel();
+    load_rows(0, block_queries_, args_.q, first_query_, args_.queries, args_.depth);
+#pragma unroll 1
+    for (int stage = 0; stage + 1 < kStages; ++stage) load_stage(stage * kStageKeys);
+    prefetch_later_block(grid);
+#pragma unroll
+    for (int row = 0; row < kRows; ++row) peaks_[row] = -kInfinity;
+    const bool has_queries = first_query_ + warp_row() < args_.queries;
+#pragma unroll 1
+    for (int first = 0; first < args_.keys; first += kKeys) {
+      if (first % kStageKeys == 0) {
+        ptx::wait_for_groups<kStages - 2>();
+        __syncthreads();
+        load_stage(first + (kStages - 1) * kStageKeys);
+      }
+      if (!has_queries) continue;
+      Scores scores = {};
+      score(first, scores);
+      soften(scores, adjust(first, scores));
+      gather(first, scores);
+    }
+    if (has_queries) store();
+  }
+
+ private:
+  static constexpr int kStages = stages(kDepth);
+  static constexpr int kPitch = row_bytes(kDepth);
+  static constexpr int kPieces = kDepth / kVector;
+  // A lane sees row 8 r + lane / 4 of its warp as its row r.
+  static constexpr int kRows = 2 * kRowTiles;
+  using Scores = float[kRowTiles][kKeys / 8][4];
+
+  __device__ __forceinline__ static int lane() { return static_cast<int>(threadIdx.x % kWarp); }
+  __device__ __forceinline__ static int warp_row() {
+    return static_cast<int>(threadIdx.x / kWarp) * 16 * kRowTiles;
+  }
+  // Each stage holds its keys and then its values.
+  __device__ __forceinline__ int key_row(unsigned key) const {
+    return block_queries_ + key / kStageKeys % kStages * 2 * kStageKeys + key % kStageKeys;
+  }
+  __device__ __forceinline__ uint32_t address(int row, int piece) const {
+    return ptx::shared_address(shared_) + row * kPitch + piece * kPiece;
+  }
+
+  __device__ __forceinline__ void load_rows(int to_row, int count, const HeadTensor& from, int first,
+                                            int tokens, int depth) const {
+    const int piece = threadIdx.x % kPieces;
+    const int real_rows = piece * kVector < depth ? tokens - first : 0;
+    const int start = from.start(batch_, head_) + first * from.token_stride + piece * kVector;
+#pragma unroll 1
+    for (int row = threadIdx.x / kPieces; row < count; row += blockDim.x / kPieces) {
+      const bool real = row < real_rows;
+      ptx::copy_async(address(to_row + row, piece),
+                      &element<uint16_t>(from.tensor, real ? start + row * from.token_stride : 0),
+                      real ? kPiece : 0);
+    }
+  }
+
+  // Blocks are short and start together, so memory would otherwise rest while they all compute.
+  __device__ __forceinline__ void prefetch_later_block(const Grid& grid) const {
+    int batch = block_index(grid.backwards) + (grid.backwards ? -grid.blocks_ahead : grid.blocks_ahead);
+    if (static_cast<unsigned>(batch) >= gridDim.x) return;
+    const int first_query = grid.query_tiles.peel(batch) * block_queries_;
+    const int head = grid.heads.peel(batch);
+    const auto prefetch_rows = [&](const HeadTensor& from, int first, int tokens, int depth) {
+      constexpr int kSectors = 2 * kDepth / ptx::kSectorBytes;
+      const int channel = threadIdx.x % kSectors * ptx::kSectorBytes / 2;
+      const int end = channel < depth ? min(first + block_queries_, tokens) : 0;
+#pragma unroll 1
+      for (int row = first + threadIdx.x / kSectors; row < end; row += blockDim.x / kSectors) {
+        ptx::prefetch_sector_to_l2(
+            &element<uint16_t>(from.tensor, from.start(batch, head) + row * from.token_stride + channel));
+      }
+    };
+    // The blocks of a head share out its keys as they do its queries.
+    prefetch_rows(args_.q, first_query, args_.queries, args_.depth);
+    prefetch_rows(args_.k, first_query, args_.keys, args_.depth);
+    prefetch_rows(args_.v, first_query, args_.keys, args_.value_depth);
+  }
+
+  __device__ __forceinline__ void load_stage(int first) const {
+    const int count = min(round_up(args_.keys, kKeys) - first, kStageKeys);
+    load_rows(key_row(first), count, args_.k, first, args_.keys, args_.depth);
+    load_rows(key_row(first) + kStageKeys, count, args_.v, first, args_.keys, args_.value_depth);
+    ptx::commit_copies();
+  }
+
+  __device__ __forceinline__ void score(int first, Scores& scores) const {
+    const auto left = ptx::LaneSource::left(lane());
+    const auto right = ptx::LaneSource::right(lane());
+#pragma unroll
+    for (int piece = 0; piece < kPieces; piece += 2) {
+      uint32_t queries[kRowTiles][4];
+#pragma unroll
+      for (int i = 0; i < kRowTiles; ++i)
+        ptx::load_matrices(queries[i], address(warp_row() + 16 * i + left.row, piece + left.piece));
+#pragma unroll
+      for (int j = 0; j < kKeys / 8; j += 2) {
+        uint32_t keys[4];
+        ptx::load_matrices(keys, address(key_row(first) + 8 * j + right.row, piece + right.piece));
+#pragma unroll
+        for (int i = 0; i < kRows; ++i)
+          ptx::multiply_add<kType>(scores[i / 2][j + i % 2], queries[i / 2], &keys[i % 2 * 2]);
+      }
+    }
+  }
+
+  // Adds the bias and hides what lies past the last key. Returns the positive factor that is still to be
+  // applied for scores in units of log 2, which the exponential's own multiplication takes for free.
+  __device__ __forceinline__ float adjust(int first, Scores& scores) const {
+    const auto each = [&](auto update) {
+#pragma unroll
+      for (int row = 0; row < kRows; ++row) {
+#pragma unroll
+        for (int j = 0; j < kKeys / 4; ++j)
+          update(scores[row / 2][j / 2][row % 2 * 2 + j % 2], row,
+                 first + j / 2 * 8 + lane() % 4 * 2 + j % 2);
+      }
+    };
+    float factor = args_.scale * kLog2E;
+    // The taller warps have no registers to spare, and are not chosen for these.
+    if (kRowTiles == 1 && (args_.bias.data != nullptr || !(factor > 0))) {
+      each([&](float& score, int, int) { score *= factor; });
+      factor = 1;
+    }
+    if (kRowTiles == 1 && args_.bias.data != nullptr) {
+      const int start = args_.bias_start(batch_, head_);
+      each([&](float& score, int row, int key) {
+        const int query = min(first_query_ + warp_row() + 8 * row + lane() / 4, args_.queries - 1);
+        const float bias = element<float>(args_.bias, start + query * args_.bias_strides[2] +
+                                                          min(key, args_.keys - 1) * args_.bias_strides[3]);
+        // A mask of the lowest finite number must stay finite: a row that it hides wholly is uniform, not
+        // NaN.
+        score += (bias == -kInfinity ? bias : larger(bias, -1e38F)) * kLog2E;
+      });
+    }
+    if (first + kKeys > args_.keys)
+      each([&](float& score, int, int key) { score = key < args_.keys ? score : -kInfinity; });
+    return factor;
+  }
+
+  // Turns scores into weights relative to each row's peak. Any peak gives the same quotient in the end, so it
+  // is raised, and the sums so far scaled down, only when a weight would otherwise grow large.
+  __device__ __forceinline__ void soften(Scores& scores, float factor) {
+    constexpr float kSlack = 8;
+    const auto at = [&](int row, int j) -> float& { return scores[row / 2][j / 2][row % 2 * 2 + j % 2]; };
+    // While every key so far is masked, infinity must not be taken from itself.
+    const auto shift = [](float peak) { return peak == -kInfinity ? 0 : peak; };
+    float highest[kRows];
+    bool too_high = false;
+#pragma unroll
+    for (int row = 0; row < kRows; ++row) {
+      highest[row] = at(row, 0);
+#pragma unroll
+      for (int j = 1; j < kKeys / 4; ++j) highest[row] = fmaxf(highest[row], at(row, j));
+      highest[row] *= factor;
+      too_high |= highest[row] > peaks_[row] + kSlack;
+    }
+    if (__any_sync(kAllLanes, too_high)) {
+#pragma unroll
+      for (int row = 0; row < kRows; ++row) {
+        float peak = fmaxf(peaks_[row], highest[row]);
+        peak = fmaxf(peak, __shfl_xor_sync(kAllLanes, peak, 1));
+        peak = fmaxf(peak, __shfl_xor_sync(kAllLanes, peak, 2));
+        const float decay = exp2_fast(peaks_[row] - shift(peak));
+        peaks_[row] = peak;
+        totals_[row] *= decay;
+#pragma unroll
+        for (int j = 0; j < 2 * kPieces; ++j) sums_[row / 2][j / 2][row % 2 * 2 + j % 2] *= decay;
+      }
+    }
+#pragma unroll
+    for (int row = 0; row < kRows; ++row) {
+#pragma unroll
+      for (int j = 0; j < kKeys / 4; ++j)
+        totals_[row] += at(row, j) = exp2_fast(fmaf(at(row, j), factor, -shift(peaks_[row])));
+    }
+  }
+
+  // Two tiles of sums are laid out just as one left operand is, so the weights need no shuffling.
+  __device__ __forceinline__ void gather(int first, const Scores& weights) {
+    const auto source = ptx::LaneSource::left(lane());
+#pragma unroll
+    for (int j = 0; j < kKeys / 8; j += 2) {
+      uint32_t left[kRowTiles][4];
+#pragma unroll
+      for (int i = 0; i < 4 * kRowTiles; ++i) {
+        const float* pair = &weights[i / 4][j + i / 2 % 2][i % 2 * 2];
+        left[i / 4][i % 4] = pack_pair<kType>(pair[0], pair[1]);
+      }
+#pragma unroll
+      for (int piece = 0; piece < kPieces; piece += 2) {
+        uint32_t values[4];
+        ptx::load_transposed_matrices(
+            values, address(key_row(first) + kStageKeys + 8 * j + source.row, piece + source.piece));
+#pragma unroll
+        for (int i = 0; i < kRows; ++i)
+          ptx::multiply_add<kType>(sums_[i / 2][piece + i % 2], left[i / 2], &values[i % 2 * 2]);
+      }
+    }
+  }
+
+  __device__ __forceinline__ void store() const {
+    __syncwarp();
+#pragma unroll
+    for (int row = 0; row < kRows; ++row) {
+      float total = totals_[row] + __shfl_xor_sync(kAllLanes, totals_[row], 1);
+      total += __shfl_xor_sync(kAllLanes, total, 2);
+      const float factor = reciprocal_fast(total);
+      auto* words =
+          reinterpret_cast<uint32_t*>(shared_ + (warp_row() + 8 * row + lane() / 4) * kPitch) + lane() % 4;
+#pragma unroll
+      for (int piece = 0; piece < kPieces; ++piece) {
+        const float* pair = &sums_[row / 2][piece][row % 2 * 2];
+        words[4 * piece] = pack_pair<kType>(pair[0] * factor, pair[1] * factor);
+      }
+    }
+    __syncwarp();
+    const int piece = lane() % kPieces;
+#pragma unroll
+    for (int i = 0; i < 16 * kRowTiles * kPieces / kWarp; ++i) {
+      const int row = warp_row() + lane() / kPieces + i * (kWarp / kPieces);
+      if (first_query_ + row >= args_.queries || piece * kVector >= args_.value_depth) continue;
+      const int index =
+          args_.y.start(batch_, head_) + (first_query_ + row) * args_.y.token_stride + piece * kVector;
+      reinterpret_cast<uint4&>(element<uint16_t>(args_.y.tensor, index)) =
+          reinterpret_cast<const uint4*>(shared_ + row * kPitch)[piece];
+    }
+  }
+
+  const AttentionOperands& args_;
+  std::byte* shared_;
+  int block_queries_, batch_, head_, first_query_;
+  float peaks_[kRows];
+  float totals_[kRows] = {};  // Of this lane's columns alone, until the end.
+  float sums_[kRowTiles][kPieces][4] = {};
+};
+
+template <DType kType, int kDepth, int kRowTiles>
+__global__ void __launch_bounds__(kMostWarps* kWarp, kDepth > 64 ? 1 : kBlocksAtOnce)
+    flash_attention(const __grid_constant__ AttentionOperands args, const __grid_constant__ Grid grid) {
+  extern __shared__ __align__(128) std::byte shared[];
+  Block<kType, kDepth, kRowTiles>(args, grid, shared).run(grid);
+}
+
+template <int kDepth, int kRowTiles, int kWarps>
+void enqueue(const Site& site, const Addresses& addresses, cudaStream_t stream) {
+  const AttentionOperands args = AttentionOperands::of(site, addresses);
+  const int all_warps = ceil_div(args.queries, 16 * kRowTiles);
+  const int query_tiles = ceil_div(all_warps, kWarps);
+  const int warps = ceil_div(all_warps, query_tiles);
+  const int queries = warps * 16 * kRowTiles;
+  const size_t rows = queries + std::min(stages(kDepth), ceil_div(args.keys, kStageKeys)) * 2 * kStageKeys;
+  launch(args.q.tensor.dtype == DType::f16 ? flash_attention<DType::f16, kDepth, kRowTiles>
+                                           : flash_attention<DType::bf16, kDepth, kRowTiles>,
+         {static_cast<unsigned>(args.batches * args.heads * query_tiles),
+          static_cast<unsigned>(warps * kWarp), rows * row_bytes(kDepth)},
+         stream, args, {query_tiles, args.heads, queries, kQueriesAhead / queries, site.backwards()});
+}
+
+bool takes(const Card& /*card*/, const ir::Graph& graph, const ir::Node& node) {
+  if (node.as<ir::Attention>() == nullptr || !is_short_float(storage_type(node.precision))) return false;
+  const auto suits = [&](int input) {
+    const Shape& shape = graph.shape(node.inputs[input]);
+    return shape[1] > 0 && shape[3] > 0 && shape[3] <= kDeepest && shape[3] % kVector == 0;
+  };
+  return suits(ir::Attention::kKey) && suits(ir::Attention::kValue);
+}
+
+plan::Demand output_demand(const Card& /*card*/, const ir::Graph& /*graph*/, const ir::Node& node,
+                           int /*index*/) {
+  return {plan::Demand::Form::unit_last, kPiece, storage_type(node.precision)};
+}
+
+plan::Demand input_demand(const Card& card, const ir::Graph& graph, const ir::Node& node, int index) {
+  return index == ir::Attention::kBias ? plan::Demand{plan::Demand::Form::any, 4, DType::f32}
+                                       : output_demand(card, graph, node, 0);
+}
+
+Candidates offer(const Start& start) {
+  const Site site = start.site();
+  const Operand q = site.input(ir::Attention::kQuery);
+  const int depth = std::max(q.channels(), site.output().channels());
+  if (depth <= 32) return {plain_step(start.node, "flash_32x64", enqueue<32, 1, 4>)};
+  if (depth > 64) return {plain_step(start.node, "flash_128x64", enqueue<128, 1, 4>)};
+  const Candidate small = plain_step(start.node, "flash_64x64", enqueue<64, 1, 4>);
+  if (site.has_input(ir::Attention::kBias) || !(site.op<ir::Attention>().scale > 0)) return {small};
+  // Larger blocks read the keys less often, once there are enough of them to fill the GPU.
+  Candidate large = plain_step(start.node, "flash_64x224", enqueue<64, 2, kMostWarps>);
+  const int64_t large_blocks = q.shape()[0] * q.shape()[2] * ceil_div(q.extent(1), 224);
+  large.pays = q.extent(1) > 64 && large_blocks >= 2 * start.card.multiprocessors;
+  return {large, small};
+}
+
+}  // namespace
+
+const Family kFlashAttention{offer, takes, input_demand, output_demand};
+
+}  // namespace darter::cuda

@@ -1,0 +1,115 @@
+// A MatMul as products of mma_gemm.h. The kernel wants both operands dense along the depth, so those that are
+// not are first copied into the scratch: A as [products, M, K] and B as [products, N, K].
+#include "cuda/choice/families.h"
+#include "cuda/elementwise/copy.h"
+#include "cuda/footprint.h"
+#include "cuda/mma/gemm.h"
+
+namespace darter::cuda {
+namespace {
+
+// Smaller products are over before the copies are.
+constexpr int64_t kLeastDepth = 16, kLeastMultiplications = 1 << 16;
+
+bool takes(const Card& /*card*/, const ir::Graph& graph, const ir::Node& node) {
+  if (node.as<ir::MatMul>() == nullptr || node.precision == Precision::f32) return false;
+  const Shape& y = graph.shape(node.outputs[0]);
+  const int64_t depth = graph.shape(node.inputs[0]).back();
+  const int64_t results = element_count(y);
+  if (depth < kLeastDepth || results <= kLeastMultiplications / depth) return false;
+  return results / std::min(y.back(), y[y.size() - 2]) <= kMaxBufferElements / round_up(depth, kVector);
+}
+
+// One operand as [products, rows, depth].
+struct Factor {
+  Shape shape;
+  Strides strides;
+  size_t copy_bytes = 0;  // Zero where it is read as it is.
+
+  Factor(const Site& site, int index, const MmaShape& product) : shape(site.output().shape()) {
+    const Operand operand = site.input(index);
+    const size_t rank = shape.size();
+    std::copy(operand.shape().end() - 2, operand.shape().end(), shape.end() - 2);
+    strides = broadcast_strides(operand.shape(), operand.strides(), shape);
+    if (index == 1) {
+      std::swap(shape[rank - 2], shape[rank - 1]);
+      std::swap(strides[rank - 2], strides[rank - 1]);
+    }
+    if (operand.dtype() == product.dtype && shape.back() == product.channels && is_dense(shape, strides) &&
+        operand.starts_aligned())
+      return;
+    copy_bytes =
+        round_up<size_t>(element_count(shape) / shape.back() * product.channels * size_of(product.dtype),
+                         plan::kBufferAlignment);
+  }
+};
+
+MmaShape shape_of(const Site& site) {
+  const Shape& result = site.output().shape();
+  const int rows = static_cast<int>(result[result.size() - 2]);
+  const int columns = static_cast<int>(result.back());
+  return {.dtype = storage_type(site.node().precision),
+          .products = static_cast<int>(element_count(result) / rows / columns),
+          .images = 1,
+          .height = 1,
+          .width = rows,
+          .result_height = 1,
+          .result_width = rows,
+          .channels = round_up(site.input().channels(), kVector),
+          .filters = columns};
+}
+
+Candidate candidate_for(const Card& card, const Site& chosen, const MmaShape& shape,
+                        const MmaTiling& tiling) {
+  const int node = chosen.index();
+  const int rows = shape.width;
+  const std::array factors{Factor(chosen, 0, shape), Factor(chosen, 1, shape)};
+
+  const auto bind = [=](Binder& binder) -> Launcher {
+    const Site site(binder, node);
+    for (const ir::ValueId input : site.node().inputs) binder.use(input);
+    return [=](const Addresses& addresses, cudaStream_t stream) {
+      std::byte* scratch = addresses.scratch();
+      std::array<Tensor, 2> dense{site.input(0).at(addresses), site.input(1).at(addresses)};
+      for (int i = 0; i < 2; ++i) {
+        if (factors[i].copy_bytes == 0) continue;
+        launch_pad_rows(dense[i], factors[i].shape, factors[i].strides, {scratch, shape.dtype},
+                        shape.channels, stream);
+        dense[i].data = scratch;
+        scratch += factors[i].copy_bytes;
+      }
+      const Operand y = site.output();
+      launch_mma_gemm(shape, tiling,
+                      {dense[0].data,
+                       shape.channels,
+                       rows * shape.channels,
+                       dense[1].data,
+                       {.y = y.at(addresses), .y_pitch = y.pitch()},
+                       rows,
+                       0,
+                       y.has_vectors(),
+                       scratch,
+                       site.backwards()},
+                      stream);
+    };
+  };
+  return {
+      {{node}, tiling.name(), factors[0].copy_bytes + factors[1].copy_bytes + tiling.scratch_bytes(shape)},
+      bind,
+      tiling.microseconds(card, shape)};
+}
+
+Candidates offer(const Start& start) {
+  const MmaShape shape = shape_of(start.site());
+  Candidates candidates;
+  for (const MmaTiling& tiling : MmaTiling::all_for(shape)) {
+    candidates.push_back(candidate_for(start.card, start.site(), shape, tiling));
+  }
+  return candidates;
+}
+
+}  // namespace
+
+const Family kMmaMatMul{offer, takes, kAnyStrides, kRows};
+
+}  // namespace darter::cuda

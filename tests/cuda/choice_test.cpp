@@ -1,0 +1,105 @@
+// Which kernels a graph gets. None of this needs a GPU.
+#include "cuda/choice/choose.h"
+
+#include <gtest/gtest.h>
+
+#include "backends/case.h"
+#include "cuda/footprint.h"
+
+namespace darter::test {
+namespace {
+
+using ir::ValueId;
+using Kernels = std::vector<std::string>;
+
+// The names of the steps' kernels, without their tile sizes.
+Kernels kernels_of(const Maker& m, const cuda::Card& card) {
+  Kernels kernels;
+  for (const plan::Step& step : cuda::choose_kernels(card, m.graph).schedule.steps) {
+    std::string& name = kernels.emplace_back();
+    bool in_size = false;
+    for (size_t i = 0; i < step.kernel.size(); ++i) {
+      const char c = step.kernel[i];
+      in_size = c != '+' && (in_size || (c == '_' && std::isdigit(step.kernel[i + 1]) != 0));
+      if (!in_size) name += c;
+    }
+  }
+  return kernels;
+}
+
+cuda::Card ampere() {
+  return {.compute_capability = 86,
+          .multiprocessors = 82,
+          .shared_bytes_per_block = 99 << 10,
+          .hopper_kernels = false};
+}
+
+// An input without data, which may be of any size.
+ValueId input(Maker& m, DType dtype, const Shape& shape) { return m.graph.add_input({dtype, shape}, "x"); }
+
+struct ExcitedBlock {
+  Maker m{Precision::f16, DType::f16};
+  ValueId expanded, depthwise, gates;
+
+  explicit ExcitedBlock(int64_t batch)
+      : expanded(m.conv(input(m, DType::f16, {batch, 28, 28, 40}), 240, {})) {
+    depthwise = m.conv(expanded, 240, {same_window(5), 240});
+    const ValueId mean = m.add(ir::Reduce{ir::Reduce::Kind::mean, 1, 2}, {depthwise});
+    gates = m.conv(m.conv(mean, 10, {}), 240, {.activation = {ir::Fn::sigmoid}});
+    m.output(m.conv(m.add(ir::Map{{{ir::Fn::mul, 1}}}, {depthwise, gates}), 40, {}));
+  }
+};
+
+TEST(Choice, FusesAMobileBlock) {
+  EXPECT_EQ(kernels_of(ExcitedBlock(1).m, ampere()), (Kernels{"depthwise+expand+excite", "mma"}));
+  EXPECT_EQ(kernels_of(ExcitedBlock(64).m, ampere()), (Kernels{"gated_mma+depthwise+expand+excite"}));
+}
+
+TEST(Choice, KeepsValuesThatOthersRead) {
+  const auto with_output = [](ValueId ExcitedBlock::*value) {
+    ExcitedBlock block(1);
+    block.m.output(block.*value);
+    return kernels_of(block.m, ampere());
+  };
+  const Kernels unfused{"depthwise+expand", "reduce_vectors", "mma", "mma", "map_vectors", "mma"};
+  EXPECT_EQ(with_output(&ExcitedBlock::expanded), (Kernels{"mma", "depthwise+excite", "mma"}));
+  EXPECT_EQ(with_output(&ExcitedBlock::depthwise), unfused);
+  EXPECT_EQ(with_output(&ExcitedBlock::gates), unfused);
+}
+
+TEST(Choice, UsesTensorCoresUnlessAskedForIeee) {
+  for (const Precision precision : {Precision::f32, Precision::tf32, Precision::f16, Precision::bf16}) {
+    Maker m(precision, storage_type(precision));
+    const ValueId image = m.add(ir::Transpose{{0, 2, 3, 1}}, {input(m, DType::f32, {8, 3, 64, 64})});
+    m.output(m.conv(m.conv(image, 64, {same_window(7, 2)}), 64, {same_window(3), 16}));
+    EXPECT_EQ(kernels_of(m, ampere()), precision == Precision::f32
+                                           ? (Kernels{"copy_tiles", "scalar_gemm", "scalar_direct"})
+                                           : (Kernels{"mma", "mma"}));
+  }
+}
+
+cuda::Footprint footprint_of(int64_t batch) {
+  return cuda::Footprint::of(cuda::choose_kernels(ampere(), ExcitedBlock(batch).m.graph).schedule);
+}
+
+int64_t advised_batch(const std::string& advice) {
+  return std::stoll(advice.substr(advice.find_first_of("0123456789")));
+}
+
+TEST(Footprint, AdvisesABatchThatFits) {
+  constexpr size_t kAvailable = size_t{1} << 30;
+  const size_t bytes = footprint_of(advised_batch(footprint_of(10000).advice(kAvailable))).bytes;
+  EXPECT_LE(bytes, kAvailable);
+  EXPECT_GE(bytes, kAvailable * 3 / 4);
+  EXPECT_NE(footprint_of(4).advice(1000).find("smaller input size"), std::string::npos);
+}
+
+TEST(Footprint, AdvisesABatchThatKernelsCanIndex) {
+  const cuda::Footprint huge = footprint_of(1'000'000);
+  ASSERT_GT(huge.largest_buffer, cuda::kMaxBufferElements);
+  EXPECT_LE(footprint_of(advised_batch(huge.advice(size_t{1} << 50))).largest_buffer,
+            cuda::kMaxBufferElements);
+}
+
+}  // namespace
+}  // namespace darter::test
