@@ -3,7 +3,10 @@
 
 #include <gtest/gtest.h>
 
+#include <thread>
+
 #include "backends/case.h"
+#include "cuda/driver.h"
 #include "darter/error.h"
 
 namespace darter::test {
@@ -112,6 +115,40 @@ TEST_F(Gpu, SaysWhichBatchWouldFitAndCarriesOn) {
   const float* result = start(*small, 1000, 1);
   context().lanes().wait(Lane::compute);
   EXPECT_EQ(*result, 4);
+}
+
+TEST_F(Gpu, ModelsShareTheDeviceAndOutliveEachOther) {
+  std::vector<std::unique_ptr<plan::Context>> others(8);
+  for (auto& other : others) {
+    other = cuda::open_device(0)->make_context();
+    EXPECT_EQ(&other->device(), &context().device());
+    other->compile(counting({1 << 20}, 3));
+  }
+  const auto program = context().compile(counting({1000}, 3));
+  std::vector<const float*> results;
+  for (auto& other : others) {
+    results.push_back(start(*program, 1000, static_cast<float>(results.size())));
+    other.reset();
+  }
+  context().lanes().wait(Lane::compute);
+  for (size_t i = 0; i < results.size(); ++i) EXPECT_EQ(*results[i], i + 3);
+}
+
+TEST_F(Gpu, LeavesTheCallersContextAlone) {
+  const auto get_current = cuda::driver_function<int (*)(void**)>("cuCtxGetCurrent");
+  std::thread([&] {
+    {
+      const auto other = cuda::open_device(0)->make_context();
+      other->compile(counting({1000}, 3));
+      other->lanes().make_event()->record(Lane::compute);
+      const auto program = context().compile(counting({1000}, 3));
+      start(*program, 1000, 1);
+      context().lanes().wait(Lane::compute);
+    }
+    void* current = nullptr;
+    get_current(&current);
+    EXPECT_EQ(current, nullptr);
+  }).join();
 }
 
 }  // namespace

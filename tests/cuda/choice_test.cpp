@@ -3,6 +3,8 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
+
 #include "backends/case.h"
 #include "cuda/footprint.h"
 
@@ -76,6 +78,59 @@ TEST(Choice, UsesTensorCoresUnlessAskedForIeee) {
                                            ? (Kernels{"copy_tiles", "scalar_gemm", "scalar_direct"})
                                            : (Kernels{"mma", "mma"}));
   }
+}
+
+// ---- Hopper, which a Card describes by default.
+
+ValueId bottleneck(Maker& m, ValueId x, int64_t narrow) {
+  const ValueId reduced = m.conv(x, narrow, {.activation = {ir::Fn::relu}});
+  const ValueId filtered = m.conv(reduced, narrow, {.window = same_window(3), .activation = {ir::Fn::relu}});
+  return m.conv(filtered, 4 * narrow, {.activation = {ir::Fn::relu}, .residual = ir::Residual::before}, x);
+}
+
+Maker two_bottlenecks(int64_t batch) {
+  Maker m(Precision::f16, DType::f16);
+  m.output(bottleneck(m, bottleneck(m, input(m, DType::f16, {batch, 56, 56, 256}), 64), 64));
+  return m;
+}
+
+std::string kernel_of_layer(const Shape& shape, int64_t filters, const ir::Conv& op,
+                            std::string_view variant = {}) {
+  Maker m(Precision::f16, DType::f16);
+  m.output(m.conv(input(m, DType::f16, shape), filters, op));
+  return cuda::choose_kernels({}, m.graph, variant).schedule.steps.at(0).kernel;
+}
+
+TEST(HopperChoice, SuitsTheKernelToTheLayer) {
+  EXPECT_TRUE(kernel_of_layer({1, 7, 7, 512}, 512, {same_window(3)}).starts_with("hopper_split"));
+  EXPECT_TRUE(kernel_of_layer({1, 64, 64, 4096}, 4096, {}).starts_with("hopper_cooperative_128x256"));
+  EXPECT_TRUE(kernel_of_layer({32, 160, 160, 16}, 16, {same_window(3)}).starts_with("hopper_patch"));
+  EXPECT_EQ(kernel_of_layer({8, 224, 224, 3}, 64, {same_window(7, 2)}), "hopper_stem");
+}
+
+TEST(HopperChoice, ChainsLayersOnlyWhenTheyFillTheCard) {
+  const auto chains = [](int64_t batch) {
+    return std::ranges::count(kernels_of(two_bottlenecks(batch), {}), "hopper_chain");
+  };
+  EXPECT_EQ(chains(1), 0);
+  EXPECT_EQ(chains(64), 1);
+}
+
+TEST(HopperChoice, TakesTheVariantThatIsAskedForIfItFits) {
+  const Shape shape{1, 64, 64, 4096};
+  for (const char* variant : {"hopper_cooperative_128x256_x2", "hopper_cooperative_128x256_x2_deep",
+                              "hopper_ping_pong_64x128_x1"}) {
+    EXPECT_EQ(kernel_of_layer(shape, 4096, {}, variant), variant);
+  }
+  EXPECT_EQ(kernel_of_layer(shape, 4096, {}, "hopper_patch"), kernel_of_layer(shape, 4096, {}));
+}
+
+TEST(HopperChoice, FollowsTheCardsRates) {
+  Maker m(Precision::f16, DType::f16);
+  m.output(m.conv(input(m, DType::f16, {1, 7, 7, 512}), 512, {same_window(3)}));
+  cuda::Card card;
+  card.rates.split.launch_us = 1000;
+  EXPECT_NE(kernels_of(m, card), Kernels{"hopper_split"});
 }
 
 cuda::Footprint footprint_of(int64_t batch) {

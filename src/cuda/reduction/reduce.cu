@@ -131,7 +131,7 @@ __global__ void __launch_bounds__(kThreads) reduce_vectors(const __grid_constant
 }
 
 template <class T>
-struct Candidate {
+struct Contender {
   T value;
   int position;  // -1 for none yet.
 };
@@ -155,7 +155,7 @@ __device__ __forceinline__ T neutral(Kind kind, DType type) {
 }
 
 template <class T>
-__device__ __forceinline__ void merge(Kind kind, Candidate<T>& best, const Candidate<T>& other) {
+__device__ __forceinline__ void merge(Kind kind, Contender<T>& best, const Contender<T>& other) {
   switch (kind) {
     case Kind::sum:
     case Kind::mean: best.value += other.value; return;
@@ -177,13 +177,13 @@ template <class T>
 __global__ void __launch_bounds__(kThreads) reduce_elements(const __grid_constant__ ReduceArguments args) {
   const Share share(args.geometry);
   begin_kernel();
-  Candidate<T> best{neutral<T>(args.kind, args.x.dtype), -1};
+  Contender<T> best{neutral<T>(args.kind, args.x.dtype), -1};
 #pragma unroll 1
   for (int i = 0; i < share.count; ++i) {
     merge(args.kind, best,
           {load_any<T>(args.x, share.first + i * share.step), share.position + i * share.stride});
   }
-  combine_lanes(args.geometry, best, [&](Candidate<T>& a, const Candidate<T>& b) { merge(args.kind, a, b); });
+  combine_lanes(args.geometry, best, [&](Contender<T>& a, const Contender<T>& b) { merge(args.kind, a, b); });
   if (share.result < 0) return;
   if (args.kind >= Kind::arg_min) {
     element<int64_t>(args.y, share.result) = max(best.position, 0);

@@ -1,0 +1,128 @@
+#include "layers.h"
+
+#include <cmath>
+#include <random>
+
+namespace darter::costs {
+namespace {
+
+// The standard fixes the engine's numbers, but not those of its distributions.
+class Dice {
+ public:
+  explicit Dice(int seed) : engine_(seed) {}
+
+  double unit() { return static_cast<double>(engine_()) / 0x1p32; }
+  bool chance(double share) { return unit() < share; }
+  // Each doubling is as likely as any other.
+  int64_t between(double low, double high) { return std::llround(low * std::pow(high / low, unit())); }
+  int64_t channels(double low, double high) {
+    return round_up<int64_t>(between(low, high), int64_t{8} << engine_() % 4);
+  }
+
+ private:
+  std::mt19937 engine_;
+};
+
+ir::Window square_window(int size, int stride) {
+  return {.size = {size, size},
+          .stride = {stride, stride},
+          .pad_begin = {size / 2, size / 2},
+          .pad_end = {size / 2, size / 2}};
+}
+
+// Views of one run of noise. Each starts elsewhere, so the back end takes them for different weights.
+Array noise(const Shape& shape, int start) {
+  static const Array values = [] {
+    Array made(DType::f32, {int64_t{1} << 23});
+    Dice dice(0);
+    for (float& value : made.values<float>()) value = static_cast<float>(dice.unit() - 0.5) / 8;
+    return made;
+  }();
+  return values.view(shape, dense_strides(shape), start);
+}
+
+ir::ValueId add_conv(ir::Graph& graph, ir::ValueId x, int64_t filters, const ir::Conv& op,
+                     ir::ValueId residual, int copy) {
+  const Shape weights{filters, op.window.size[0], op.window.size[1], graph.shape(x).back() / op.groups};
+  std::vector<ir::ValueId> inputs{x, graph.add_constant(noise(weights, copy)),
+                                  graph.add_constant(Array::full(DType::f32, {filters}, 1)),
+                                  graph.add_constant(noise({filters}, copy))};
+  if (op.residual != ir::Residual::none) inputs.push_back(residual);
+  ir::Node& node = graph.add_node(op, inputs);
+  node.precision = Precision::f16;
+  graph.values[node.outputs[0]].type.dtype = DType::f16;
+  return node.outputs[0];
+}
+
+}  // namespace
+
+Layer::Layer(int number) {
+  constexpr std::array kTurns{Group::hopper, Group::mma, Group::hopper, Group::depthwise, Group::hopper};
+  group_ = kTurns[number % kTurns.size()];
+  held_out_ = number % 3 == 0;
+  Dice dice(number + 1);
+  do {
+    const int64_t batch = dice.chance(0.3) ? 1 : dice.between(2, 128);
+    const int64_t height = dice.between(6, 170);
+    const int64_t width = dice.chance(0.7) ? height : dice.between(6, 170);
+    const int stride = dice.chance(0.2) ? 2 : 1;
+    conv_ = {.activation = {dice.chance(0.35) ? ir::Fn::silu : ir::Fn::relu, 1}};
+    int64_t channels = 0;
+    if (group_ == Group::depthwise) {
+      expands_ = dice.chance(0.5);
+      channels = expands_ ? round_up<int64_t>(dice.between(16, 192), 8) : dice.channels(16, 1200);
+      filters_ = expands_ ? channels * dice.between(2, 6) : channels;
+      conv_.window = square_window(dice.chance(0.55)                             ? 3
+                                   : expands_ || stride == 2 || dice.chance(0.5) ? 5
+                                                                                 : 7,
+                                   stride);
+      conv_.groups = static_cast<int>(filters_);
+    } else {
+      const bool pointwise = dice.chance(0.55);
+      channels = dice.channels(16, pointwise ? 3072 : 640);
+      filters_ = dice.channels(std::max(16.0, static_cast<double>(channels) / 6),
+                               static_cast<double>(channels) * (pointwise ? 6 : 2));
+      conv_.window = pointwise ? square_window(1, 1) : square_window(dice.chance(0.9) ? 3 : 5, stride);
+      if (stride == 1 && dice.chance(0.3)) conv_.residual = ir::Residual::before;
+    }
+    input_ = {batch, height, width, channels};
+  } while (!is_ordinary());
+}
+
+// No larger than the layers of common models at a large batch.
+bool Layer::is_ordinary() const {
+  const int64_t pixels = input_[0] * input_[1] * input_[2];
+  const int64_t weights =
+      filters_ * conv_.window.size[0] * conv_.window.size[1] * std::max<int64_t>(input_[3] / conv_.groups, 1);
+  return weights <= 3'000'000 && pixels * weights <= 60'000'000'000 &&
+         pixels * std::max(input_[3], filters_) <= 100'000'000;
+}
+
+cuda::Card Layer::adapt(cuda::Card card) const {
+  card.hopper_kernels = group_ == Group::hopper;
+  return card;
+}
+
+ir::Graph Layer::graph(int copies) const {
+  ir::Graph graph;
+  const ir::ValueId x = graph.add_input({DType::f16, input_}, "x");
+  const ir::ValueId residual =
+      graph.add_input({DType::f16, {input_[0], input_[1], input_[2], filters_}}, "residual");
+  for (int copy = 0; copy < copies; ++copy) {
+    const ir::ValueId wide =
+        expands_ ? add_conv(graph, x, filters_, {.activation = conv_.activation}, -1, copy) : x;
+    graph.outputs.push_back(
+        {"y" + std::to_string(copy), add_conv(graph, wide, filters_, conv_, residual, copy)});
+  }
+  return graph;
+}
+
+cuda::Candidates Layer::candidates(const cuda::Card& card, const plan::Layout& layout) const {
+  cuda::Candidates all = cuda::candidates_at({card, layout, 0, std::vector<bool>(layout.graph.nodes.size())});
+  std::erase_if(all, [&](const cuda::Candidate& candidate) {
+    return candidate.step.nodes.size() != (expands_ ? 2 : 1);
+  });
+  return all;
+}
+
+}  // namespace darter::costs
