@@ -10,6 +10,7 @@
 #include "media/sources/input.h"
 #include "media/video/decoder.h"
 #include "stream/batcher.h"
+#include "stream/run_state.h"
 
 namespace darter {
 namespace {
@@ -26,8 +27,7 @@ media::BufferPool pinned_pool(plan::Context& context) {
 // Stops when `take` returns false. Gives the number of frames.
 int64_t decode(const std::string& path, const media::BufferPool& pool, const media::DecoderOptions& options,
                const std::function<bool(media::Frame)>& take) {
-  const std::atomic<bool> cancelled = false;
-  media::Input input(media::locate(path), Seconds(1), cancelled);
+  media::Input input(std::make_unique<media::Connection>(media::locate(path), media::Access{}));
   std::optional<media::VideoDecoder> decoder;
   for (int64_t frames = 0;;) {
     const std::optional<media::Packet> packet = input.read();
@@ -65,12 +65,14 @@ double time_batches(plan::Context& context, vision::Task& task, const std::vecto
                     int depth) {
   stream::Scheduler scheduler(task.largest_batch(), Seconds(1));
   const stream::Batcher batcher(context, task, scheduler, depth);
-  const auto run = std::make_shared<stream::RunState>(std::vector<stream::Entry>(1), RunOptions{}, SIZE_MAX);
+  const auto run = std::make_shared<stream::RunState>(
+      RunOptions{}, std::vector<std::unique_ptr<stream::Sink>>{}, SIZE_MAX, [] {});
+  const auto source = std::make_shared<stream::Entry>();
   const std::shared_ptr<stream::Channel> channel = scheduler.open(run);
   const auto start = Clock::now();
   int64_t count = 0;
   for (; Seconds(Clock::now() - start).count() < 0.5; ++count) {
-    scheduler.push(*channel, {.frame = frames[count % frames.size()]});
+    scheduler.push(*channel, {.frame = frames[count % frames.size()], .source = source});
   }
   scheduler.close(*channel);
   const Summary summary = run->meter.summary();

@@ -2,7 +2,7 @@
 
 Usage: python bench/zoo.py FOLDER NAME...    writes FOLDER/NAME.onnx with an open batch
 
-A name is torchvision's, as in resnet50, or Ultralytics', as in yolov8n.
+A name is one of bench/architectures.py, any other of torchvision's, or one of Ultralytics' YOLOs.
 """
 
 import sys
@@ -10,12 +10,13 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+import architectures
 import torch
 from torch import nn
 
 
 class FirstOutput(nn.Module):
-    """Drops the feature maps that a YOLO returns beside its predictions."""
+    """Drops what a model returns beside its predictions."""
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
@@ -23,49 +24,54 @@ class FirstOutput(nn.Module):
 
     def forward(self, images: torch.Tensor) -> Any:
         result = self.model(images)
+        if isinstance(result, dict):
+            return next(iter(result.values()))
         return result[0] if isinstance(result, tuple) else result
 
 
-def input_shape(name: str, batch: int) -> tuple[int, int, int, int]:
-    side = 640 if name.startswith("yolo") else 224
-    return (batch, 3, side, side)
+def architecture(name: str) -> architectures.Architecture:
+    if name.startswith("yolo"):
+        other = architectures.entries(architectures.from_ultralytics, name, architectures.square(640))
+    else:
+        other = architectures.entries(architectures.from_torchvision, name)
+    return (other | architectures.ALL)[name]
 
 
-def calibrate(model: nn.Module) -> None:
+def input_shape(name: str, batch: int) -> tuple[int, ...]:
+    return (batch, *architecture(name).shape)
+
+
+def calibrate(model: nn.Module, shape: tuple[int, ...] = (4, 3, 224, 224)) -> None:
     """Sets BatchNorm's statistics. With the initial ones the activations decay, and any engine agrees."""
-    norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm2d)]
+    kinds = nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d
+    norms = [module for module in model.modules() if isinstance(module, kinds)]
     for norm in norms:
         norm.momentum = 1.0
     if norms:
         with torch.no_grad():
-            model.train()(torch.randn(4, 3, 224, 224))
+            model.train()(torch.randn(shape))
 
 
 def build(name: str) -> nn.Module:
     """The same weights on every call."""
     torch.manual_seed(0)
-    model: Any
-    if name.startswith("yolo"):
-        from ultralytics.nn.tasks import DetectionModel
-
-        model = DetectionModel(f"{name}.yaml", verbose=False)
+    model = architecture(name).make()
+    if type(model).__name__ == "DetectionModel":
         calibrate(model)
         model = model.eval().fuse(verbose=False)
         model.model[-1].export = True
         model.model[-1].format = "onnx"
         return FirstOutput(model).eval()
 
-    import torchvision
-
-    model = torchvision.models.get_model(name)
     for parameter_name, parameter in model.named_parameters():
-        # ViT's head starts at zero and ConvNeXt's layer scale near it, which would hide every layer's error.
-        if parameter_name == "heads.head.weight":
+        # Heads start at zero and layer scales near it, which would hide every layer's error.
+        if parameter.ndim > 1 and "head" in parameter_name and not parameter.any():
             nn.init.normal_(parameter, std=0.02)
-        elif parameter_name.endswith("layer_scale"):
+        elif parameter_name.endswith(("layer_scale", "gamma", "grn.weight")):
             nn.init.constant_(parameter, 0.5)
-    calibrate(model)
-    evaluated: nn.Module = model.eval()
+    calibrate(model, input_shape(name, 4))
+    plain = type(model).__module__.startswith("torchvision") and "segmentation" not in type(model).__module__
+    evaluated: nn.Module = (model if plain else FirstOutput(model)).eval()
     return evaluated
 
 

@@ -1,7 +1,6 @@
 #include "arguments.h"
 #include "base/format.h"
 #include "profile/report/report.h"
-#include "run_flags.h"
 #include "sample.h"
 
 namespace darter::cli {
@@ -16,7 +15,7 @@ class Check : public Command {
     flags.add("--frame", "N", "Which frame of the source (default: 0)", frame_, 0, 1'000'000'000);
     inputs_.declare(flags, "A tensor to check with");
     flags.add("--tolerance", "E", "The relative error above which a layer drifts", tolerance_, 1e-9, 1e9);
-    add_task_options(flags, task_);
+    flags.add(options::table_of(task_));
   }
 
   int run() override {

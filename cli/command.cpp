@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <charconv>
 #include <cstdio>
 #include <cstring>
 
@@ -17,39 +16,7 @@ std::vector<const Registration*>& registrations() {
   return list;
 }
 
-template <class T>
-T parse(const std::string& value, const char* kind, T least, T most) {
-  T number{};
-  const char* end = value.data() + value.size();
-  const std::from_chars_result result = std::from_chars(value.data(), end, number);
-  const bool in_range = number >= least && number <= most;  // Not so for NaN.
-  if (result.ec != std::errc{} || result.ptr != end || !in_range) {
-    fail("'{}' is not a {} from {} to {}", value, kind, least, most);
-  }
-  return number;
-}
-
 }  // namespace
-
-int64_t parse_integer(const std::string& value, int64_t least, int64_t most) {
-  return parse(value, "whole number", least, most);
-}
-
-double parse_number(const std::string& value, double least, double most) {
-  return parse(value, "number", least, most);
-}
-
-std::vector<std::string> split(const std::string& value, char separator) {
-  std::vector<std::string> parts(1);
-  for (const char letter : value) {
-    if (letter == separator) {
-      parts.emplace_back();
-    } else {
-      parts.back() += letter;
-    }
-  }
-  return parts;
-}
 
 void print(const std::string& content) {
   const bool written = std::fwrite(content.data(), 1, content.size(), stdout) == content.size();
@@ -99,18 +66,6 @@ Flag& Flags::add_switch(std::string name, std::string help, bool& target) {
              [&target](const std::string& /*value*/) { target = true; });
 }
 
-Flag& Flags::add_choice(std::string name, std::vector<std::string> choices, std::string help,
-                        std::function<void(int)> set) {
-  std::string listed;
-  for (const std::string& choice : choices) listed += (listed.empty() ? "" : "|") + choice;
-  Flag& flag = add(
-      std::move(name), listed, std::move(help), [choices, set = std::move(set)](const std::string& value) {
-        set(static_cast<int>(std::find(choices.begin(), choices.end(), value) - choices.begin()));
-      });
-  flag.choices = std::move(choices);
-  return flag;
-}
-
 Flag& Flags::add_positional(std::string name, std::string help, std::string& target) {
   Flag& flag = add(std::move(name), " ", std::move(help), target);
   flag.required = true;
@@ -123,15 +78,27 @@ Flag& Flags::add_positional(std::string name, std::string help, std::vector<std:
   return flag;
 }
 
+void Flags::add(const options::Table& table) {
+  for (const options::Option& option : table) {
+    std::string name = "--" + option.name;
+    std::replace(name.begin(), name.end(), '_', '-');
+    const bool is_switch = option.value_name.empty();
+    Flag& flag = add(name, option.value_name, option.help, [option, is_switch](const std::string& value) {
+      option.set(is_switch ? "true" : value);
+    });
+    flag.repeated = option.repeated;
+    if (!is_switch) flag.choices = option.choices;
+  }
+}
+
+void Flags::add_plugins() {
+  add("--plugin", "LIB.so", "Load a library of custom operators; may be repeated", load_plugin).repeated =
+      true;
+}
+
 void Flags::add_engine_options(Options& options) {
-  add("--device", "auto|cpu|cuda[:N]", "Where the model runs (default: the first GPU, if there is one)",
-      options.device);
-  add_choice("--precision", {"f32", "tf32", "f16", "bf16"}, "Default: f16 on a GPU, f32 on a CPU",
-             [&options](int choice) { options.precision = static_cast<Precision>(choice); });
-  add("--threads", "N", "CPU threads (default: one for each core)", options.threads, 0, 1024);
-  add_switch("--pin-threads", "Keep each CPU thread on one core", options.pin_threads);
-  add("--keep-f32", "NODE", "Compute this node of the model in f32; may be repeated", options.keep_f32);
-  add("--plugin", "LIB.so", "A library of custom operators; may be repeated", load_plugin).repeated = true;
+  add(options::table_of(options));
+  add_plugins();
 }
 
 Registration::Registration(const char* name, const char* summary, int rank,

@@ -13,7 +13,8 @@
 #include <utility>
 #include <vector>
 
-#include "darter/options.h"
+#include "base/parse.h"
+#include "options/options.h"
 
 namespace darter::cli {
 
@@ -52,7 +53,9 @@ class Flags {
   Flag& add_positional(std::string name, std::string help, std::string& target);
   Flag& add_positional(std::string name, std::string help, std::vector<std::string>& target);
 
-  // --device, --precision, --threads, --pin-threads and --keep-f32.
+  void add(const options::Table& table);
+  void add_plugins();
+  // The table of these options, and --plugin.
   void add_engine_options(Options& options);
 
   const std::deque<Flag>& all() const { return flags_; }
@@ -60,11 +63,6 @@ class Flags {
  private:
   std::deque<Flag> flags_;
 };
-
-// These fail unless the whole text is a number in the range.
-int64_t parse_integer(const std::string& value, int64_t least, int64_t most);
-double parse_number(const std::string& value, double least, double most);
-std::vector<std::string> split(const std::string& value, char separator);
 
 // To standard output, as it is.
 void print(const std::string& content);

@@ -12,8 +12,8 @@ class Infer : public Command {
  public:
   void declare(Flags& flags) override {
     flags.add_positional("MODEL", "An ONNX file", model_);
-    inputs_.declare(flags, "One for each of the model's inputs");
-    flags.add("--output-dir", "DIR", "Receives 0.npy, 1.npy, ... in the graph's order", folder_).required =
+    inputs_.declare(flags, "A tensor for one of the model's inputs; may be repeated");
+    flags.add("--output-dir", "DIR", "Where to write the outputs, as 0.npy, 1.npy, ...", folder_).required =
         true;
     flags.add_engine_options(options_);
   }

@@ -3,7 +3,6 @@
 #include "arguments.h"
 #include "base/file.h"
 #include "profile/report/report.h"
-#include "run_flags.h"
 #include "sample.h"
 
 namespace darter::cli {
@@ -17,7 +16,7 @@ class Profile : public Command {
     limit_.declare(flags);
     targets_.declare(flags);
     flags.add("--html", "FILE", "Also write the report as one interactive page", html_);
-    add_task_options(flags, task_);
+    flags.add(options::table_of(task_));
   }
 
   int run() override {

@@ -5,11 +5,10 @@
 #include "base/format.h"
 #include "command.h"
 #include "darter/pipeline.h"
-#include "run_flags.h"
-#include "run_metrics.h"
 #include "run_output.h"
 #include "run_report.h"
 #include "run_signals.h"
+#include "serve/metrics_server.h"
 
 namespace darter::cli {
 namespace {
@@ -40,18 +39,11 @@ class RunCommand : public Command {
         .add_positional("SOURCE", "An image, a folder, a video, a URL, /dev/videoN, or - for standard input",
                         sources_)
         .required = false;
-    flags.add("--source-list", "FILE", "A file that names more sources, one a line", source_lists_);
-    add_pipeline_options(flags, pipeline_options_);
-    flags.add("--fps", "RATE", "Take at most this many frames from each second of a video", run_options_.fps,
-              1e-6, 1e6);
-    flags.add("--timeout", "SECONDS", "A camera or server that is silent this long is down (default: 5)",
-              [this](const std::string& value) {
-                run_options_.timeout = Seconds(parse_number(value, 0.01, 3600));
-              });
-    flags.add("--annotate", "PATH", "Draw the results into copies: a folder, or a .jpg, .png or .mp4 file",
-              run_options_.annotate);
+    flags.add("--source-list", "FILE", "A file that names more sources, one on each line", source_lists_);
+    flags.add(options::table_of(pipeline_options_));
+    flags.add_plugins();
+    flags.add(options::table_of(run_options_));
     flags.add("--metrics", "[HOST:]PORT", "Serve /metrics and /healthz (default host: 127.0.0.1)", metrics_);
-    flags.add("--trace", "FILE", "Write a timeline that Perfetto opens", run_options_.trace);
   }
 
   int run() override {
@@ -63,7 +55,7 @@ class RunCommand : public Command {
       fail("there is no source; name an image, a folder, a video or a URL after the model");
 
     StopSignals signals;
-    std::optional<MetricsServer> metrics;
+    std::optional<serve::MetricsServer> metrics;
     if (!metrics_.empty()) note("metrics: " + metrics.emplace(metrics_).url());
     Pipeline pipeline(model_, pipeline_options_);
     for (const std::string& line : pipeline.notes()) note(line);

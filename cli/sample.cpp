@@ -29,12 +29,18 @@ media::Frame read_frame(media::Location location, int wanted) {
     location = media::locate(files[0]);
   }
   const media::BufferPool pool = host_pool();
-  if (wanted == 0 && location.kind == media::Location::Kind::file && media::is_still(location.address)) {
-    return media::read_still(location.address, pool).frame;
+  auto connection = std::make_unique<media::Connection>(location, media::Access{});
+  if (connection->holds_picture()) {
+    int frames = 0;
+    media::Frame found;
+    media::decode_stills(connection->picture(), {}, pool, [&](media::Still still) {
+      if (frames++ == wanted) found = std::move(still.frame);
+    });
+    if (frames <= wanted) fail("it ends after {} frames, so it has no frame {}", frames, wanted);
+    return found;
   }
 
-  const std::atomic<bool> cancelled = false;
-  media::Input input(location, RunOptions{}.timeout, cancelled);
+  media::Input input(std::move(connection));
   std::optional<media::Packet> packet = input.read();
   if (!packet) fail("it holds no image or video");
   media::VideoDecoder decoder(packet->track, pool, {});

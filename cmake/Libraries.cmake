@@ -1,8 +1,8 @@
-# The targets deps::ffmpeg, deps::jpeg and deps::libevent: the system's shared libraries, or with
+# The targets deps::ffmpeg, deps::stills and deps::libevent: the system's shared libraries, or with
 # DARTER_PORTABLE static ones. scripts/build-codecs makes the static codecs.
 
 add_library(deps::ffmpeg INTERFACE IMPORTED)
-add_library(deps::jpeg INTERFACE IMPORTED)
+add_library(deps::stills INTERFACE IMPORTED)
 add_library(deps::libevent INTERFACE IMPORTED)
 set(ffmpeg_libraries avdevice avformat avcodec swscale avutil)
 
@@ -18,18 +18,28 @@ if(DARTER_PORTABLE)
 
   list(TRANSFORM ffmpeg_libraries REPLACE ".+" "${codecs}/lib/lib\\0.a")
   target_link_libraries(deps::ffmpeg INTERFACE ${ffmpeg_libraries} "${codecs}/lib/libdav1d.a"
-                        -l:libmbedtls.a -l:libmbedx509.a -l:libmbedcrypto.a z m ${CMAKE_DL_LIBS})
-  target_link_libraries(deps::jpeg INTERFACE "${codecs}/lib/libjpeg.a")
+                        -l:libssl.a -l:libcrypto.a z m ${CMAKE_DL_LIBS})
+  # The distribution compiles these two for programs. They fit into a shared library too, once they name no
+  # variable of the C library: src/media/stills/portable.cpp defines the one that they get instead.
+  foreach(name tiff png16)
+    find_library(static_${name} lib${name}.a REQUIRED)
+    execute_process(COMMAND "${CMAKE_OBJCOPY}" --preserve-dates --redefine-sym stderr=darter_stderr "${static_${name}}"
+                            "${PROJECT_BINARY_DIR}/lib${name}.a" COMMAND_ERROR_IS_FATAL ANY)
+    target_link_libraries(deps::stills INTERFACE "${PROJECT_BINARY_DIR}/lib${name}.a")
+  endforeach()
+  target_link_libraries(deps::stills INTERFACE "${codecs}/lib/libjpeg.a" -l:libwebpdemux.a -l:libwebp.a
+                        -l:libdeflate.a -l:libzstd.a -l:liblzma.a z m)
+  target_compile_definitions(deps::stills INTERFACE DARTER_PORTABLE)
   target_include_directories(deps::ffmpeg INTERFACE "${codecs}/include")
-  target_include_directories(deps::jpeg INTERFACE "${codecs}/include")
+  target_include_directories(deps::stills INTERFACE "${codecs}/include")
   target_link_libraries(deps::libevent INTERFACE -l:libevent_extra.a -l:libevent_pthreads.a
                         -l:libevent_core.a)
 else()
   find_package(PkgConfig REQUIRED)
   list(TRANSFORM ffmpeg_libraries PREPEND lib)
   pkg_check_modules(FFMPEG REQUIRED IMPORTED_TARGET ${ffmpeg_libraries} "libavutil>=57.28")
-  find_package(JPEG REQUIRED)
+  pkg_check_modules(STILLS REQUIRED IMPORTED_TARGET libavif libheif libjpeg libpng libtiff-4 libwebpdemux libwebp)
   target_link_libraries(deps::ffmpeg INTERFACE PkgConfig::FFMPEG)
-  target_link_libraries(deps::jpeg INTERFACE JPEG::JPEG)
+  target_link_libraries(deps::stills INTERFACE PkgConfig::STILLS)
   target_link_libraries(deps::libevent INTERFACE event_extra event_pthreads event_core)
 endif()

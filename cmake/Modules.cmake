@@ -1,8 +1,28 @@
+# darter_uses(TARGET PUBLIC|PRIVATE module...)
+#
+# Links the modules that this build has, and checks that the sources below the current folder include no others.
+# The compiler cannot do that, since it must find the headers that those modules' own headers include.
+function(darter_uses target visibility)
+  foreach(module ${ARGN})
+    if(DARTER_CUDA OR NOT module STREQUAL "cuda")
+      target_link_libraries(${target} ${visibility} darter_${module})
+    endif()
+  endforeach()
+  file(GLOB_RECURSE files CONFIGURE_DEPENDS *.cpp *.h *.cu *.cuh)
+  set(script "${PROJECT_SOURCE_DIR}/cmake/CheckIncludes.cmake")
+  string(JOIN , uses ${ARGN})
+  add_custom_command(OUTPUT includes.checked
+    COMMAND "${CMAKE_COMMAND}" "-DROOT=${PROJECT_SOURCE_DIR}" "-DFOLDER=${CMAKE_CURRENT_SOURCE_DIR}" "-DUSES=${uses}" -P "${script}"
+    COMMAND "${CMAKE_COMMAND}" -E touch includes.checked
+    DEPENDS ${files} "${script}" COMMENT "Checking the includes of ${target}" VERBATIM)
+  target_sources(${target} PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/includes.checked")
+endfunction()
+
 # darter_module(NAME [COLD] [USES module...] [LIBRARIES library...])
 #
 # Makes the static library darter_NAME from every source below the current folder. Its headers are reached
-# as "NAME/file.h" through a link in the build tree, so only the modules that list it under USES can include
-# them. COLD is for code outside the per-frame path, where a short build is worth more than -O2.
+# as "NAME/file.h" through a link in the build tree. The build fails if it includes a header of a module that
+# it does not list under USES. COLD is for code outside the per-frame path, where a short build is worth more than -O2.
 function(darter_module name)
   cmake_parse_arguments(ARG "COLD" "" "USES;LIBRARIES" ${ARGN})
   set(patterns *.cpp)
@@ -17,8 +37,8 @@ function(darter_module name)
   file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}" "${root}/${name}" SYMBOLIC)
   target_include_directories(darter_${name} PUBLIC "${root}" "${PROJECT_SOURCE_DIR}/include")
 
-  list(TRANSFORM ARG_USES PREPEND darter_)
-  target_link_libraries(darter_${name} PUBLIC ${ARG_USES} PRIVATE ${ARG_LIBRARIES})
+  darter_uses(darter_${name} PUBLIC ${ARG_USES})
+  target_link_libraries(darter_${name} PRIVATE ${ARG_LIBRARIES})
   if(ARG_COLD)
     target_compile_options(darter_${name} PRIVATE "$<$<AND:$<CONFIG:Release>,$<COMPILE_LANGUAGE:CXX>>:-O1>")
   endif()

@@ -25,6 +25,8 @@ struct Image {
   std::size_t row_bytes = 0;  ///< Zero if the rows have no gaps.
   ChannelOrder order = ChannelOrder::rgb;
   std::string name;  ///< The `source` of its result.
+  /// If not zero, `pixels` points to a picture file of this many bytes, and the other sizes are not read.
+  std::size_t encoded_bytes = 0;
 };
 
 /// An Image, or the name of an image, video, folder, URL or V4L2 device, or "-" for standard input.
@@ -54,6 +56,18 @@ struct RunOptions {
   std::string annotate;
   /// Where to write a timeline that Perfetto reads.
   std::string trace;
+
+  /// The sample values that become black and white, for thermal and other data that uses part of its range.
+  std::optional<std::array<double, 2>> range;
+  /// Takes each picture's own lowest and highest values as the range.
+  bool auto_range = false;
+  /// The red, green and blue behind transparent pixels. Without it, transparency is ignored.
+  std::optional<std::array<std::uint8_t, 3>> background;
+
+  /// Refuses a server whose certificate is not trusted or is for another host.
+  bool tls_verify = false;
+  /// The certificates to trust, in PEM form, in place of the system's. It implies `tls_verify`.
+  std::string ca_file;
 };
 
 /// Something to tell the user about one source.
@@ -78,6 +92,7 @@ struct Summary {
     /// Frames by the time from their arrival to their result. The last bucket has no bound.
     std::array<std::int64_t, kLatencyBounds.size() + 1> latency_counts{};
     Seconds latency_sum{};
+    bool ended = false;
   };
 
   struct Stage {
@@ -92,6 +107,8 @@ struct Summary {
   std::optional<double> progress;
   std::vector<Stream> streams;
   std::vector<Stage> stages;
+  /// Whether frames have waited longer than RunOptions::timeout, and far longer than usual, with no result.
+  bool stalled = false;
 };
 
 /// Sources on their way through a Pipeline. It works only a few frames ahead of its reader. Any thread may
@@ -122,7 +139,7 @@ class DARTER_API Run {
 };
 
 /// A model with its preprocessing and decoding, ready for pictures. Threads may share it, runs that overlap
-/// share its batches, and a Run may outlive it.
+/// share its batches, and a Run may outlive it. After fork(), the child's copies of both only throw.
 class DARTER_API Pipeline {
  public:
   explicit Pipeline(const std::string& model_path, const PipelineOptions& options = {});

@@ -45,6 +45,8 @@ struct RawOutput {
   std::string name;
   std::vector<std::int64_t> shape;
   std::vector<double> data;
+  /// For an output of 64-bit integers, which `data` holds exactly only up to 2^53. Otherwise empty.
+  std::vector<std::int64_t> integers;
 };
 
 /// What was found in one frame. `task` says which of the lists are filled.

@@ -10,6 +10,7 @@
 
 #include "darter/options.h"
 #include "darter/tensor.h"
+#include "darter/warning.h"
 
 namespace darter {
 
@@ -50,6 +51,7 @@ class DARTER_API Session {
   const ModelInfo& info() const;
   /// "cpu" or "cuda:N".
   std::string device() const;
+  /// At the default precision, this changes to tf32 once a run has overflowed f16.
   Precision precision() const;
   /// The cudaStream_t on which the model runs, or null on a CPU. Work that writes an input in the GPU's
   /// memory must be finished, or ordered before this stream, when run() is called.

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-import sys
+import threading
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import Any, Literal
 
-import numpy as np
-
-from darter import _core
-from darter.results import Classification, Detection, Keypoint, Mask, Result, Segment
-
-Channels = Literal["rgb", "bgr"]
+from darter import _core, _sources
+from darter._options import Precision, spell
+from darter._sources import Channels
+from darter.results import Result
 
 # Python handles Ctrl-C only between calls, so no call may wait for long.
 _POLL_SECONDS = 0.05
@@ -32,16 +31,22 @@ class SourceError(_core.Error):
 
 
 class Model:
-    """Loads an ONNX file. The keywords are the flags of `darter run`. Threads may share a model."""
+    """Loads an ONNX file. The keywords are the flags of `darter run`. Threads may share a model.
+
+    `max_latency` is in milliseconds. The options of a call may be given here too, as its defaults.
+    """
 
     def __init__(
         self,
         path: str | os.PathLike[str],
         *,
         device: str = "auto",
-        precision: Literal["f32", "tf32", "f16", "bf16"] | None = None,
+        precision: Precision | None = None,
         threads: int = 0,
+        pin_threads: bool = False,
+        keep_f32: Sequence[str] = (),
         batch: int = 0,
+        max_latency: float | str | None = None,
         decoder: Literal["auto", "cpu", "nvdec"] = "auto",
         task: Literal["classify", "detect", "segment", "pose", "embed", "raw"] | None = None,
         resize: Literal["stretch", "crop", "letterbox"] | None = None,
@@ -54,12 +59,13 @@ class Model:
         min_score: float | None = None,
         iou: float | None = None,
         top_k: int | None = None,
+        **call_options: Any,
     ) -> None:
-        engine = _core.Options(device, precision, threads)
-        decoding = _core.TaskOptions(
-            task, resize, size, mean, std, bgr, os.fsencode(labels), layout, min_score, iou, top_k
-        )
-        self._pipeline = _core.Pipeline(os.fsencode(path), engine, decoding, decoder, batch)
+        keywords = locals()
+        options = _core.PipelineOptions(spell({name: keywords[name] for name in _core.PipelineOptions.names()}))
+        _core.RunOptions(spell(call_options))  # Refuses a wrong one now.
+        self._call_options = call_options
+        self._pipeline = _core.Pipeline(os.fsencode(path), options)
         for note in self.notes:
             if note.startswith("warning: "):
                 warnings.warn(note.removeprefix("warning: "), stacklevel=2)
@@ -74,30 +80,50 @@ class Model:
         source: Any,
         *,
         channels: Channels | None = None,
-        fps: float = 0,
         on_error: Callable[[SourceError], object] | None = None,
-    ) -> Iterator[Result]:
+        fps: float | None = None,
+        range: tuple[float, float] | Literal["auto"] | None = None,
+        background: tuple[int, int, int] | str | None = None,
+        timeout: float | None = None,
+        tls_verify: bool | None = None,
+        ca_file: str | os.PathLike[str] | None = None,
+        annotate: str | os.PathLike[str] | None = None,
+        trace: str | os.PathLike[str] | None = None,
+    ) -> Results:
         """Yields a result for each frame, working only a little ahead of the reader.
 
         `source` is a path, a URL, a Pillow image or an array of height x width x 3 bytes, whose order
         `channels` must give. The sources of a list share batches; those of another iterable are taken one at
         a time. A source that cannot be read raises SourceError, or goes to `on_error` while the rest go on.
         """
+        keywords = locals()
         if channels not in (None, "rgb", "bgr"):
             raise ValueError(f"channels is {channels!r}, but must be 'rgb' or 'bgr'")
-        return (_typed(frame) for frame in self._frames(source, channels, fps, on_error))
+        given = {name: keywords[name] for name in _core.RunOptions.names() if keywords[name] is not None}
+        stop = threading.Event()
+        return Results(self._frames(source, channels, given, on_error, stop), stop)
 
     def _frames(
         self,
         source: Any,
         channels: Channels | None,
-        fps: float,
+        keywords: dict[str, Any],
         on_error: Callable[[SourceError], object] | None,
-    ) -> Iterator[_core.Frame]:
-        for group in _groups(source):
-            run = self._pipeline.run([_source(item, index, channels) for index, item in group], fps)
+        stop: threading.Event,
+    ) -> Generator[_core.Frame, None, None]:
+        options = _core.RunOptions(spell(self._call_options | keywords))
+        for group in _sources.groups(source):
+            sources = []
+            for index, item in group:
+                try:
+                    sources.append(_sources.to_source(item, index, channels))
+                except (TypeError, ValueError, OSError) as error:
+                    if not on_error:
+                        raise
+                    on_error(SourceError(_sources.name_of(index), str(error)))
+            run = self._pipeline.run(sources, options)
             try:
-                while True:
+                while not stop.is_set():
                     ready = run.wait(_POLL_SECONDS)
                     frame = run.next() if ready else None
                     _report(run.take_notices(), on_error)
@@ -107,6 +133,32 @@ class Model:
                         break
             finally:
                 run.cancel()
+            if stop.is_set():
+                return
+
+
+class Results(Generator[Result, None, None]):
+    """The results of one call. Unlike a plain generator, it may be closed while another thread waits in it."""
+
+    def __init__(self, frames: Generator[_core.Frame, None, None], stop: threading.Event) -> None:
+        self._frames = frames
+        self._stop = stop
+        self._busy = threading.RLock()
+
+    def send(self, value: None) -> Result:
+        with self._busy:
+            return self._frames.send(value).result()
+
+    def throw(self, *error: Any) -> Result:  # type: ignore[override]
+        with self._busy:
+            return self._frames.throw(*error).result()
+
+    def close(self) -> None:
+        """Stops the sources and completes the output files."""
+        self._stop.set()
+        # A signal handler or `on_error` may call this from inside the generator, which then ends by itself.
+        with self._busy, contextlib.suppress(ValueError):
+            self._frames.close()
 
 
 def _report(notices: list[tuple[str, str, bool]], on_error: Callable[[SourceError], object] | None) -> None:
@@ -119,69 +171,3 @@ def _report(notices: list[tuple[str, str, bool]], on_error: Callable[[SourceErro
             raise SourceError(source, message)
 
 
-def _groups(source: Any) -> Iterable[list[tuple[int, Any]]]:
-    """The numbered sources of each run."""
-    if hasattr(source, "__array__"):
-        return [list(enumerate(source if source.ndim == 4 else [source]))]
-    if isinstance(source, (str, bytes)) or not isinstance(source, Iterable):
-        return [[(0, source)]]
-    if isinstance(source, Sequence):
-        return [list(enumerate(source))] if source else []
-    return ([item] for item in enumerate(source))
-
-
-def _source(item: Any, index: int, channels: Channels | None) -> bytes | _core.Image:
-    if isinstance(item, (str, os.PathLike)):
-        return os.fsencode(item)
-    name = f"<image {index}>"
-    pillow = sys.modules.get("PIL.Image")
-    if pillow and isinstance(item, pillow.Image):
-        name = os.fsdecode(getattr(item, "filename", "")) or name
-        item, channels = _pillow_pixels(item), "rgb"
-    elif not hasattr(item, "__array__"):
-        raise TypeError(f"a source is a path, a URL, an array or a Pillow image, not {type(item).__name__}")
-
-    pixels = np.asarray(item)
-    if pixels.dtype != np.uint8:
-        raise TypeError(f"{name} has type {pixels.dtype}, but a picture must be uint8")
-    if pixels.ndim == 2:
-        pixels, channels = np.stack([pixels] * 3, axis=-1), "rgb"
-    if pixels.ndim != 3 or pixels.shape[2] != 3 or not pixels.size:
-        raise ValueError(
-            f"{name} has shape {pixels.shape}, but must be (height, width, 3) or (height, width)"
-        )
-    if channels is None:
-        raise ValueError(
-            "an array's channel order cannot be guessed: pass channels='rgb', or 'bgr' for OpenCV"
-        )
-    return _core.Image(np.ascontiguousarray(pixels), channels, os.fsencode(name))
-
-
-def _pillow_pixels(image: Any) -> np.ndarray:
-    from PIL import ImageOps
-
-    image = ImageOps.exif_transpose(image)
-    if image.mode.startswith("I;16"):  # convert() would clip these to 255 rather than scale them.
-        return np.rint(np.asarray(image) / 257).astype(np.uint8)
-    return np.asarray(image.convert("RGB"))
-
-
-def _typed(frame: _core.Frame) -> Result:
-    source, number, time, width, height = frame.header()
-    size = (height, width)
-    detections = [
-        Detection(id, label, score, box, Mask(size, mask) if mask else None, [Keypoint(*p) for p in points])
-        for id, label, score, box, mask, points in frame.detections()
-    ]
-    return Result(
-        source,
-        number,
-        time,
-        width,
-        height,
-        classes=[Classification(*fields) for fields in frame.classes()],
-        detections=detections,
-        segments=[Segment(id, label, Mask(size, mask)) for id, label, mask in frame.segments()],
-        embedding=frame.embedding(),
-        outputs=frame.outputs(),
-    )

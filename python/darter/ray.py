@@ -10,6 +10,7 @@ import hashlib
 import json
 import mimetypes
 import os
+import threading
 import uuid
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ except ModuleNotFoundError as error:
         f"darter.ray needs {error.name}: install Darter with its extra, [ray]"
     ) from error
 
+from darter import _core
 from darter.model import Model, SourceError
 
 __all__ = ["Summary", "run"]
@@ -92,8 +94,9 @@ def run(
     folder.mkdir(parents=True, exist_ok=True)
     names = list(dict.fromkeys(_expand(sources, folder)))
     finished = _finished(folder, format)
-    todo = [name for name in names if _as_written(name) not in finished]
-    parts = list(_deal(todo))
+    shown = dict(zip(names, _shown(names), strict=True))
+    todo = [name for name in names if shown[name] not in finished]
+    parts = [{name: shown[name] for name in part} for part in _deal(todo)]
     counts = []
     if parts:
         if options.get("labels"):
@@ -117,7 +120,7 @@ class _Job:
     format: str
 
 
-def _schedule(parts: list[list[str]], job: _Job, workers: int | None) -> list[dict[str, int]]:
+def _schedule(parts: list[dict[str, str]], job: _Job, workers: int | None) -> list[dict[str, int]]:
     if not ray.is_initialized():
         ray.init(include_dashboard=False)
     cluster = ray.cluster_resources()
@@ -154,23 +157,35 @@ class _Worker:
         # Loaded here because an error in a task ends the run, while one in the constructor is retried.
         self.model = self.model or Model(job.model, **job.options)
         counts = {"frames": 0, "failed": 0}
-        lines = _lines(self.model, json.loads(part["sources"]), job.fps, counts)
+        sources = json.loads(part["sources"])
+        lines = _lines(self.model, sources, job.fps, counts)
         hidden = job.folder / f".part-{uuid.uuid4().hex}"
         (_write_parquet if job.format == "parquet" else _write_lines)(lines, hidden)
-        hidden.replace(
-            job.folder / f"part-{hashlib.sha256(part['sources'].encode()).hexdigest()[:20]}.{job.format}"
-        )
+        digest = hashlib.sha256(json.dumps(list(sources)).encode()).hexdigest()
+        hidden.replace(job.folder / f"part-{digest[:20]}.{job.format}")
         return counts
 
 
-def _lines(model: Model, sources: list[str], fps: float, counts: dict[str, int]) -> Iterator[str]:
+def _lines(model: Model, sources: dict[str, str], fps: float, counts: dict[str, int]) -> Iterator[str]:
+    """`sources` gives each one's name in the whole job, which may differ from its name in this part."""
+    renamed = {own: name for own, name in zip(_shown(sources), sources.values(), strict=True) if own != name}
     errors: list[SourceError] = []
-    for frame in model._frames(sources, None, fps, errors.append):
+    for frame in model._frames(list(sources), None, {"fps": fps}, errors.append, threading.Event()):
         counts["frames"] += 1
-        yield frame.json()
+        line = frame.json()
+        if renamed:
+            row = json.loads(line)
+            line = json.dumps(row | {"source": renamed.get(row["source"], row["source"])})
+        yield line
     for error in errors:
         counts["failed"] += 1
-        yield json.dumps({"source": _as_written(error.source), "error": _as_written(error.message)})
+        source = _as_written(error.source)
+        yield json.dumps({"source": renamed.get(source, source), "error": _as_written(error.message)})
+
+
+def _shown(sources: Iterable[str]) -> list[str]:
+    """Their names in the results, which hold no password or signature."""
+    return [_as_written(name) for name in _core.source_names(list(map(os.fsencode, sources)))]
 
 
 def _write_lines(lines: Iterator[str], path: Path) -> None:

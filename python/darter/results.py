@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -42,8 +42,8 @@ class Detection:
     score: float
     box: tuple[float, float, float, float]
     """x1, y1, x2, y2 in the pixels of the picture as displayed."""
-    mask: Mask | None
-    keypoints: list[Keypoint]
+    mask: Mask | None = None
+    keypoints: list[Keypoint] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -65,8 +65,8 @@ class Result:
     """Seconds, from the stream's own timestamps."""
     width: int
     height: int
-    classes: list[Classification]
-    detections: list[Detection]
-    segments: list[Segment]
-    embedding: NDArray[np.float32] | None
-    outputs: dict[str, NDArray[np.float64]]
+    classes: list[Classification] = field(default_factory=list)
+    detections: list[Detection] = field(default_factory=list)
+    segments: list[Segment] = field(default_factory=list)
+    embedding: NDArray[np.float32] | None = None
+    outputs: dict[str, NDArray[np.float64] | NDArray[np.int64]] = field(default_factory=dict)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import os
 import sys
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -12,6 +13,7 @@ from typing import Any, Literal
 import numpy as np
 
 from darter import _core
+from darter._options import Precision, spell
 
 _CPU = "CPUExecutionProvider"
 _CUDA = "CUDAExecutionProvider"
@@ -28,7 +30,7 @@ class NodeArg:
     type: str
     """As in "tensor(float)"."""
     shape: list[int | str | None]
-    """An open extent is its name, or None."""
+    """A dynamic dimension is its name, or None."""
 
 
 @dataclass
@@ -84,10 +86,13 @@ class InferenceSession:
         provider_options: Sequence[Mapping[str, Any]] | None = None,
         *,
         device: str | None = None,
-        precision: Literal["f32", "tf32", "f16", "bf16"] | None = None,
+        precision: Precision | None = None,
+        keep_f32: Sequence[str] = (),
     ) -> None:
         threads = sess_options.intra_op_num_threads if sess_options else 0
-        options = _core.Options(device or _device_for(providers, provider_options), precision, threads)
+        device = device or _device_for(providers, provider_options)
+        keywords = {"device": device, "precision": precision, "threads": threads, "keep_f32": keep_f32}
+        options = _core.Options(spell(keywords))
         if isinstance(path_or_bytes, bytes):
             self._session = _core.Session.parse(path_or_bytes, options)
         else:
@@ -187,6 +192,9 @@ def _device_for(providers: Sequence[Provider] | None, options: Sequence[Mapping[
     names = [name for name, _ in entries]
     for name, settings in entries:
         if name == _CPU:
+            if wanted := [other for other in names[: names.index(_CPU)] if other in (_CUDA, _TENSORRT)]:
+                message = f"the model runs on the CPU, not on {wanted[0]}: {_core.gpu_problem()}"
+                warnings.warn(message, stacklevel=3)
             return "cpu"
         if name in (_CUDA, _TENSORRT) and (_core.gpu_count() or _CPU not in names):
             return f"cuda:{settings.get('device_id', 0)}"

@@ -2,14 +2,14 @@
 
 #include <nanobind/nanobind.h>
 
-#include <initializer_list>
 #include <string>
-#include <utility>
 
 namespace darter::python {
 
 namespace nb = nanobind;
 
+void bind_options(nb::module_& module);
+void bind_results(nb::module_& module);
 void bind_session(nb::module_& module);
 void bind_pipeline(nb::module_& module);
 
@@ -27,17 +27,6 @@ nb::list to_list(const Items& items, Convert convert) {
   nb::list list;
   for (const auto& item : items) list.append(convert(item));
   return list;
-}
-
-template <class T>
-T choose(const std::string& keyword, const std::string& name,
-         std::initializer_list<std::pair<const char*, T>> choices) {
-  std::string names;
-  for (const auto& [choice, value] : choices) {
-    if (name == choice) return value;
-    names += std::string(names.empty() ? "" : ", ") + choice;
-  }
-  throw nb::value_error((keyword + " is '" + name + "', but must be one of " + names).c_str());
 }
 
 }  // namespace darter::python

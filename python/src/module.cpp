@@ -1,6 +1,9 @@
+#include <nanobind/stl/string.h>
+
 #include "bindings.h"
 #include "darter/plugin.h"
 #include "darter/session.h"
+#include "runtime/device.h"
 
 NB_MODULE(_core, module) {
   using namespace darter::python;
@@ -9,6 +12,7 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);
   module.attr("__version__") = darter::version();
   module.def("gpu_count", &darter::gpu_count, WithoutGil());
+  module.def("gpu_problem", &darter::runtime::gpu_problem, WithoutGil());
   module.def("load_plugin", [](const nb::bytes& path) { darter::load_plugin(to_string(path)); });
 
   PyObject* error_type = PyErr_NewException("darter.Error", PyExc_RuntimeError, nullptr);
@@ -23,6 +27,13 @@ NB_MODULE(_core, module) {
       },
       error_type);
 
+  darter::set_warning_handler([](const std::string& message) {
+    const nb::gil_scoped_acquire acquire;
+    nb::module_::import_("warnings").attr("warn")(to_str(message), nb::arg("stacklevel") = 2);
+  });
+
+  bind_options(module);
+  bind_results(module);
   bind_session(module);
   bind_pipeline(module);
 }

@@ -105,17 +105,6 @@ nb::tuple metadata(const Session& session) {
                         to_str(info.description), to_str(info.graph_description), info.version, custom);
 }
 
-void make_options(Options* options, const std::string& device, const std::optional<std::string>& precision,
-                  int threads) {
-  using enum Precision;
-  Options made{.device = device, .threads = threads};
-  if (precision) {
-    made.precision = choose<Precision>("precision", *precision,
-                                       {{"f32", f32}, {"tf32", tf32}, {"f16", f16}, {"bf16", bf16}});
-  }
-  new (options) Options(std::move(made));
-}
-
 Session open(const nb::bytes& path, const Options& options) {
   const std::string name = to_string(path);
   const nb::gil_scoped_release release;
@@ -131,9 +120,6 @@ Session parse(const nb::bytes& model, const Options& options) {
 }  // namespace
 
 void bind_session(nb::module_& module) {
-  nb::class_<Options>(module, "Options")
-      .def("__init__", &make_options, nb::arg("device"), nb::arg("precision").none(), nb::arg("threads"));
-
   nb::class_<Session>(module, "Session")
       .def_static("open", &open)
       .def_static("parse", &parse)

@@ -10,10 +10,7 @@ std::string_view name_of(DType type) {
   return kNames[static_cast<int>(type)];
 }
 
-std::string_view name_of(Precision precision) {
-  constexpr std::string_view kNames[] = {"f32", "tf32", "f16", "bf16"};
-  return kNames[static_cast<int>(precision)];
-}
+std::string_view name_of(Precision precision) { return kPrecisionNames[static_cast<int>(precision)]; }
 
 Half Half::from(float value) {
   const uint32_t sign = std::bit_cast<uint32_t>(value) >> 16 & 0x8000;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string_view>
 #include <type_traits>
@@ -16,8 +17,11 @@ constexpr int size_of(DType type) {
     case DType::i32: return 4;
     case DType::f16:
     case DType::bf16: return 2;
-    default: return 1;
+    case DType::i8:
+    case DType::u8:
+    case DType::boolean: break;
   }
+  return 1;
 }
 
 constexpr bool is_float(DType type) {
@@ -26,9 +30,17 @@ constexpr bool is_float(DType type) {
 
 // The type in which activations are kept between steps.
 constexpr DType storage_type(Precision precision) {
-  if (precision == Precision::f16) return DType::f16;
-  return precision == Precision::bf16 ? DType::bf16 : DType::f32;
+  switch (precision) {
+    case Precision::f16: return DType::f16;
+    case Precision::bf16: return DType::bf16;
+    case Precision::f32:
+    case Precision::tf32: break;
+  }
+  return DType::f32;
 }
+
+// In the order of the enumeration. Whatever names a precision to the user takes its names from here.
+inline constexpr std::array<std::string_view, 4> kPrecisionNames{"f32", "tf32", "f16", "bf16"};
 
 std::string_view name_of(DType type);
 std::string_view name_of(Precision precision);

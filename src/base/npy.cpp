@@ -116,7 +116,7 @@ class HeaderParser {
       if (shape.size() == kMostAxes) fail("it has more than {} axes", kMostAxes);
       const auto [end, error] =
           std::from_chars(rest_.data(), rest_.data() + rest_.size(), shape.emplace_back());
-      if (error != std::errc{}) broken("an extent");
+      if (error != std::errc{}) broken("a dimension");
       rest_.remove_prefix(end - rest_.data());
       take("L");  // Python 2's long integers.
     });

@@ -11,7 +11,7 @@ int64_t element_count(std::span<const int64_t> shape) {
   int64_t count = 1;
   bool empty = false;
   for (const int64_t extent : shape) {
-    if (extent < 0) fail("the shape {} has a negative extent", to_string({shape.begin(), shape.end()}));
+    if (extent < 0) fail("the shape {} has a negative dimension", to_string({shape.begin(), shape.end()}));
     empty |= extent == 0;
     if (extent > 0 && (__builtin_mul_overflow(count, extent, &count) || count > kMaxElements)) {
       fail("the shape {} has more than 2^40 elements", to_string({shape.begin(), shape.end()}));

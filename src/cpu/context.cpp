@@ -2,6 +2,7 @@
 
 #include <chrono>
 
+#include "base/pages.h"
 #include "cpu/steps.h"
 #include "plan/nvtx.h"
 

@@ -87,7 +87,7 @@ Operation softmax_of_short_rows(const Preparation& preparation, const ir::Node& 
                                 bool log) {
   static constexpr int64_t kRowsAtOnce = 64;
   const auto work = [=, x = node.inputs[0], y = node.outputs[0]](const Frame& frame, Lines lines) {
-    const Target columns{frame.scratch, kRowsAtOnce};
+    const Destination columns{frame.scratch, kRowsAtOnce};
     for (int64_t row = lines.outer.begin; row < lines.outer.end; row += kRowsAtOnce) {
       const int64_t count = std::min(kRowsAtOnce, lines.outer.end - row);
       frame.kernels.copy({frame.at(x) + row * axes.extent, 1, axes.extent}, axes.extent, count, columns);
@@ -181,7 +181,7 @@ Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Norm
   return over_lines(preparation, "norm", axes, [=](const Frame& frame, Lines lines) {
     for (int64_t row = lines.outer.begin; row < lines.outer.end; ++row) {
       frame.kernels.norm_row(x.source(frame)[row], frame.at(scale), frame.at(bias), axes.extent, op.epsilon,
-                             op.centred, y.target(frame)[row]);
+                             op.centred, y.destination(frame)[row]);
     }
   });
 }

@@ -9,7 +9,7 @@
 
 #include "base/memo.h"
 #include "cpu/machine.h"
-#include "cpu/pages.h"
+#include "cpu/slabs.h"
 #include "plan/schedule.h"
 
 namespace darter::cpu {
@@ -87,7 +87,7 @@ struct RowsOperand {
   int64_t pitch = 0;
 
   Source source(const Frame& frame) const { return {frame.at(id), pitch}; }
-  Target target(const Frame& frame) const { return {frame.at(id), pitch}; }
+  Destination destination(const Frame& frame) const { return {frame.at(id), pitch}; }
 };
 
 struct Preparation {

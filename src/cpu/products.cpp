@@ -17,7 +17,8 @@ class RightSide {
   void pack(const Frame& frame, Plane b, int64_t columns) const {
     for (int64_t column = 0; column < columns; column += frame.kernels.panel) {
       const int64_t count = std::min<int64_t>(frame.kernels.panel, columns - column);
-      const Target panel{frame.scratch + offset_ + column * depth_, round_up(count, frame.kernels.lanes)};
+      const Destination panel{frame.scratch + offset_ + column * depth_,
+                              round_up(count, frame.kernels.lanes)};
       // Left-over bits in the unused lanes could be denormal, which is slow.
       if (count < panel.pitch) std::fill_n(panel.data, depth_ * panel.pitch, 0.0F);
       frame.kernels.copy({b.data + column * b.column_stride, b.row_stride, b.column_stride}, depth_, count,
@@ -25,7 +26,7 @@ class RightSide {
     }
   }
 
-  void multiply(const Frame& frame, Source a, int64_t rows, int64_t columns, Target c,
+  void multiply(const Frame& frame, Source a, int64_t rows, int64_t columns, Destination c,
                 const Epilogue& epilogue = {}) const {
     for (int64_t column = 0; column < columns; column += frame.kernels.panel) {
       frame.kernels.multiply({.a = a,
@@ -75,7 +76,7 @@ class Recurrence {
     candidate_.pack(frame, {weights + (width_ - hidden_) * hidden_, 1, hidden_}, hidden_);
 
     Source state{frame.at(inputs_[ir::Recurrent::kState]) + rows.begin * hidden_, hidden_};
-    Target cell{nullptr, hidden_};
+    Destination cell{nullptr, hidden_};
     if (kind_ == ir::Recurrent::Kind::lstm) {
       cell.data = frame.at(outputs_[1]) + rows.begin * hidden_;
       std::copy_n(frame.at(inputs_[ir::Recurrent::kCellOrBias]) + rows.begin * hidden_, rows.size() * hidden_,
@@ -84,7 +85,7 @@ class Recurrence {
     for (int64_t step = 0; step < steps_; ++step) {
       const int64_t first = step * batch_.total + rows.begin;
       const Source input{frame.at(inputs_[ir::Recurrent::kGates]) + first * width_, width_};
-      const Target next{frame.at(outputs_[0]) + first * hidden_, hidden_};
+      const Destination next{frame.at(outputs_[0]) + first * hidden_, hidden_};
       gates_.multiply(frame, state, rows.size(), width_ - hidden_, sums(frame),
                       {nullptr, {ir::Fn::sigmoid}, ir::Residual::before, input});
       if (cell.data) {
@@ -97,11 +98,11 @@ class Recurrence {
   }
 
  private:
-  Target sums(const Frame& frame) const { return {frame.scratch + sums_, width_}; }
+  Destination sums(const Frame& frame) const { return {frame.scratch + sums_, width_}; }
 
   // The gates are input, output and forget.
-  void step_lstm(const Frame& frame, int64_t rows, Source input, Source state, Target cell,
-                 Target next) const {
+  void step_lstm(const Frame& frame, int64_t rows, Source input, Source state, Destination cell,
+                 Destination next) const {
     candidate_.multiply(frame, state, rows, hidden_, next,
                         {nullptr, {ir::Fn::tanh}, ir::Residual::before, input});
     for (int64_t row = 0; row < rows; ++row) {
@@ -114,9 +115,9 @@ class Recurrence {
   }
 
   // The gates are update and reset.
-  void step_gru(const Frame& frame, int64_t rows, Source input, Source state, Target next) const {
+  void step_gru(const Frame& frame, int64_t rows, Source input, Source state, Destination next) const {
     const bool resets_first = kind_ == ir::Recurrent::Kind::gru;
-    const Target reset = sums(frame).from(0, hidden_);
+    const Destination reset = sums(frame).from(0, hidden_);
     for (int64_t row = 0; resets_first && row < rows; ++row)
       apply(frame, ir::Fn::mul, reset[row], state[row], reset[row]);
     candidate_.multiply(frame, resets_first ? Source{reset.data, reset.pitch} : state, rows, hidden_, next);
@@ -178,7 +179,7 @@ Operation prepare(Preparation& preparation, const ir::Node& node, const ir::MatM
     right.pack(frame, {matrices[1] + column * strides[1].back(), strides[1][outer], strides[1].back()},
                columns);
     right.multiply(frame, Source{matrices[0], strides[0][outer]}.from(range.begin), range.size(), columns,
-                   Target{matrices[2], strides[2][outer]}.from(range.begin, column));
+                   Destination{matrices[2], strides[2][outer]}.from(range.begin, column));
   };
   return {"matmul", split.parts, scratch.floats, [=](const Frame& frame, int64_t task) {
             for (int64_t index = split[task].begin; index < split[task].end; ++index) run_one(frame, index);
@@ -228,8 +229,8 @@ Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Atte
     packed_keys.pack(frame, {key.data, key.column_stride, key.row_stride}, keys);
     packed_values.pack(frame, v.of(frame, batch, head), out[3]);
     const Source query{q.of(frame, batch, head).data, q.strides[1]};
-    const Target result{const_cast<float*>(y.of(frame, batch, head).data), y.strides[1]};
-    const Target scores{frame.scratch + scores_offset, pitch};
+    const Destination result{const_cast<float*>(y.of(frame, batch, head).data), y.strides[1]};
+    const Destination scores{frame.scratch + scores_offset, pitch};
 
     for (int64_t first = range.begin; first < range.end; first += kRowsAtOnce) {
       const int64_t rows = std::min(kRowsAtOnce, range.end - first);
@@ -239,7 +240,7 @@ Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Atte
         const Plane all = bias.of(frame, batch % period, head);
         addend = Source{all.data, all.row_stride}.from(first);
         if (all.column_stride != 1) {
-          const Target gathered{frame.scratch + bias_offset, pitch};
+          const Destination gathered{frame.scratch + bias_offset, pitch};
           frame.kernels.copy({addend.data, all.row_stride, all.column_stride}, rows, keys, gathered);
           addend = {gathered.data, pitch};
         }

@@ -96,7 +96,8 @@ Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Pool
         Sliding sliding = whole;
         sliding.x = x.source(frame).from(image * whole.vertical.input * whole.horizontal.input);
         sliding.first_line = line;
-        sliding.y = y.target(frame).from((image * whole.vertical.output + line) * whole.horizontal.output);
+        sliding.y =
+            y.destination(frame).from((image * whole.vertical.output + line) * whole.horizontal.output);
         frame.kernels.pool(sliding, fold);
       });
 }
@@ -128,7 +129,7 @@ Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Resi
         }
         frame.kernels.blend(blended, frame.at<int32_t>(ids[ir::Resize::kColumns]),
                             frame.at(ids[ir::Resize::kColumnWeights]), pixel_taps, out[2], channels,
-                            y.target(frame).from((image * out[1] + line) * out[2]));
+                            y.destination(frame).from((image * out[1] + line) * out[2]));
       });
 }
 

@@ -11,30 +11,33 @@ constexpr std::chrono::milliseconds kLongestTurn{4};
 }  // namespace
 
 Teams::Teams(const Options& options) : options_(options) {
-  idle_.push_back(&pools_.emplace_back(options.threads, options.pin));
+  if (options.threads > 1)
+    shared_->idle.push_back(&shared_->pools.emplace_back(options.threads, options.pin));
 }
 
+Teams::~Teams() { process_.abandon_in_child(shared_); }
+
 ThreadPool* Teams::take() {
-  std::unique_lock lock(mutex_);
-  // A team of one is only its caller, so it serves any number of them at once.
-  if (options_.threads == 1) return &pools_.front();
+  if (options_.threads == 1 || process_.is_forked()) return &alone_;
+  std::unique_lock lock(shared_->mutex);
   // Pinned teams would all sit on the same cores.
-  const bool has_room = !options_.pin && (pools_.size() + 1) * options_.threads <= options_.cores;
-  if (idle_.empty() && has_room) idle_.push_back(&pools_.emplace_back(options_.threads, false));
+  const bool has_room = !options_.pin && (shared_->pools.size() + 1) * options_.threads <= options_.cores;
+  if (shared_->idle.empty() && has_room)
+    shared_->idle.push_back(&shared_->pools.emplace_back(options_.threads, false));
 
   const uint64_t ticket = drawn_++;
-  returned_.wait(lock, [&] { return served_ == ticket && !idle_.empty(); });
-  ThreadPool* pool = idle_.back();
-  idle_.pop_back();
-  if (++served_ != drawn_) returned_.notify_all();
+  shared_->returned.wait(lock, [&] { return served_ == ticket && !shared_->idle.empty(); });
+  ThreadPool* pool = shared_->idle.back();
+  shared_->idle.pop_back();
+  if (++served_ != drawn_) shared_->returned.notify_all();
   return pool;
 }
 
 void Teams::put_back(ThreadPool* pool) {
-  if (options_.threads == 1) return;
-  const std::lock_guard lock(mutex_);
-  idle_.push_back(pool);
-  returned_.notify_all();
+  if (pool == &alone_) return;
+  const std::lock_guard lock(shared_->mutex);
+  shared_->idle.push_back(pool);
+  shared_->returned.notify_all();
 }
 
 Teams::Turn::Turn(Teams& teams) : teams_(teams), pool_(teams.take()) {}

@@ -5,7 +5,9 @@
 
 #include <chrono>
 #include <list>
+#include <memory>
 
+#include "base/process.h"
 #include "cpu/thread_pool.h"
 
 namespace darter::cpu {
@@ -19,6 +21,9 @@ class Teams {
   };
 
   explicit Teams(const Options& options);
+  Teams(const Teams&) = delete;
+  Teams& operator=(const Teams&) = delete;
+  ~Teams();
 
   int threads() const { return options_.threads; }
 
@@ -42,14 +47,22 @@ class Teams {
   };
 
  private:
+  struct Shared {
+    std::mutex mutex;
+    std::condition_variable returned;
+    std::list<ThreadPool> pools;
+    std::vector<ThreadPool*> idle;
+  };
+
   ThreadPool* take();
   void put_back(ThreadPool* pool);
 
   const Options options_;
-  std::mutex mutex_;
-  std::condition_variable returned_;
-  std::list<ThreadPool> pools_;
-  std::vector<ThreadPool*> idle_;
+  const Process process_;
+  // A team of one is only its caller, so it serves any number of them at once. A forked child, which has none
+  // of the other threads, uses it too.
+  ThreadPool alone_{1, options_.pin};
+  std::unique_ptr<Shared> shared_ = std::make_unique<Shared>();
   // Each caller draws a ticket, and they are served in order.
   std::atomic<uint64_t> drawn_ = 0, served_ = 0;
 };

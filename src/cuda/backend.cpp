@@ -1,5 +1,7 @@
 #include "cuda/backend.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <mutex>
@@ -149,8 +151,8 @@ std::unique_ptr<plan::Context> Device::make_context() {
 }  // namespace
 
 std::shared_ptr<plan::Device> open_device(int ordinal) {
-  static Registry<int, Device> devices;
-  return devices.get(ordinal, [&] { return std::make_shared<Device>(ordinal); });
+  static Registry<std::pair<pid_t, int>, Device> devices;  // A forked child cannot use its parent's.
+  return devices.get({getpid(), ordinal}, [&] { return std::make_shared<Device>(ordinal); });
 }
 
 }  // namespace darter::cuda

@@ -39,6 +39,11 @@ void require_gpu(int ordinal) {
   }
 }
 
+bool seems_to_have_gpu() {
+  int count = 0;
+  return driver_version() != 0 && cudaGetDeviceCount(&count) != cudaErrorNoDevice;
+}
+
 int device_count() {
   int count = 0;
   return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;

@@ -1,6 +1,7 @@
 #include "cuda/lanes.h"
 
 #include "cuda/error.h"
+#include "cuda/non_finite.h"
 
 namespace darter::cuda {
 namespace {
@@ -55,6 +56,12 @@ void Lanes::copy(void* to, const void* from, size_t bytes, plan::Lane lane) {
 void Lanes::launch(plan::Lane lane, const std::function<void(void*)>& queue) {
   const Gpu::Current current(gpu_);
   queue(stream(lane));
+}
+
+void Lanes::count_non_finite(const void* output, DType dtype, int64_t elements, plan::NonFinite* counts,
+                             plan::Lane lane) {
+  const Gpu::Current current(gpu_);
+  launch_count_non_finite(output, dtype, elements, counts, stream(lane));
 }
 
 std::unique_ptr<plan::Event> Lanes::make_event() { return std::make_unique<Event>(*this); }

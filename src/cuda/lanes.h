@@ -18,6 +18,8 @@ class Lanes final : public plan::Lanes {
 
   void copy(void* to, const void* from, size_t bytes, plan::Lane lane) override;
   void launch(plan::Lane lane, const std::function<void(void*)>& queue) override;
+  void count_non_finite(const void* output, DType dtype, int64_t elements, plan::NonFinite* counts,
+                        plan::Lane lane) override;
   std::unique_ptr<plan::Event> make_event() override;
   void wait(plan::Lane lane) override;
   void* native_stream(plan::Lane lane) const override { return stream(lane); }

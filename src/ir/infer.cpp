@@ -112,7 +112,7 @@ class Rule {
     const Shape& a = shape(0);
     const Shape& b = shape(1);
     require(a.size() >= 2 && a.size() == b.size() && a.back() == b[b.size() - 2],
-            "the inner extents must agree");
+            "the inner dimensions must agree");
     Shape result = broadcast_shapes({a.begin(), a.end() - 2}, {b.begin(), b.end() - 2});
     result.insert(result.end(), {a[a.size() - 2], b.back()});
     return {{DType::f32, result}};

@@ -1,1 +1,1 @@
-darter_module(media USES base LIBRARIES deps::ffmpeg deps::jpeg ${CMAKE_DL_LIBS})
+darter_module(media USES base LIBRARIES deps::ffmpeg deps::stills ${CMAKE_DL_LIBS})

@@ -15,7 +15,7 @@ namespace {
 constexpr uint64_t kNotYuv = AV_PIX_FMT_FLAG_RGB | AV_PIX_FMT_FLAG_PAL;
 
 std::optional<Picture::Format> picture_format(AVPixelFormat format) {
-  if (format == AV_PIX_FMT_RGB24) return Picture::Format::rgb;
+  if (format == AV_PIX_FMT_RGB24 || format == AV_PIX_FMT_RGB48) return Picture::Format::rgb;
   const AVPixFmtDescriptor* layout = av_pix_fmt_desc_get(format);
   constexpr uint64_t kOdd =
       AV_PIX_FMT_FLAG_BE | AV_PIX_FMT_FLAG_BITSTREAM | AV_PIX_FMT_FLAG_FLOAT | AV_PIX_FMT_FLAG_HWACCEL;
@@ -31,7 +31,10 @@ AVPixelFormat nearest_format(AVPixelFormat format) {
   if (is_picture_format(format)) return format;
   const AVPixFmtDescriptor& layout = *av_pix_fmt_desc_get(format);
   // YUV stays YUV, so that its matrix and range are applied in one place.
-  if ((layout.flags & kNotYuv) || layout.nb_components < 3) return AV_PIX_FMT_RGB24;
+  const bool deep = layout.comp[0].depth > 8;
+  if (deep && layout.nb_components < 3) return AV_PIX_FMT_GRAY16;
+  if ((layout.flags & kNotYuv) || layout.nb_components < 3) return deep ? AV_PIX_FMT_RGB48 : AV_PIX_FMT_RGB24;
+  if (deep) return AV_PIX_FMT_YUV444P16;
   return layout.log2_chroma_w == 0 ? AV_PIX_FMT_YUV444P : AV_PIX_FMT_YUV422P;
 }
 
@@ -61,7 +64,7 @@ bool is_full_range(const AVFrame& frame, Picture::Format format) {
 
 bool is_picture_format(AVPixelFormat format) { return picture_format(format).has_value(); }
 
-void allocate_planes(AVFrame& frame, int width, int height, const BufferPool& pool) {
+void allocate_planes(AVFrame& frame, int width, int height, const BufferPool& pool, uint64_t user) {
   // Keeps the rows of subsampled planes aligned too. SIMD code also reads a little past the last row.
   constexpr int kRowPixels = 128, kSlackBytes = 256;
   const auto format = static_cast<AVPixelFormat>(frame.format);
@@ -70,7 +73,8 @@ void allocate_planes(AVFrame& frame, int width, int height, const BufferPool& po
   if (bytes < 0) fail("a picture of {}x{} pixels is too large; scale it down", width, height);
 
   using Block = std::shared_ptr<uint8_t>;
-  auto block = std::make_unique<Block>(pool.take(size_t{kSlackBytes} + bytes));
+  auto block = std::make_unique<Block>(user != 0 ? pool.take_clean(size_t{kSlackBytes} + bytes, user)
+                                                 : pool.take(size_t{kSlackBytes} + bytes));
   av_image_fill_pointers(frame.data, format, height, block->get(), frame.linesize);
   const auto release = [](void* opaque, uint8_t*) { delete static_cast<Block*>(opaque); };
   Block* held = block.release();
@@ -105,6 +109,23 @@ Owned<AVFrame> repack(const AVFrame& frame, const BufferPool& pool, Owned<SwsCon
   return copy;
 }
 
+bool has_alpha(const AVFrame& frame) {
+  return av_pix_fmt_desc_get(sample_format(frame))->flags & AV_PIX_FMT_FLAG_ALPHA;
+}
+
+Raster to_raster(const AVFrame& frame, Owned<SwsContext>& converter) {
+  const Owned<AVFrame> copy = own(av_frame_alloc());
+  copy->format = AV_PIX_FMT_RGBA;
+  copy->width = frame.width;
+  copy->height = frame.height;
+  if (av_frame_get_buffer(copy.get(), 0) < 0) throw std::bad_alloc();
+  convert_pixels(converter, frame, *copy);
+  Raster raster(frame.width, frame.height, 4, 8);
+  const auto pitch = static_cast<int>(raster.pitch());
+  av_image_copy_plane(raster.data.data(), pitch, copy->data[0], copy->linesize[0], pitch, frame.height);
+  return raster;
+}
+
 AVPixelFormat sample_format(const AVFrame& frame) {
   if (!frame.hw_frames_ctx) return static_cast<AVPixelFormat>(frame.format);
   return reinterpret_cast<const AVHWFramesContext*>(frame.hw_frames_ctx->data)->sw_format;
@@ -125,6 +146,7 @@ Picture describe(const AVFrame& frame) {
   picture.chroma_shift_y = layout.log2_chroma_h;
   picture.matrix = matrix_of(frame);
   picture.full_range = is_full_range(frame, *format);
+  picture.transfer = transfer_for(frame.color_trc);
   return picture;
 }
 

@@ -15,6 +15,7 @@ struct Track {
   Owned<AVCodecParameters> parameters = own(avcodec_parameters_alloc());
   AVRational time_base{1, 1};
   int64_t start = AV_NOPTS_VALUE;
+  bool has_timestamps = true;     // Or else they are only counted up at a guessed rate.
   AVRational frame_rate{0, 1};    // Zero if unknown.
   AVRational pixel_aspect{0, 1};  // Zero leaves it to the bitstream.
   std::optional<DisplayMatrix> display_matrix;

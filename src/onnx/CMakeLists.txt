@@ -1,4 +1,4 @@
 find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
 
-darter_module(onnx COLD USES ir ref)
+darter_module(onnx COLD USES base ir ref)
 target_include_directories(darter_onnx SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})

@@ -8,7 +8,7 @@
 namespace darter::onnx {
 
 struct Model::Content {
-  Content(Bytes mapped, const std::string& path);
+  Content(Bytes content, const std::string& path);
 
   std::string subject;  // How messages name the model.
   Bytes bytes;
@@ -71,8 +71,8 @@ void complete(File& file) {
 
 }  // namespace
 
-Model::Content::Content(Bytes mapped, const std::string& path)
-    : subject(path.empty() ? "the model" : path), bytes(std::move(mapped)) {
+Model::Content::Content(Bytes content, const std::string& path)
+    : subject(path.empty() ? "the model" : path), bytes(std::move(content)) {
   try {
     file = read_file(bytes, path);
     complete(file);
@@ -83,7 +83,7 @@ Model::Content::Content(Bytes mapped, const std::string& path)
 
 Model Model::open(const std::string& path) {
   Model model;
-  model.content_ = std::make_shared<Content>(map_file(path), path);
+  model.content_ = std::make_shared<Content>(copy_of_file(path), path);
   return model;
 }
 

@@ -1,1 +1,1 @@
-darter_module(passes COLD USES ir ref)
+darter_module(passes COLD USES base ir ref)

@@ -1,4 +1,4 @@
-darter_module(plan COLD USES ir)
+darter_module(plan COLD USES base ir)
 
 if(DARTER_CUDA)
   target_compile_definitions(darter_plan PRIVATE DARTER_NVTX)

@@ -49,6 +49,10 @@ class Event {
   virtual double milliseconds_since(const Event& start) const = 0;
 };
 
+struct NonFinite {
+  uint32_t infinities = 0, nans = 0;
+};
+
 // One queue for each Lane. A device has a few such sets, so models may share one. Any thread may call it.
 class Lanes {
  public:
@@ -58,6 +62,10 @@ class Lanes {
   virtual void copy(void* to, const void* from, size_t bytes, Lane lane) = 0;
   // Calls `queue` with the lane's native stream while the device is current, to launch kernels of its own.
   virtual void launch(Lane lane, const std::function<void(void* stream)>& queue) = 0;
+  // Adds those among a program's output to `counts`, which is in pinned memory. Only a device with narrow
+  // activations can overflow, and needs to.
+  virtual void count_non_finite(const void* /*output*/, DType /*dtype*/, int64_t /*elements*/,
+                                NonFinite* /*counts*/, Lane /*lane*/) {}
   virtual std::unique_ptr<Event> make_event() = 0;
   virtual void wait(Lane lane) = 0;
   // The lane's cudaStream_t, or null.

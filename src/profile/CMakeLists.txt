@@ -1,6 +1,6 @@
 find_package(nlohmann_json REQUIRED)
 
-darter_module(profile COLD USES runtime LIBRARIES nlohmann_json::nlohmann_json)
+darter_module(profile COLD USES base ir ref onnx passes plan cuda runtime LIBRARIES nlohmann_json::nlohmann_json)
 set_source_files_properties(hardware/cpu_peaks.cpp PROPERTIES COMPILE_OPTIONS "-O2;-ffp-contract=fast")
 set_source_files_properties(report/json.cpp target_file.cpp PROPERTIES COMPILE_OPTIONS -O0)
 

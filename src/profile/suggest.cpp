@@ -40,7 +40,7 @@ Suggestion larger_batch(const Profile& profile) {
   const std::vector<onnx::Signature>& inputs = profile.inspection.header.inputs;
   const bool fixed = !inputs.empty() && !inputs[0].shape.empty() && inputs[0].shape[0] >= 0;
   return {text("{} batches of {}, to share the fixed cost of {} bound by latency",
-               fixed ? "Export the model with an open batch and run" : "Run",
+               fixed ? "Export the model with a dynamic batch dimension and run" : "Run",
                profile.inspection.setting.batch * kBatchFactor, tally.counted()),
           tally.gain_ms};
 }

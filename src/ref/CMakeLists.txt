@@ -1,1 +1,1 @@
-darter_module(ref USES ir)
+darter_module(ref USES base ir)

@@ -1,6 +1,5 @@
-darter_module(runtime COLD USES onnx passes plan cpu)
+darter_module(runtime COLD USES base ref onnx passes plan cpu cuda)
 set_property(SOURCE session.cpp PROPERTY COMPILE_DEFINITIONS "DARTER_VERSION=\"${PROJECT_VERSION}\"")
 if(DARTER_CUDA)
-  target_link_libraries(darter_runtime PUBLIC darter_cuda)
   set_property(SOURCE device.cpp PROPERTY COMPILE_DEFINITIONS DARTER_WITH_CUDA)
 endif()

@@ -5,6 +5,7 @@
 #include "base/format.h"
 #include "cpu/backend.h"
 #include "darter/session.h"
+#include "runtime/warning.h"
 #ifdef DARTER_WITH_CUDA
 #include "cuda/backend.h"
 #endif
@@ -14,9 +15,11 @@ namespace {
 
 #ifdef DARTER_WITH_CUDA
 int count_gpus() { return cuda::device_count(); }
+bool seems_to_have_gpu() { return cuda::seems_to_have_gpu(); }
 std::shared_ptr<plan::Device> open_gpu(int ordinal) { return cuda::open_device(ordinal); }
 #else
 int count_gpus() { return 0; }
+bool seems_to_have_gpu() { return false; }
 std::shared_ptr<plan::Device> open_gpu(int ordinal) {
   fail(
       "cannot use the GPU cuda:{}: this Darter was built without CUDA; build it with nvcc, or use the device "
@@ -44,9 +47,19 @@ std::shared_ptr<plan::Device> open_device(const Options& options) {
     fail("cannot use {} threads: ask for 1 to {}, or 0 for every core", options.threads, cpu::kMostThreads);
   }
   if (options.device == "cpu" || (options.device == "auto" && count_gpus() == 0)) {
+    if (options.device == "auto" && seems_to_have_gpu()) warn("the model runs on the CPU: " + gpu_problem());
     return cpu::open_device({options.threads, options.pin_threads});
   }
   return open_gpu(ordinal_in(options.device));
+}
+
+std::string gpu_problem() {
+  try {
+    open_gpu(0);
+    return "";
+  } catch (const Error& error) {
+    return error.what();
+  }
 }
 
 std::string device_id(const plan::Device& device) {

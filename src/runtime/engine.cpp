@@ -1,6 +1,7 @@
 #include "runtime/engine.h"
 
 #include <algorithm>
+#include <atomic>
 #include <list>
 
 #include "base/format.h"
@@ -17,6 +18,7 @@ struct CachedPlan {
   // The shape of every input, and the elements of those that decided something.
   std::vector<onnx::Binding> key;
   std::unique_ptr<plan::Program> program;
+  Precision precision;
 
   bool serves(std::span<const onnx::Binding> inputs) const {
     return std::equal(key.begin(), key.end(), inputs.begin(), inputs.end(),
@@ -63,7 +65,8 @@ void check_kept_nodes(const ir::Graph& lowered, const std::vector<std::string>& 
 struct Engine::State {
   onnx::Model model;
   std::unique_ptr<plan::Context> context;
-  Precision precision;
+  std::atomic<Precision> precision;
+  bool may_change_precision;
   std::vector<std::string> keep_f32;
   Memo memo;
   std::list<CachedPlan> plans;  // The most recently used first.
@@ -90,8 +93,8 @@ struct Engine::State {
 Engine::Engine(onnx::Model model, const Options& options) {
   const std::shared_ptr<plan::Device> device = open_device(options);
   const Precision precision = options.precision.value_or(device->capabilities().default_precision);
-  state_ =
-      std::make_unique<State>(State{std::move(model), device->make_context(), precision, options.keep_f32});
+  state_ = std::unique_ptr<State>(
+      new State{std::move(model), device->make_context(), precision, !options.precision, options.keep_f32});
 }
 
 Engine::~Engine() = default;
@@ -99,6 +102,13 @@ Engine::~Engine() = default;
 const onnx::Model& Engine::model() const { return state_->model; }
 plan::Context& Engine::context() const { return *state_->context; }
 Precision Engine::precision() const { return state_->precision; }
+
+void Engine::set_precision(Precision precision) { state_->precision = precision; }
+bool Engine::may_change_precision() const { return state_->may_change_precision; }
+
+bool Engine::can_overflow() const {
+  return precision() == Precision::f16 && device().capabilities().narrow_activations;
+}
 
 void Engine::require_supported() const {
   if (!model().header().unsupported.empty()) model().lower({}, state_->memo);
@@ -114,8 +124,9 @@ std::unique_ptr<plan::Program> Engine::compile(std::span<const onnx::Binding> in
 
 plan::Program& Engine::program_for(std::span<const onnx::Binding> inputs) {
   std::list<CachedPlan>& plans = state_->plans;
-  const auto found =
-      std::find_if(plans.begin(), plans.end(), [&](const CachedPlan& plan) { return plan.serves(inputs); });
+  const auto found = std::find_if(plans.begin(), plans.end(), [&](const CachedPlan& plan) {
+    return plan.precision == precision() && plan.serves(inputs);
+  });
   if (found != plans.end()) {
     plans.splice(plans.begin(), plans, found);
     return *found->program;
@@ -128,7 +139,7 @@ plan::Program& Engine::program_for(std::span<const onnx::Binding> inputs) {
   }
   onnx::Lowered lowered = state_->optimise(owned, {});
 
-  CachedPlan plan{{}, state_->compile(std::move(lowered.graph))};
+  CachedPlan plan{{}, state_->compile(std::move(lowered.graph)), precision()};
   for (const onnx::Binding& input : owned) plan.key.push_back({input.shape});
   for (const int input : lowered.deciding_inputs) plan.key[input].value = owned[input].value;
   plans.push_front(std::move(plan));

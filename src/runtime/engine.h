@@ -21,7 +21,14 @@ class Engine {
   const onnx::Model& model() const;
   plan::Context& context() const;
   plan::Device& device() const { return context().device(); }
+  // Any thread may ask.
   Precision precision() const;
+  // For the programs that are compiled or looked up from now on.
+  void set_precision(Precision precision);
+  // Whether activations are kept in f16, whose largest number is 65504.
+  bool can_overflow() const;
+  // Whether the user left the precision to Darter.
+  bool may_change_precision() const;
 
   // Fails, listing them, if the model has unsupported operators. Planning would too, but needs shapes.
   void require_supported() const;

@@ -6,6 +6,7 @@
 #include "base/format.h"
 #include "runtime/device.h"
 #include "runtime/engine.h"
+#include "runtime/warning.h"
 
 namespace darter {
 namespace {
@@ -73,7 +74,46 @@ class Session::Impl {
 
   std::vector<Tensor> run(std::span<const Tensor> inputs) {
     check(inputs);
-    const std::lock_guard lock(mutex_);
+    std::unique_lock lock(mutex_);
+    Outcome outcome = compute(inputs);
+    const plan::NonFinite found = outcome.non_finite;
+    if (found.nans == 0 && found.infinities <= intended_infinities_) return std::move(outcome.outputs);
+
+    // Only a run in a wider precision tells an overflow from a model that gives infinities on purpose.
+    Outcome wide = compute_in_tf32(inputs);
+    if (wide.non_finite.nans >= found.nans &&
+        wide.non_finite.nans + wide.non_finite.infinities >= found.nans + found.infinities) {
+      if (found.nans == 0) intended_infinities_ = found.infinities;
+      return std::move(outcome.outputs);
+    }
+    const bool widens = engine.may_change_precision();
+    if (widens) engine.set_precision(Precision::tf32);
+    watches_ = false;
+    lock.unlock();
+    runtime::warn(widens
+                      ? runtime::kWidened
+                      : "the model overflows f16, so its outputs hold NaN or infinity; `darter check` finds "
+                        "the layer at fault, and the precisions bf16 and tf32 have the range of f32");
+    return std::move(widens ? wide.outputs : outcome.outputs);
+  }
+
+  runtime::Engine engine;
+  const ModelInfo info;
+
+ private:
+  struct Outcome {
+    std::vector<Tensor> outputs;
+    plan::NonFinite non_finite;  // Zero unless the session watches for overflow.
+  };
+
+  Outcome compute_in_tf32(std::span<const Tensor> inputs) {
+    const auto restore = [](runtime::Engine* widened) { widened->set_precision(Precision::f16); };
+    const std::unique_ptr<runtime::Engine, decltype(restore)> restored(&engine, restore);
+    engine.set_precision(Precision::tf32);
+    return compute(inputs);
+  }
+
+  Outcome compute(std::span<const Tensor> inputs) {
     plan::Program& program = engine.program_for(bind(inputs));
     const ir::Graph& graph = program.schedule().layout.graph;
 
@@ -93,10 +133,20 @@ class Session::Impl {
     }
 
     program.run(sources, targets);
+    // On a lane of its own, so that it runs beside the copies.
+    auto* const counts = reinterpret_cast<plan::NonFinite*>(counts_.get());
+    if (watches_) {
+      *counts = {};
+      computed_->record(Lane::compute);
+      computed_->block(Lane::download);
+      for (size_t i = 0; i < outputs.size(); ++i)
+        lanes_.count_non_finite(targets[i], outputs[i].dtype(), outputs[i].size(), counts, Lane::download);
+    }
     for (size_t i = 0; i < outputs.size(); ++i) {
       if (targets[i] != outputs[i].data()) copy(outputs[i].data(), targets[i], outputs[i].bytes());
     }
     lanes_.wait(Lane::compute);
+    if (watches_) lanes_.wait(Lane::download);
 
     for (size_t i = 0; i < info.outputs.size(); ++i) {
       const ir::Port& port = graph.outputs[i];
@@ -105,13 +155,9 @@ class Session::Impl {
       outputs[i] = trimmed(outputs[i], port.counted_axis, count);
     }
     outputs.resize(info.outputs.size());
-    return outputs;
+    return {std::move(outputs), watches_ ? *counts : plan::NonFinite{}};
   }
 
-  runtime::Engine engine;
-  const ModelInfo info;
-
- private:
   void check(std::span<const Tensor> inputs) const {
     for (size_t i = 0; i < std::min(inputs.size(), info.inputs.size()); ++i) {
       const onnx::Signature& declared = engine.model().header().inputs[i];
@@ -177,7 +223,11 @@ class Session::Impl {
 
   plan::Device& device_;
   plan::Lanes& lanes_;
-  const int place_;  // What Tensor::device() gives for the device's memory.
+  const int place_;                       // What Tensor::device() gives for the device's memory.
+  bool watches_ = engine.can_overflow();  // Until an overflow has been reported.
+  uint32_t intended_infinities_ = 0;
+  const plan::Buffer counts_ = device_.allocate(sizeof(plan::NonFinite), plan::Residence::pinned);
+  const std::unique_ptr<plan::Event> computed_ = lanes_.make_event();
   std::mutex mutex_;
   Staging input_staging_, output_staging_;
 };

@@ -1,1 +1,1 @@
-darter_module(stream USES vision media)
+darter_module(stream USES base runtime media vision)

@@ -4,7 +4,6 @@
 
 #include <cctype>
 #include <filesystem>
-#include <unordered_set>
 
 #include "base/format.h"
 #include "vision/draw/results.h"
@@ -35,43 +34,54 @@ std::string stem_of(const media::Location& location) {
   return stem;
 }
 
+// As in "door.mp4" to "door-2.mp4".
+std::string numbered(const std::string& path, int64_t number) {
+  const size_t dot = path.rfind('.');
+  return text("{}-{}{}", path.substr(0, dot), number, path.substr(dot));
+}
+
 }  // namespace
 
-Annotator::Annotator(const std::string& target, const std::vector<Entry>& entries) : entries_(entries) {
-  for (const Entry& entry : entries) {
-    if (const auto identity = identity_of(entry.location.address)) input_files_.insert(*identity);
+Annotator::Annotator(const std::string& target, const std::vector<EntryPointer>& sources) {
+  for (const EntryPointer& source : sources) {
+    if (const auto identity = identity_of(source->location.address)) input_files_.insert(*identity);
   }
   std::error_code error;
   const bool is_file = media::is_image_output(target) || media::is_video_output(target);
   const std::filesystem::path folder = is_file ? std::filesystem::path(target).parent_path() : target.c_str();
-  if (is_file && entries.size() > 1) {
-    fail("cannot annotate {} sources into the one file {}; name a folder", entries.size(), target);
+  if (is_file && sources.size() > 1) {
+    fail("cannot annotate {} sources into the one file {}; name a folder", sources.size(), target);
   }
   if (!folder.empty()) std::filesystem::create_directories(folder, error);
   if (error) fail("cannot create the folder {}: {}", folder.native(), error.message());
-  if (is_file) {
-    single_file_ = target;
-    return;
-  }
-
-  std::unordered_set<std::string> taken;
-  for (const Entry& entry : entries) {
-    std::string stem = stem_of(entry.location);
-    while (!taken.insert(stem).second) stem += text("-{}", stems_.size() + 1);
-    stems_.push_back(folder / stem);
-  }
+  (is_file ? single_file_ : folder_) = target;
 }
 
-std::string Annotator::path_of(size_t source, bool still) const {
+void Annotator::open_source(const Entry& source) {
+  if (folder_.empty()) return;
+  const std::lock_guard lock(mutex_);
+  std::string stem = stem_of(source.location);
+  while (!taken_stems_.insert(stem).second) stem += text("-{}", source.id + 1);
+  stems_[source.id] = std::filesystem::path(folder_) / stem;
+}
+
+std::string Annotator::path_of(const Item& item) const {
+  const bool is_picture = item.kind == Item::Kind::picture;
   std::string path = single_file_;
   if (path.empty()) {
-    const media::Location& location = entries_[source].location;
-    const bool keeps_extension = media::is_image_output(location.name) && (still || location.on_network());
-    const bool is_live = location.kind == media::Location::Kind::http;
-    path = stems_[source] + "." +
-           (keeps_extension && !is_live ? media::extension_of(location.name)
-            : still                     ? "png"
-                                        : "mp4");
+    const std::string& name = item.source->location.name;
+    path = stems_.at(item.source->id) + "." +
+           (!is_picture                    ? "mp4"
+            : media::is_image_output(name) ? media::extension_of(name)
+                                           : "png");
+  }
+  if (is_picture && item.number > 0 && media::is_image_output(path)) path = numbered(path, item.number + 1);
+  // What a camera filmed cannot be made again, so a restart must not write over it.
+  if (item.kind == Item::Kind::live && media::is_video_output(path)) {
+    const std::string first = path;
+    std::error_code ignored;
+    for (int number = 2; std::filesystem::is_regular_file(path, ignored); ++number)
+      path = numbered(first, number);
   }
   const auto identity = identity_of(path);
   if (identity && input_files_.contains(*identity)) {
@@ -80,8 +90,9 @@ std::string Annotator::path_of(size_t source, bool still) const {
   return path;
 }
 
-void Annotator::write(size_t source, bool still, const Picture& picture, const Result& result) {
-  vision::Canvas canvas = vision::to_canvas(picture);
+void Annotator::write(const Item& item, const Result& result) {
+  const size_t source = item.source->id;
+  vision::Canvas canvas = vision::to_canvas(item.frame.picture);
   vision::draw(result, canvas);
   const media::RgbView view{canvas.pixels.data(), canvas.width, canvas.height};
 
@@ -89,9 +100,9 @@ void Annotator::write(size_t source, bool still, const Picture& picture, const R
   if (closed_) return;
   auto video = videos_.find(source);
   if (video == videos_.end()) {
-    const std::string path = path_of(source, still);
+    const std::string path = path_of(item);
     if (media::is_image_output(path)) {
-      if (result.frame > 0)
+      if (result.frame > 0 && item.kind != Item::Kind::picture)
         fail("cannot annotate the video {} into the image {}; name an .mp4 file", result.source, path);
       media::write_image(path, view);
       return;
@@ -101,9 +112,9 @@ void Annotator::write(size_t source, bool still, const Picture& picture, const R
   video->second.write(view, result.time);
 }
 
-void Annotator::end_source(size_t source) {
+void Annotator::end_source(const Entry& source) {
   const std::lock_guard lock(mutex_);
-  if (const auto video = videos_.extract(source)) video.mapped().close();
+  if (const auto video = videos_.extract(source.id)) video.mapped().close();
 }
 
 void Annotator::close() {

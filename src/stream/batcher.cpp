@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
+#include <cmath>
+#include <map>
 
 #include "base/format.h"
+#include "runtime/warning.h"
+#include "vision/postprocess/postprocessor.h"
 
 namespace darter::stream {
 namespace {
@@ -36,33 +39,47 @@ Seconds between(const plan::Event& from, const plan::Event& to) {
   return std::chrono::duration<double, std::milli>(to.milliseconds_since(from));
 }
 
-std::vector<RunState*> runs_of(const std::vector<Item>& items) {
-  std::vector<RunState*> runs;
+std::vector<Client*> clients_of(const std::vector<Item>& items) {
+  std::vector<Client*> clients;
   for (const Item& item : items) {
-    RunState* run = item.channel->run.get();
-    if (std::find(runs.begin(), runs.end(), run) == runs.end()) runs.push_back(run);
+    Client* client = item.channel->client.get();
+    if (std::find(clients.begin(), clients.end(), client) == clients.end()) clients.push_back(client);
   }
-  return runs;
+  return clients;
 }
 
-void hand_out(const vision::BatchRunner& runner, int index, const Item& item) {
-  RunState& run = *item.channel->run;
+struct Reading {
+  Result result;
+  StageTime time{};
+  std::string error;
+  bool not_finite = false;  // That is the error.
+};
+
+Reading read(const vision::BatchRunner& runner, int index, const Item& item) {
   const Picture& picture = item.frame.picture;
-  Result result{.source = run.entries[item.source].location.name,
-                .frame = item.number,
-                .time = item.frame.time,
-                .width = picture.display_width,
-                .height = picture.display_height};
+  Reading reading{{.source = item.source->location.name,
+                   .frame = item.number,
+                   .time = item.frame.time,
+                   .width = picture.display_width,
+                   .height = picture.display_height}};
   const auto start = Clock::now();
-  runner.read(index, result);
-  const auto read = Clock::now();
-  run.meter.add_time(Stage::postprocess, start, read - start, 1);
-  if (run.annotator) {
-    run.annotator->write(item.source, item.still, picture, result);
-    run.meter.add_time(Stage::annotate, read, Clock::now() - read, 1);
+  try {
+    runner.read(index, reading.result);
+  } catch (const std::exception& error) {
+    reading.error = text("{}: {}", reading.result.source, error.what());
+    reading.not_finite = dynamic_cast<const vision::NotFinite*>(&error) != nullptr;
   }
-  run.meter.count_result(item.source, Clock::now() - item.frame.arrived);
-  run.deliver(std::move(result));
+  reading.time = {Stage::postprocess, start, Clock::now() - start};
+  return reading;
+}
+
+// Raw outputs may hold infinities with no error.
+bool has_non_finite(const Reading& reading) {
+  const std::vector<RawOutput>& outputs = reading.result.outputs;
+  return reading.not_finite || std::any_of(outputs.begin(), outputs.end(), [](const RawOutput& output) {
+           return !std::all_of(output.data.begin(), output.data.end(),
+                               [](double value) { return std::isfinite(value); });
+         });
 }
 
 }  // namespace
@@ -75,7 +92,9 @@ struct Batcher::Flight {
   std::vector<Picture> pictures;
   std::vector<std::shared_ptr<uint8_t>> device_blocks;
   Clock::time_point launched;
+  std::array<StageTime, kLegs.size()> times;
   std::string error;
+  bool pictures_at_fault = false;  // For the error.
 };
 
 void Batcher::Queue::put(Flight* flight) {
@@ -94,6 +113,7 @@ Batcher::Flight* Batcher::Queue::take() {
 
 Batcher::Batcher(plan::Context& context, vision::Task& task, Scheduler& scheduler, int depth)
     : context_(context),
+      task_(task),
       scheduler_(scheduler),
       device_pool_(
           [&context](size_t bytes) { return context.device().allocate(bytes, plan::Residence::device); }),
@@ -135,17 +155,28 @@ void Batcher::launch_batches() {
     Flight* flight = idle_.take();
     flight->items = scheduler_.take_batch();
     if (flight->items.empty()) break;
-    try {
-      launch(*flight);
-    } catch (const std::exception& error) {
-      flight->error = error.what();
+    {
+      const std::lock_guard lock(device_mutex_);
+      try_to_launch(*flight);
     }
     flying_.put(flight);
   }
   flying_.put(nullptr);
 }
 
+void Batcher::try_to_launch(Flight& flight) {
+  flight.error.clear();
+  flight.pictures_at_fault = false;
+  try {
+    launch(flight);
+  } catch (const std::exception& error) {
+    flight.error = error.what();
+  }
+}
+
 void Batcher::launch(Flight& flight) {
+  flight.pictures.clear();
+  std::map<const uint8_t*, uint8_t*> uploads;  // Regions of one frame share theirs.
   const auto& marks = flight.marks;
   flight.launched = Clock::now();
   marks[uploading]->record(Lane::upload);
@@ -153,8 +184,11 @@ void Batcher::launch(Flight& flight) {
     Picture& picture = flight.pictures.emplace_back(item.frame.picture);
     if (context_.device().capabilities().host_memory || item.frame.on_device()) continue;
     const std::span<const uint8_t> host = item.frame.host_block;
-    uint8_t* device = flight.device_blocks.emplace_back(device_pool_.take(host.size())).get();
-    context_.lanes().copy(device, host.data(), host.size(), Lane::upload);
+    uint8_t*& device = uploads[host.data()];
+    if (!device) {
+      device = flight.device_blocks.emplace_back(device_pool_.take(host.size())).get();
+      context_.lanes().copy(device, host.data(), host.size(), Lane::upload);
+    }
     for (const uint8_t*& plane : picture.planes) {
       if (plane) plane = device + (plane - host.data());
     }
@@ -164,7 +198,10 @@ void Batcher::launch(Flight& flight) {
 
   marks[uploaded]->block(Lane::compute);
   marks[computing]->record(Lane::compute);
+  // A model whose input follows each picture is planned here, one picture at a time, and may refuse a size.
+  flight.pictures_at_fault = flight.items.size() == 1;
   flight.runner->preprocess(flight.pictures);
+  flight.pictures_at_fault = false;
   marks[preprocessed]->record(Lane::compute);
   flight.runner->infer();
   marks[inferred]->record(Lane::compute);
@@ -180,49 +217,72 @@ void Batcher::land_batches() {
     land(*flight);
     flight->pictures.clear();
     flight->device_blocks.clear();
-    flight->error.clear();
     scheduler_.release(std::move(flight->items), Clock::now() - flight->launched);
     idle_.put(flight);
   }
 }
 
-void Batcher::land(Flight& flight) {
-  // An error ends the runs that it touches, and the pipeline goes on for the others.
-  const auto attempt = [&](RunState& run, const std::string& context, const auto& step) {
-    try {
-      if (!run.ended()) step();
-    } catch (const std::exception& error) {
-      run.end(context.empty() ? error.what() : text("{}: {}", context, error.what()));
-      scheduler_.wake();
-    }
-  };
+void Batcher::wait_for(Flight& flight) {
   try {
     // What a failed launch had queued may still be reading the frames.
     for (const Mark mark : {uploaded, preprocessed, downloaded}) flight.marks[mark]->wait();
+    if (!flight.error.empty()) return;
+    for (size_t i = 0; i < kLegs.size(); ++i) {
+      const plan::Event& from = *flight.marks[kLegs[i].from];
+      flight.times[i] = {kLegs[i].stage, media::after(epoch_time_, between(*epoch_, from)),
+                         between(from, *flight.marks[kLegs[i].to])};
+    }
   } catch (const std::exception& error) {
-    if (flight.error.empty()) flight.error = error.what();
-  }
-  for (RunState* run : runs_of(flight.items)) {
-    attempt(*run, "", [&] {
-      if (!flight.error.empty()) throw Error(flight.error);
-      record_times(flight, *run);
-    });
-  }
-  for (int index = 0; index < flight.items.size(); ++index) {
-    const Item& item = flight.items[index];
-    RunState& run = *item.channel->run;
-    attempt(run, run.entries[item.source].location.name, [&] { hand_out(*flight.runner, index, item); });
+    flight.error = error.what();
+    flight.pictures_at_fault = false;
   }
 }
 
-void Batcher::record_times(const Flight& flight, RunState& run) const {
-  run.meter.count_batch();
-  for (const Leg& leg : kLegs) {
-    const plan::Event& from = *flight.marks[leg.from];
-    const auto start =
-        run.options.trace.empty() ? epoch_time_ : media::after(epoch_time_, between(*epoch_, from));
-    run.meter.add_time(leg.stage, start, between(from, *flight.marks[leg.to]),
-                       static_cast<int>(flight.items.size()));
+void Batcher::land(Flight& flight) {
+  wait_for(flight);
+  // An error ends the clients that it touches, and the pipeline goes on for the others.
+  for (Client* client : clients_of(flight.items)) {
+    if (flight.error.empty()) client->note_batch(flight.times, static_cast<int>(flight.items.size()));
+  }
+  for (int index = 0; index < flight.items.size(); ++index) {
+    const Item& item = flight.items[index];
+    Client& client = *item.channel->client;
+    if (client.has_ended()) continue;
+    if (!flight.error.empty()) {
+      flight.pictures_at_fault ? client.reject(item, flight.error) : client.abort(flight.error);
+      continue;
+    }
+    Reading reading = read(*flight.runner, index, item);
+    if (flight.runner->ran_narrow() && overflow_ != Overflow::intended && has_non_finite(reading)) {
+      run_again_wide(flight);
+      reading = flight.error.empty() ? read(*flight.runner, index, item) : Reading{.error = flight.error};
+      if (overflow_ == Overflow::none && flight.error.empty())
+        settle_precision(!has_non_finite(reading), item);
+    }
+    reading.error.empty() ? client.accept(item, std::move(reading.result), reading.time)
+                          : client.abort(reading.error);
+  }
+}
+
+void Batcher::run_again_wide(Flight& flight) {
+  try {
+    const std::lock_guard lock(device_mutex_);
+    task_.set_wide(true);
+    try_to_launch(flight);
+  } catch (const std::exception& error) {
+    flight.error = error.what();
+  }
+  wait_for(flight);
+}
+
+void Batcher::settle_precision(bool wide_helps, const Item& item) {
+  overflow_ = wide_helps ? Overflow::cured : Overflow::intended;
+  if (wide_helps) return item.channel->client->warn(item, runtime::kWidened);
+  try {
+    const std::lock_guard lock(device_mutex_);
+    task_.set_wide(false);
+  } catch (const std::exception& error) {
+    item.channel->client->abort(error.what());
   }
 }
 

@@ -22,6 +22,7 @@ class Batcher {
 
  private:
   struct Flight;
+  enum class Overflow : uint8_t { none, cured, intended };
 
   // Hands flights from one thread to the other. A null one tells the receiver to stop.
   class Queue {
@@ -37,12 +38,20 @@ class Batcher {
 
   void warm_up(Flight& flight, int largest_batch);
   void launch_batches();
+  void try_to_launch(Flight& flight);
   void launch(Flight& flight);
   void land_batches();
+  void wait_for(Flight& flight);
   void land(Flight& flight);
-  void record_times(const Flight& flight, RunState& run) const;
+  // Only a run in a wider precision tells an overflow from a model that gives infinities on purpose.
+  void run_again_wide(Flight& flight);
+  void settle_precision(bool wide_helps, const Item& item);
 
   plan::Context& context_;
+  vision::Task& task_;
+  std::mutex
+      device_mutex_;  // For the context and the task, which the landing thread needs after an overflow.
+  Overflow overflow_ = Overflow::none;
   Scheduler& scheduler_;
   media::BufferPool device_pool_;
   // One moment by both clocks.

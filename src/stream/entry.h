@@ -1,7 +1,8 @@
 #pragma once
 
+#include <atomic>
+#include <memory>
 #include <optional>
-#include <string>
 #include <vector>
 
 #include "darter/pipeline.h"
@@ -13,9 +14,14 @@ namespace darter::stream {
 struct Entry {
   media::Location location;  // Of an image in memory, only the name.
   std::optional<Image> image;
+
+  size_t id = 0;  // Its place among all that its run has had.
+  std::atomic<bool> stopped =
+      false;  // Its reading is to end, because it has failed, was removed or the run is over.
 };
+using EntryPointer = std::shared_ptr<Entry>;
 
 // What is wrong with a folder goes to `notices`.
-std::vector<Entry> expand(const std::vector<Source>& sources, std::vector<Notice>& notices);
+std::vector<EntryPointer> expand(const std::vector<Source>& sources, std::vector<Notice>& notices);
 
 }  // namespace darter::stream

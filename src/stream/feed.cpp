@@ -1,14 +1,22 @@
 #include "stream/feed.h"
 
-#include <cmath>
 #include <utility>
 
 #include "base/format.h"
 
 namespace darter::stream {
 
-Feed::Feed(const FeedContext& context, size_t source, bool live)
-    : context_(context), meter_(context.run->meter), source_(source), live_(live) {}
+media::Access FeedContext::access_for(const Entry& source) const {
+  const RunOptions& options = run->options;
+  return {options.timeout, options.tls_verify || !options.ca_file.empty(), options.ca_file, &source.stopped};
+}
+
+std::unique_ptr<media::Connection> FeedContext::connect(const Entry& source) const {
+  return std::make_unique<media::Connection>(source.location, access_for(source));
+}
+
+Feed::Feed(const FeedContext& context, EntryPointer source, bool live)
+    : context_(context), meter_(context.run->meter), source_(std::move(source)), live_(live) {}
 
 Feed::~Feed() { wait_for_results(); }
 
@@ -36,18 +44,25 @@ int Feed::decode(media::VideoDecoder& decoder, const media::Packet& packet) {
     if (!frame) return frames;
     if (decoder.uses_nvdec() != nvdec_) {
       nvdec_ = decoder.uses_nvdec();
-      meter_.update_stream(source_, [&](Summary::Stream& stream) { stream.nvdec = nvdec_; });
+      meter_.update_stream(source_->id, [&](Summary::Stream& stream) { stream.nvdec = nvdec_; });
     }
 
-    if (live_) frame->time = continue_clock(*frame, decoder);
-    time_ = frame->time;
-    Item item{.frame = std::move(*frame), .source = source_, .number = number_++};
-    if (sample(time_)) {
+    const bool restarted = std::exchange(track_, decoder.track()) != decoder.track() && live_;
+    const bool stamped = !live_ || decoder.has_timestamps();
+    time_ = frame->time =
+        timeline_.place(stamped ? std::optional(frame->time) : std::nullopt, frame->arrived, restarted);
+    Item item{.frame = std::move(*frame),
+              .source = source_,
+              .number = number_++,
+              .kind = live_ ? Item::Kind::live : Item::Kind::recorded};
+    if (sampler_.keeps(time_)) {
+      meter_.count_waiting(1);
       if (!channel_) channel_ = context_.scheduler.open(context_.run);
       if (!live_) {
         context_.scheduler.push(*channel_, std::move(item));
       } else if (context_.scheduler.offer(*channel_, std::move(item))) {
-        meter_.count_dropped(source_, 1);
+        meter_.count_waiting(-1);
+        meter_.count_dropped(source_->id, 1);
       }
     }
     start = Clock::now();
@@ -56,35 +71,14 @@ int Feed::decode(media::VideoDecoder& decoder, const media::Packet& packet) {
 
 void Feed::skip(int64_t frames) {
   number_ += frames;
-  meter_.count_dropped(source_, frames);
+  meter_.count_dropped(source_->id, frames);
 }
 
-// Where the stream's timestamps start afresh, the wall clock bridges the gap.
-double Feed::continue_clock(const media::Frame& frame, const media::VideoDecoder& decoder) {
-  constexpr double kLargestJitter = 0.5;
-  if (decoder.track() != track_ || frame.time + time_offset_ < time_ - kLargestJitter) {
-    const double resumed = track_ ? time_ + Seconds(frame.arrived - last_arrival_).count() : 0;
-    time_offset_ = resumed - frame.time;
-    track_ = decoder.track();
-  }
-  last_arrival_ = frame.arrived;
-  return frame.time + time_offset_;
-}
-
-// Keeps the first frame of each interval of 1 / fps.
-bool Feed::sample(double time) {
-  constexpr double kRounding = 0.001;  // Many containers round to the millisecond.
-  const double fps = context_.run->options.fps;
-  if (fps == 0) return true;
-  const double interval = std::floor((time + kRounding) * fps);
-  return std::exchange(last_interval_, interval) != interval;
-}
-
-void play_file(const FeedContext& context, size_t source, media::Input& input) {
+void play_file(const FeedContext& context, const EntryPointer& source, media::Input& input) {
   RunState& run = *context.run;
-  const std::string& name = run.entries[source].location.name;
-  run.meter.open_stream(source, name, false);
-  run.meter.update_stream(source, [](Summary::Stream& stream) { stream.up = true; });
+  const std::string& name = source->location.name;
+  run.meter.open_stream(source->id, name, false);
+  run.meter.update_stream(source->id, [](Summary::Stream& stream) { stream.up = true; });
   Feed feed(context, source, false);
   std::optional<media::VideoDecoder> decoder;
   int64_t frames = 0;
@@ -94,7 +88,7 @@ void play_file(const FeedContext& context, size_t source, media::Input& input) {
       decoder.emplace(packet->track, context.pool, context.decoding);
     }
     frames += feed.decode(*decoder, *packet);
-    if (input.duration() > 0) run.meter.set_progress(source, feed.time() / input.duration());
+    if (input.duration() > 0) run.meter.set_progress(source->id, feed.time() / input.duration());
   }
   frames += feed.finish(decoder);
 

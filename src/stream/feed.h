@@ -5,7 +5,9 @@
 
 #include "media/sources/input.h"
 #include "media/video/decoder.h"
+#include "stream/run_state.h"
 #include "stream/scheduler.h"
+#include "stream/timeline.h"
 
 namespace darter::stream {
 
@@ -15,6 +17,10 @@ struct FeedContext {
   Scheduler& scheduler;
   media::BufferPool pool;
   media::DecoderOptions decoding;
+
+  std::unique_ptr<media::Connection> connect(const Entry& source) const;
+  // What `connect` opens it with.
+  media::Access access_for(const Entry& source) const;
 };
 
 // Counts a thread among those that share the decoding, while it lasts.
@@ -32,7 +38,7 @@ class Decoding {
 // The frames of one video or live source on their way into its channel: it numbers and samples them.
 class Feed {
  public:
-  Feed(const FeedContext& context, size_t source, bool live);
+  Feed(const FeedContext& context, EntryPointer source, bool live);
   Feed(const Feed&) = delete;
   Feed& operator=(const Feed&) = delete;
   // Waits for the results of its frames.
@@ -51,30 +57,28 @@ class Feed {
 
  private:
   void wait_for_results();
-  double continue_clock(const media::Frame& frame, const media::VideoDecoder& decoder);
-  bool sample(double time);
 
   const FeedContext& context_;
   Meter& meter_;
-  const size_t source_;
+  const EntryPointer source_;
   const bool live_;
   const Decoding decoding_{meter_};
   std::shared_ptr<Channel> channel_;
   int64_t number_ = 0;
   double time_ = 0;
-  std::optional<double> last_interval_;
+  Timeline timeline_{live_};
+  Sampler sampler_{context_.run->options.fps};
   bool nvdec_ = false;
   std::string damage_;
-  // A live source's time runs on across connections.
-  std::shared_ptr<const media::Track> track_;
-  double time_offset_ = 0;
-  Clock::time_point last_arrival_;
+  std::shared_ptr<const media::Track> track_;  // Of the last frame.
 };
 
 // Plays a video that has an end, losing no frame.
-void play_file(const FeedContext& context, size_t source, media::Input& input);
+void play_file(const FeedContext& context, const EntryPointer& source, media::Input& input);
 
-// Plays a source that may be live, and reconnects to it, until the run ends.
-void play_live(const FeedContext& context, size_t source);
+// Plays a source that may be live, and reconnects to it, until it is stopped. `first` opens it for the first
+// time.
+void play_live(const FeedContext& context, const EntryPointer& source,
+               const std::function<std::unique_ptr<media::Input>()>& first);
 
 }  // namespace darter::stream

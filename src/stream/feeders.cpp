@@ -1,10 +1,9 @@
 #include "stream/feeders.h"
 
 #include <algorithm>
-#include <cstring>
+#include <utility>
 
 #include "base/format.h"
-#include "media/stills/still.h"
 
 namespace darter::stream {
 namespace {
@@ -12,138 +11,171 @@ namespace {
 using Kind = media::Location::Kind;
 
 // Twice the seven decoders of a Hopper card, so that none idles while its thread does something else.
-constexpr size_t kMostOpenFiles = 16;
+constexpr size_t kLargestCrew = 16;
 constexpr size_t kMostDecoderThreads = 16;
 
-// The copy puts the pixels in pinned memory, and frees the batch from the caller's.
-media::Frame copy_image(const Image& image, const media::BufferPool& pool) {
-  media::BlankFrame blank = media::make_rgb_frame(image.width, image.height, pool);
-  const size_t row_bytes = size_t{3} * image.width;
-  const size_t pitch = image.row_bytes == 0 ? row_bytes : image.row_bytes;
-  if (!image.pixels) fail("the image has no pixels");
-  if (pitch < row_bytes) fail("rows of {} bytes cannot hold {} pixels", pitch, image.width);
-  for (size_t y = 0; y < image.height; ++y) {
-    uint8_t* row = blank.pixels + y * row_bytes;
-    std::memcpy(row, image.pixels + y * pitch, row_bytes);
-    if (image.order == ChannelOrder::rgb) continue;
-    for (size_t x = 0; x < row_bytes; x += 3) std::swap(row[x], row[x + 2]);
-  }
-  return std::move(blank.frame);
+bool is_surely_live(const media::Location& location) {
+  return location.kind == Kind::stream || location.kind == Kind::camera ||
+         (location.is_web() && media::names_a_web_stream(location.address));
 }
 
 }  // namespace
 
 Feeders::Feeders(FeedContext context, int cores)
-    : context_(std::move(context)), run_(*context_.run), cores_(cores) {
-  for (size_t source = 0; source < run_.entries.size(); ++source) {
-    const Kind kind = run_.entries[source].location.kind;
-    (kind == Kind::file || kind == Kind::download ? files_ : streams_).push_back(source);
+    : context_(std::move(context)), run_(*context_.run), cores_(cores) {}
+
+Feeders::~Feeders() {
+  // A thread that is ending may start another.
+  for (std::unique_lock lock(mutex_); !threads_.empty(); lock.lock()) {
+    std::list<std::future<void>> ending = std::exchange(threads_, {});
+    lock.unlock();
   }
-  const size_t at_once = std::max<size_t>(1, std::min(files_.size(), kMostOpenFiles) + streams_.size());
-  context_.decoding.threads = static_cast<int>(std::clamp<size_t>(cores_ / at_once, 1, kMostDecoderThreads));
-  context_.decoding.host_frames = run_.annotator.has_value();
-  supervisor_ = std::thread([this] { supervise(); });
 }
 
-Feeders::~Feeders() { supervisor_.join(); }
-
-void Feeders::supervise() {
-  std::vector<std::thread> threads;
-  try {
-    for (const size_t source : streams_) threads.emplace_back([this, source] { feed_source(source); });
-    for (size_t i = 1; i < std::min(files_.size(), kMostOpenFiles); ++i) {
-      threads.emplace_back([this] { feed_files(); });
-    }
-  } catch (const std::system_error& error) {
-    run_.end(text("cannot start a thread for each source ({}); raise the limit on processes", error.what()));
-    context_.scheduler.wake();
+void Feeders::add(const std::vector<EntryPointer>& sources) {
+  std::vector<size_t> tickets;
+  for (const EntryPointer& source : sources) {
+    run_.add_source(source);
+    tickets.push_back(is_surely_live(source->location) ? 0 : pictures_.draw_ticket());
   }
-  feed_files();
-  for (std::thread& thread : threads) thread.join();
-  close_images();  // If the run ended before the last ticket was taken.
+  {
+    const std::lock_guard lock(mutex_);
+    possible_videos_ += sources.size();
+  }
+  for (size_t i = 0; i < sources.size(); ++i) {
+    const auto open = [this, ticket = tickets[i], source = sources[i]] { identify(ticket, source); };
+    if (is_surely_live(sources[i]->location)) {
+      follow_camera(sources[i], [this, source = sources[i]] {
+        return std::make_unique<media::Input>(context_.connect(*source));
+      });
+    } else if (sources[i]->location.kind == Kind::pipe) {
+      start(open);
+    } else {
+      queue(openers_, open);
+    }
+  }
+}
+
+void Feeders::finish() {
+  std::unique_lock lock(mutex_);
+  finished_ = true;
+  if (running_ > 0) return;
+  lock.unlock();
   run_.end();
 }
 
-void Feeders::feed_files() {
-  while (!run_.ended()) {
-    const size_t ticket = next_ticket_++;
-    if (ticket >= files_.size()) break;
-    feed_file(ticket);
-  }
-}
-
-void Feeders::feed_file(size_t ticket) {
-  const size_t source = files_[ticket];
-  const Entry& entry = run_.entries[source];
-  wait_for_turn(ticket - std::min(ticket, cores_));
-  const bool is_image =
-      entry.image || (entry.location.kind == Kind::file && media::is_still(entry.location.address));
-  std::optional<media::Frame> frame;
-  if (is_image) {
-    const Decoding decoding(run_.meter);
-    attempt(source, [&] {
-      const auto start = Clock::now();
-      media::Still still = entry.image ? media::Still{copy_image(*entry.image, context_.pool)}
-                                       : media::read_still(entry.location.address, context_.pool);
-      run_.meter.add_time(Stage::decode, start, Clock::now() - start, 1);
-      if (!still.damage.empty()) run_.notify({entry.location.name, "the image is damaged: " + still.damage});
-      frame = std::move(still.frame);
-    });
-  }
-
-  wait_for_turn(ticket);
-  if (frame) {
-    if (!images_) images_ = context_.scheduler.open(context_.run);
-    context_.scheduler.push(*images_, {.frame = std::move(*frame), .source = source, .still = true});
-  }
-  if (ticket + 1 == files_.size()) close_images();
-  pass_turn();
-  if (is_image) return run_.meter.end_source(source);
-  feed_source(source);
-}
-
-void Feeders::close_images() {
-  if (images_) context_.scheduler.close(*images_);
-  images_.reset();
-}
-
-void Feeders::feed_source(size_t source) {
-  const media::Location& location = run_.entries[source].location;
-  attempt(source, [&] {
-    media::check_protocol(location);
-    if (location.kind == Kind::http || location.kind == Kind::stream || location.kind == Kind::camera) {
-      play_live(context_, source);
-    } else {
-      media::Input input(location, run_.options.timeout, run_.ended());
-      play_file(context_, source, input);
-    }
-  });
-  run_.meter.end_source(source);
-  try {
-    if (run_.annotator) run_.annotator->end_source(source);
-  } catch (const std::exception& error) {
-    run_.end(error.what());
-    context_.scheduler.wake();
-  }
-}
-
-void Feeders::attempt(size_t source, const std::function<void()>& step) const {
-  try {
-    if (!run_.ended()) step();
-  } catch (const std::exception& error) {
-    run_.notify({run_.entries[source].location.name, error.what(), true});
-  }
-}
-
-void Feeders::wait_for_turn(size_t ticket) {
+void Feeders::start(std::function<void()> work) {
+  const auto thread = [this, work = std::move(work)] {
+    work();
+    std::unique_lock lock(mutex_);
+    if (--running_ > 0 || !finished_) return;
+    lock.unlock();
+    run_.end();
+  };
   std::unique_lock lock(mutex_);
-  turn_passed_.wait(lock, [&] { return turn_ >= ticket; });
+  threads_.remove_if(
+      [](const std::future<void>& done) { return done.wait_for(Seconds(0)) == std::future_status::ready; });
+  ++running_;
+  try {
+    threads_.push_back(std::async(std::launch::async, thread));
+  } catch (const std::system_error& error) {
+    lock.unlock();
+    run_.end(text("cannot start a thread for each source ({}); raise the limit on processes", error.what()));
+    thread();  // It is quick now, and passes its ticket on.
+  }
 }
 
-void Feeders::pass_turn() {
+void Feeders::queue(Crew& crew, std::function<void()> work) {
+  {
+    const std::lock_guard lock(mutex_);
+    crew.waiting.push_back(std::move(work));
+    if (crew.threads == kLargestCrew) return;
+    ++crew.threads;
+  }
+  start([this, &crew] {
+    std::unique_lock lock(mutex_);
+    for (; !crew.waiting.empty(); lock.lock()) {
+      const std::function<void()> next = std::move(crew.waiting.front());
+      crew.waiting.pop_front();
+      lock.unlock();
+      next();
+    }
+    --crew.threads;
+  });
+}
+
+void Feeders::identify(size_t ticket, const EntryPointer& source) {
+  std::unique_ptr<media::Connection> connection;
+  std::exception_ptr failure;
+  bool may_be_a_camera = source->location.kind == Kind::http;
+  try {
+    if (!source->image && !source->stopped) connection = context_.connect(*source);
+  } catch (const std::exception& error) {
+    failure = std::current_exception();
+    may_be_a_camera &= dynamic_cast<const media::BrokenDownload*>(&error) == nullptr;
+  }
+  if (!failure && (!connection || connection->holds_picture())) {
+    pictures_.feed(ticket, source, connection ? connection->picture() : "");
+    const std::lock_guard lock(mutex_);
+    --possible_videos_;
+    return;
+  }
+  if (connection) {
+    hand_over(source, std::move(connection));
+  } else if (may_be_a_camera) {
+    follow_camera(source, [failure]() -> std::unique_ptr<media::Input> { std::rethrow_exception(failure); });
+  } else {
+    read(source, [&](const FeedContext& /*context*/) { std::rethrow_exception(failure); });
+  }
+  pictures_.give_up(ticket);
+}
+
+void Feeders::hand_over(const EntryPointer& source, std::unique_ptr<media::Connection> connection) {
+  const bool has_end = source->location.kind == Kind::file || connection->states_its_size();
+  if (has_end) {
+    // An open connection must not wait in the queue, or their number would have no bound.
+    const std::lock_guard lock(mutex_);
+    if (players_.threads == kLargestCrew) connection.reset();
+  }
+  const auto open = [this, source, held = std::make_shared<decltype(connection)>(std::move(connection))] {
+    return std::make_unique<media::Input>(*held ? std::move(*held) : context_.connect(*source));
+  };
+  if (source->location.kind == Kind::http && !has_end) return follow_camera(source, open);
+  const auto play = [this, source, open] {
+    read(source, [&](const FeedContext& context) {
+      std::unique_ptr<media::Input> input = open();
+      input->live() ? play_live(context, source, [&] { return std::move(input); })
+                    : play_file(context, source, *input);
+    });
+  };
+  has_end ? queue(players_, play) : start(play);
+}
+
+void Feeders::follow_camera(const EntryPointer& source,
+                            std::function<std::unique_ptr<media::Input>()> first) {
+  start([this, source, first = std::move(first)] {
+    read(source, [&](const FeedContext& context) {
+      media::check_protocol(source->location, context.access_for(*source));
+      play_live(context, source, first);
+    });
+  });
+}
+
+void Feeders::read(const EntryPointer& source, const std::function<void(const FeedContext&)>& reading) {
+  FeedContext context = context_;
+  {
+    const std::lock_guard lock(mutex_);
+    context.decoding.threads =
+        static_cast<int>(std::clamp<size_t>(cores_ / possible_videos_, 1, kMostDecoderThreads));
+  }
+  try {
+    if (!source->stopped) reading(context);
+  } catch (const std::exception& error) {
+    run_.fail_source(*source, error.what());
+  }
+  run_.end_source(*source);
   const std::lock_guard lock(mutex_);
-  ++turn_;
-  turn_passed_.notify_all();
+  --possible_videos_;
 }
 
 }  // namespace darter::stream

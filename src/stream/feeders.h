@@ -1,16 +1,20 @@
+// The threads that read a run's sources.
+//
+// Only its first bytes tell whether a file, a pipe or a web address holds a picture, so a few threads open
+// those in order. They decode a picture at once, queue a video for the few threads that play videos, and give
+// a camera a thread of its own. So does every source that is known to be live, and every pipe.
 #pragma once
 
-#include <condition_variable>
+#include <deque>
+#include <future>
+#include <list>
 #include <mutex>
-#include <thread>
-#include <vector>
 
-#include "stream/feed.h"
+#include "stream/pictures.h"
 
 namespace darter::stream {
 
-// The threads that read a run's sources, and end its run when all are done. Each source that can block has
-// its own. Files share a few, which take them in order.
+// Any thread may call it.
 class Feeders {
  public:
   // `cores` bounds the threads that decode on the CPU at once.
@@ -18,28 +22,36 @@ class Feeders {
   // The run must have ended.
   ~Feeders();
 
- private:
-  void supervise();
-  void feed_files();
-  void feed_file(size_t ticket);
-  void close_images();
-  void feed_source(size_t source);
-  // Runs `step`, and makes what it throws the failure of one source.
-  void attempt(size_t source, const std::function<void()>& step) const;
-  void wait_for_turn(size_t ticket);
-  void pass_turn();
+  // Sources may be added at any time until finish(). RunState::stop_source() removes one.
+  void add(const std::vector<EntryPointer>& sources);
+  // Ends the run once the sources that it has are done.
+  void finish();
 
-  FeedContext context_;
+ private:
+  // Work that waits for one of a bounded number of threads.
+  struct Crew {
+    std::deque<std::function<void()>> waiting;
+    size_t threads = 0;
+  };
+
+  void start(std::function<void()> work);
+  void queue(Crew& crew, std::function<void()> work);
+  void identify(size_t ticket, const EntryPointer& source);
+  void hand_over(const EntryPointer& source, std::unique_ptr<media::Connection> connection);
+  void follow_camera(const EntryPointer& source, std::function<std::unique_ptr<media::Input>()> first);
+  // Runs `reading`, makes what it throws the failure of that source alone, and ends the source.
+  void read(const EntryPointer& source, const std::function<void(const FeedContext&)>& reading);
+
+  const FeedContext context_;
   RunState& run_;
-  const size_t cores_;
-  std::vector<size_t> files_, streams_;  // Indices of entries. A place in `files_` is a ticket.
-  std::atomic<size_t> next_ticket_ = 0;
-  // Images are decoded side by side, and enter their channel by the order of their tickets.
+  const int cores_;
+  Pictures pictures_{context_, cores_};
   std::mutex mutex_;
-  std::condition_variable turn_passed_;
-  size_t turn_ = 0;
-  std::shared_ptr<Channel> images_;
-  std::thread supervisor_;
+  std::list<std::future<void>> threads_;
+  Crew openers_, players_;
+  size_t running_ = 0;
+  size_t possible_videos_ = 0;  // Sources that have not ended.
+  bool finished_ = false;
 };
 
 }  // namespace darter::stream

@@ -1,6 +1,7 @@
 // A live source has two threads. One connects, reads and reconnects; the other decodes.
 #include <algorithm>
 #include <thread>
+#include <utility>
 
 #include "base/format.h"
 #include "stream/feed.h"
@@ -10,6 +11,8 @@ namespace darter::stream {
 namespace {
 
 constexpr Seconds kLongestLag{1};
+// A sound stream's decoder may be this far behind, as a playlist's is after the pause between two segments.
+constexpr int kPacketsHeldBack = 16;
 
 // Doubles, but stays short at first, so that a camera that restarts is back within half a second.
 Seconds back_off(int failures, Seconds down_for) {
@@ -20,10 +23,10 @@ Seconds back_off(int failures, Seconds down_for) {
 
 class LiveDecoder {
  public:
-  LiveDecoder(const FeedContext& context, size_t source)
+  LiveDecoder(const FeedContext& context, const EntryPointer& source)
       : queue(std::max(kLongestLag, context.scheduler.max_latency())),
         context_(context),
-        source_(source),
+        source_(source->id),
         feed_(context, source, true),
         thread_([this] { decode_packets(); }) {}
   ~LiveDecoder() {
@@ -31,12 +34,19 @@ class LiveDecoder {
     thread_.join();
   }
 
-  // Whether this connection has given a frame. Fails if it cannot be decoded.
+  // Whether this connection has given a frame within the timeout. Fails if it cannot be decoded.
   bool works(int connection) {
     const std::lock_guard lock(mutex_);
     if (failed_connection_ == connection) throw Error(failure_);
-    return working_connection_ == connection;
+    return working_connection_ == connection &&
+           Clock::now() - last_frame_.load() < context_.run->options.timeout;
   }
+
+  void put(media::Packet packet, int connection) {
+    ++packets_since_frame_;
+    queue.put(std::move(packet), connection);
+  }
+  int packets_since_frame() const { return packets_since_frame_; }
 
   PacketQueue queue;
 
@@ -46,6 +56,8 @@ class LiveDecoder {
       if (element->dropped_before > 0) feed_.skip(element->dropped_before);
       try {
         if (decode(element->packet) == 0) continue;
+        last_frame_ = Clock::now();
+        packets_since_frame_ = 0;
         // Counted here, since a short connection may be over before its first frame is decoded.
         const int previous = working_connection_.exchange(element->connection);
         if (previous < 0 || previous == element->connection) continue;
@@ -78,7 +90,8 @@ class LiveDecoder {
   const size_t source_;
   Feed feed_;
   std::optional<media::VideoDecoder> decoder_;
-  std::atomic<int> working_connection_ = -1;
+  std::atomic<int> working_connection_ = -1, packets_since_frame_ = 0;
+  std::atomic<Clock::time_point> last_frame_;
   std::mutex mutex_;
   int failed_connection_ = -1;
   std::string failure_;
@@ -88,23 +101,48 @@ class LiveDecoder {
 // Tells the user and the meter when a source goes down or comes back, and not of each attempt in between.
 class Status {
  public:
-  Status(RunState& run, size_t source) : run_(run), source_(source) {
-    run.meter.open_stream(source, name(), true);
+  Status(RunState& run, const Entry& source) : run_(run), name_(source.location.name), source_(source.id) {
+    run.meter.open_stream(source_, name_, true);
   }
 
   void set_up() {
     if (up_) return;
-    if (!reason_.empty()) run_.notify({name(), "is up"});
+    if (!reason_.empty()) run_.notify({name_, "is up"});
     run_.meter.update_stream(source_, [](Summary::Stream& stream) { stream.up = true; });
     up_ = true;
-    failures_ = 0;
+    failures_ = refusals_ = 0;
+    pictureless_ = false;
     reason_.clear();
+  }
+
+  // Packets come, but no frame comes of them. It may only be a long way to the next keyframe.
+  void set_pictureless() {
+    if (std::exchange(pictureless_, true)) return;
+    run_.notify({name_, text("is connected, but has given no picture for {:g} s; it may send no keyframes",
+                             run_.options.timeout.count())});
+    run_.meter.update_stream(source_, [](Summary::Stream& stream) { stream.up = false; });
+    up_ = false;
+    reason_ = "no picture";
+  }
+
+  // Many cameras lock an account after a few wrong passwords.
+  Seconds set_denied(const std::string& reason) {
+    constexpr Seconds kFirst{30}, kLongest{900};
+    const Seconds pause = std::min(kFirst * (1 << std::min(refusals_, 8)), kLongest);
+    if (refusals_++ == 0) {
+      reason_ = reason;
+      run_.notify(
+          {name_, text("is down: it refuses the name or password ({}); trying again in {:g} s, then less often",
+                       reason, pause.count())});
+    }
+    set_down(reason);
+    return pause;
   }
 
   // Returns how long to wait before the next attempt.
   Seconds set_down(const std::string& reason) {
-    if (reason_.empty()) {
-      run_.notify({name(), text("is down ({}); reconnecting", reason)});
+    if (reason_.empty() || (std::exchange(pictureless_, false) && failures_ == 0)) {
+      run_.notify({name_, text("is down ({}); reconnecting", reason)});
       down_since_ = Clock::now();
     }
     run_.meter.update_stream(source_, [](Summary::Stream& stream) { stream.up = false; });
@@ -114,43 +152,51 @@ class Status {
   }
 
  private:
-  const std::string& name() const { return run_.entries[source_].location.name; }
-
   RunState& run_;
+  const std::string name_;
   const size_t source_;
   bool up_ = false;
   std::string reason_;
-  int failures_ = 0;
+  int failures_ = 0, refusals_ = 0;
+  bool pictureless_ = false;
   Clock::time_point down_since_;
 };
 
 }  // namespace
 
-void play_live(const FeedContext& context, size_t source) {
+void play_live(const FeedContext& context, const EntryPointer& source,
+               const std::function<std::unique_ptr<media::Input>()>& first) {
   RunState& run = *context.run;
-  const media::Location& location = run.entries[source].location;
-  Status status(run, source);
+  Status status(run, *source);
   std::optional<LiveDecoder> decoder;
-  for (int connection = 0; !run.ended(); ++connection) {
-    std::optional<media::Input> input;
+  for (int connection = 0; !source->stopped; ++connection) {
+    std::unique_ptr<media::Input> input;
     std::string reason = "the stream ended";
+    bool denied = false;
     try {
-      input.emplace(location, run.options.timeout, run.ended());
+      input = connection == 0 ? first() : std::make_unique<media::Input>(context.connect(*source));
       // A playlist that was live may be served as finished later. Playing it would repeat its frames.
       if (input->live()) {
         if (!decoder) decoder.emplace(context, source);
+        const Clock::time_point patience = media::after(Clock::now(), run.options.timeout);
         while (std::optional<media::Packet> packet = input->read()) {
-          decoder->queue.put(std::move(*packet), connection);
-          if (decoder->works(connection)) status.set_up();
+          decoder->put(std::move(*packet), connection);
+          if (decoder->works(connection)) {
+            status.set_up();
+          } else if (Clock::now() > patience && decoder->packets_since_frame() > kPacketsHeldBack) {
+            status.set_pictureless();
+          }
         }
       }
     } catch (const Error& error) {
       reason = error.what();
+      denied = dynamic_cast<const media::AccessDenied*>(&error) != nullptr;
     }
     if (input && !input->live() && !decoder) return play_file(context, source, *input);
     if (decoder) decoder->queue.end_connection(connection);
     input.reset();
-    run.sleep(status.set_down(reason));
+    if (source->stopped) break;
+    run.sleep(*source, denied ? status.set_denied(reason) : status.set_down(reason));
   }
 }
 

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <utility>
 
 namespace darter::stream {
 namespace {
@@ -26,8 +27,19 @@ constexpr std::array<StageInfo, kStages> kStageInfo{{
 
 }  // namespace
 
-Meter::Meter(size_t sources, const std::string& trace_path) : sources_(sources) {
+Meter::Meter(const std::string& trace_path, Seconds timeout) : timeout_(timeout) {
   if (!trace_path.empty()) trace_.emplace(trace_path, start_);
+}
+
+void Meter::add_source() {
+  const std::lock_guard lock(mutex_);
+  ++sources_;
+}
+
+void Meter::count_waiting(int change) {
+  const std::lock_guard lock(mutex_);
+  if (waiting_ == 0) last_progress_ = Clock::now();
+  waiting_ += change;
 }
 
 void Meter::open_stream(size_t source, const std::string& name, bool live) {
@@ -50,12 +62,18 @@ void Meter::end_source(size_t source) {
   const std::lock_guard lock(mutex_);
   progress_.erase(source);
   ++ended_sources_;
-  if (const auto stream = streams_.find(source); stream != streams_.end()) stream->second.up = false;
+  if (const auto stream = streams_.find(source); stream != streams_.end()) {
+    stream->second.up = false;
+    stream->second.ended = true;
+  }
 }
 
 void Meter::count_result(size_t source, Seconds latency) {
   const std::lock_guard lock(mutex_);
   ++totals_.frames;
+  --waiting_;
+  const Clock::time_point now = Clock::now();
+  usual_wait_ = std::min<Seconds>(now - std::exchange(last_progress_, now), 2 * usual_wait_ + timeout_);
   const auto found = streams_.find(source);
   if (found == streams_.end()) return;
   Summary::Stream& stream = found->second;
@@ -106,6 +124,9 @@ Summary Meter::summary() const {
   const std::lock_guard lock(mutex_);
   Summary summary = totals_;
   summary.elapsed = end_.value_or(Clock::now()) - start_;
+  // A slow model on a small machine may take longer than the timeout for every frame.
+  summary.stalled =
+      !end_ && waiting_ > 0 && Clock::now() - last_progress_ > std::max(timeout_, 3 * usual_wait_);
   for (const auto& stream : streams_) summary.streams.push_back(stream.second);
   for (int stage = 0; stage < kStages; ++stage)
     summary.stages.push_back({kStageInfo[stage].name, busy_[stage]});

@@ -1,9 +1,15 @@
 #include "darter/pipeline.h"
 
+#include <unistd.h>
+
+#include <cerrno>
 #include <cmath>
+#include <system_error>
 
 #include "base/cores.h"
 #include "base/format.h"
+#include "base/process.h"
+#include "stream/annotator.h"
 #include "stream/batcher.h"
 #include "stream/feeders.h"
 
@@ -32,6 +38,21 @@ void check(const RunOptions& options) {
   if (!(options.timeout.count() > 0 && options.timeout.count() <= kLongestWait.count())) {
     fail("a timeout of {:g} s is out of range; give more than 0, up to an hour", options.timeout.count());
   }
+  if (options.range) {
+    const auto [low, high] = *options.range;
+    if (!std::isfinite(high - low) || static_cast<float>(low) == static_cast<float>(high))
+      fail("the range {:g},{:g} is empty; give two different values", low, high);
+  }
+  if (!options.ca_file.empty() && access(options.ca_file.c_str(), R_OK) != 0) {
+    fail("cannot read the certificates in {}: {}", options.ca_file, std::generic_category().message(errno));
+  }
+}
+
+void require_own(const Process& process) {
+  if (process.is_forked())
+    fail(
+        "this model was loaded before fork(), which does not copy its threads; load it again in the child, "
+        "or start children with the method \"spawn\"");
 }
 
 media::DecoderOptions choose_decoder(Decoder decoder, const plan::Context& context,
@@ -70,6 +91,7 @@ struct Pipeline::State {
     batcher.emplace(context, *task, scheduler, kBatchesInFlight);
   }
 
+  const Process process;
   int cores;
   runtime::Engine engine;
   plan::Context& context;
@@ -83,11 +105,15 @@ struct Pipeline::State {
 };
 
 struct Run::State {
-  ~State() { cancel(); }
+  ~State() {
+    if (!process.is_forked()) run->end();
+    process.abandon_in_child(feeders);
+    process.abandon_in_child(run);
+  }
 
-  void cancel() const {
-    run->end();
-    pipeline->scheduler.wake();
+  stream::RunState& own_run() const {
+    require_own(process);
+    return *run;
   }
 
   // The time from one result to the reader's return for the next is the stage that comes after ours.
@@ -100,12 +126,15 @@ struct Run::State {
 
   std::shared_ptr<Pipeline::State> pipeline;
   std::shared_ptr<stream::RunState> run;
-  std::optional<stream::Feeders> feeders;
+  std::unique_ptr<stream::Feeders> feeders;
+  const Process process;
   std::atomic<media::Clock::time_point> left_with_result{};
 };
 
 Pipeline::Pipeline(const std::string& model_path, const PipelineOptions& options)
-    : state_(std::make_shared<State>(model_path, checked(options))) {}
+    : state_(new State(model_path, checked(options)), [](State* state) {
+        if (!state->process.is_forked()) delete state;
+      }) {}
 Pipeline::Pipeline(Pipeline&&) noexcept = default;
 Pipeline& Pipeline::operator=(Pipeline&&) noexcept = default;
 Pipeline::~Pipeline() = default;
@@ -113,14 +142,26 @@ Pipeline::~Pipeline() = default;
 std::vector<std::string> Pipeline::notes() const { return state_->notes; }
 
 Run Pipeline::run(const std::vector<Source>& sources, const RunOptions& options) {
+  require_own(state_->process);
   check(options);
   std::vector<Notice> notices;
-  const auto run = std::make_shared<stream::RunState>(stream::expand(sources, notices), options,
-                                                      4 + 2 * state_->largest_batch);
+  const std::vector<stream::EntryPointer> entries = stream::expand(sources, notices);
+  media::DecoderOptions decoding = state_->decoding;
+  decoding.rendering = {options.range, options.auto_range, options.background};
+  std::vector<std::unique_ptr<stream::Sink>> sinks;
+  if (!options.annotate.empty())
+    sinks.push_back(std::make_unique<stream::Annotator>(options.annotate, entries));
+  decoding.host_frames = !sinks.empty();
+
+  stream::Scheduler& scheduler = state_->scheduler;
+  const auto run = std::make_shared<stream::RunState>(
+      options, std::move(sinks), 4 + 2 * state_->largest_batch, [&scheduler] { scheduler.wake(); });
   for (Notice& notice : notices) run->notify(std::move(notice));
   std::unique_ptr<Run::State> state(new Run::State{state_, run});
-  state->feeders.emplace(stream::FeedContext{run, state_->scheduler, state_->pool, state_->decoding},
-                         state_->cores);
+  state->feeders = std::make_unique<stream::Feeders>(
+      stream::FeedContext{run, scheduler, state_->pool, decoding}, state_->cores);
+  state->feeders->add(entries);
+  state->feeders->finish();
   return Run(std::move(state));
 }
 
@@ -130,21 +171,24 @@ Run& Run::operator=(Run&&) noexcept = default;
 Run::~Run() = default;
 
 std::optional<Result> Run::next() {
+  stream::RunState& run = state_->own_run();
   state_->count_output_time();
-  bool made_room = false;
-  std::optional<Result> result = state_->run->next(made_room);
-  if (made_room) state_->pipeline->scheduler.wake();
+  std::optional<Result> result = run.next();
   if (result) state_->left_with_result = media::Clock::now();
   return result;
 }
 
 bool Run::wait(Seconds timeout) {
+  stream::RunState& run = state_->own_run();
   state_->count_output_time();
-  return state_->run->wait(timeout);
+  return run.wait(timeout);
 }
 
-std::vector<Notice> Run::take_notices() { return state_->run->take_notices(); }
-Summary Run::summary() const { return state_->run->meter.summary(); }
-void Run::cancel() { state_->cancel(); }
+std::vector<Notice> Run::take_notices() { return state_->own_run().take_notices(); }
+Summary Run::summary() const { return state_->own_run().meter.summary(); }
+
+void Run::cancel() {
+  if (!state_->process.is_forked()) state_->run->end();
+}
 
 }  // namespace darter

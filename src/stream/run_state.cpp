@@ -3,14 +3,62 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/format.h"
+
 namespace darter::stream {
 
-RunState::RunState(std::vector<Entry> sources, RunOptions run_options, size_t most_results)
-    : entries(std::move(sources)),
-      options(std::move(run_options)),
-      meter(entries.size(), options.trace),
-      most_results_(most_results) {
-  if (!options.annotate.empty()) annotator.emplace(options.annotate, entries);
+RunState::RunState(RunOptions run_options, std::vector<std::unique_ptr<Sink>> sinks, size_t most_results,
+                   std::function<void()> wake)
+    : options(std::move(run_options)),
+      meter(options.trace, options.timeout),
+      sinks_(std::move(sinks)),
+      most_results_(most_results),
+      wake_(std::move(wake)) {}
+
+void RunState::add_source(const EntryPointer& source) {
+  {
+    const std::lock_guard lock(mutex_);
+    source->id = sources_added_++;
+    source->stopped = ended_.load();
+    open_sources_[source->id] = source;
+  }
+  meter.add_source();
+  for (const auto& sink : sinks_) sink->open_source(*source);
+}
+
+void RunState::stop_source(Entry& source) {
+  const std::lock_guard lock(mutex_);
+  source.stopped = true;
+  woken_.notify_all();
+}
+
+void RunState::fail_source(Entry& source, const std::string& cause) {
+  if (!source.stopped.exchange(true)) notify({source.location.name, cause, true});
+  stop_source(source);
+}
+
+void RunState::end_source(const Entry& source, bool items_follow) {
+  meter.end_source(source.id);
+  if (!items_follow) {
+    attempt("", [&] {
+      for (const auto& sink : sinks_) sink->end_source(source);
+    });
+  }
+  const std::lock_guard lock(mutex_);
+  open_sources_.erase(source.id);
+}
+
+void RunState::sleep(const Entry& source, Seconds time) {
+  std::unique_lock lock(mutex_);
+  woken_.wait_for(lock, time, [&] { return source.stopped.load(); });
+}
+
+void RunState::attempt(const std::string& subject, const std::function<void()>& step) {
+  try {
+    if (!ended_) step();
+  } catch (const std::exception& error) {
+    end(subject.empty() ? error.what() : text("{}: {}", subject, error.what()));
+  }
 }
 
 void RunState::notify(Notice notice) {
@@ -32,11 +80,37 @@ bool RunState::has_room() const {
   return results_.size() < most_results_;
 }
 
-void RunState::deliver(Result result) {
-  const std::lock_guard lock(mutex_);
-  if (complete_) return;
-  results_.push_back(std::move(result));
-  readable_.notify_one();
+void RunState::note_batch(std::span<const StageTime> stages, int items) {
+  attempt("", [&] {
+    meter.count_batch();
+    for (const StageTime& time : stages) meter.add_time(time.stage, time.start, time.length, items);
+  });
+}
+
+void RunState::accept(const Item& item, Result result, const StageTime& postprocessing) {
+  attempt(result.source, [&] {
+    meter.add_time(postprocessing.stage, postprocessing.start, postprocessing.length, 1);
+    const auto start = Clock::now();
+    for (const auto& sink : sinks_) {
+      sink->write(item, result);
+      if (item.ends_source) sink->end_source(*item.source);
+    }
+    if (!sinks_.empty()) meter.add_time(Stage::annotate, start, Clock::now() - start, 1);
+    meter.count_result(item.source->id, Clock::now() - item.frame.arrived);
+    const std::lock_guard lock(mutex_);
+    if (complete_) return;
+    results_.push_back(std::move(result));
+    readable_.notify_one();
+  });
+}
+
+void RunState::reject(const Item& item, const std::string& cause) {
+  meter.count_waiting(-1);
+  fail_source(*item.source, cause);
+}
+
+void RunState::warn(const Item& item, const std::string& message) {
+  notify({item.source->location.name, message});
 }
 
 bool RunState::wait(Seconds timeout) {
@@ -45,16 +119,18 @@ bool RunState::wait(Seconds timeout) {
   return readable_.wait_for(lock, std::min(timeout, kLongest), [&] { return ready(); });
 }
 
-std::optional<Result> RunState::next(bool& made_room) {
+std::optional<Result> RunState::next() {
   std::unique_lock lock(mutex_);
   readable_.wait(lock, [&] { return ready(); });
   if (results_.empty()) {
     if (!error_.empty()) throw Error(error_);
     return std::nullopt;
   }
-  made_room = results_.size() == most_results_;
+  const bool made_room = results_.size() == most_results_;
   Result result = std::move(results_.front());
   results_.pop_front();
+  lock.unlock();
+  if (made_room) wake_();
   return result;
 }
 
@@ -62,26 +138,24 @@ void RunState::end(const std::string& error) {
   const std::lock_guard ending(end_mutex_);
   if (ended_.exchange(true)) return;
   std::string first_error = error;
-  const auto attempt = [&](auto& output) {
+  const auto close = [&](auto& output) {
     try {
       output.close();
     } catch (const std::exception& failure) {
       if (first_error.empty()) first_error = failure.what();
     }
   };
-  if (annotator) attempt(*annotator);
-  attempt(meter);
+  for (const auto& sink : sinks_) close(*sink);
+  close(meter);
 
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
+  for (const auto& [id, source] : open_sources_) source->stopped = true;
   error_ = first_error;
   complete_ = true;
   readable_.notify_all();
   woken_.notify_all();
-}
-
-void RunState::sleep(Seconds time) {
-  std::unique_lock lock(mutex_);
-  woken_.wait_for(lock, time, [&] { return complete_; });
+  lock.unlock();
+  wake_();
 }
 
 }  // namespace darter::stream

@@ -16,16 +16,16 @@ constexpr Seconds kLongestBurst{0.5};
 constexpr Seconds kOverloadLasts{2};
 
 bool has_room(const Channel& channel) { return channel.waiting.size() + channel.in_batches < channel.limit; }
-bool can_give(const Channel& channel) { return !channel.waiting.empty() && channel.run->has_room(); }
+bool can_give(const Channel& channel) { return !channel.waiting.empty() && channel.client->has_room(); }
 
 }  // namespace
 
 Scheduler::Scheduler(int largest_batch, Seconds max_latency)
     : largest_batch_(largest_batch), max_latency_(max_latency) {}
 
-std::shared_ptr<Channel> Scheduler::open(std::shared_ptr<RunState> run) {
+std::shared_ptr<Channel> Scheduler::open(std::shared_ptr<Client> client) {
   auto channel = std::make_shared<Channel>();
-  channel->run = std::move(run);
+  channel->client = std::move(client);
   const std::lock_guard lock(mutex_);
   channels_.push_back(channel);
   return channel;
@@ -40,7 +40,7 @@ size_t Scheduler::limit_for(const media::Frame& frame) const {
 }
 
 void Scheduler::enqueue(Channel& channel, Item item) {
-  if (channel.run->ended()) return;
+  if (channel.client->has_ended()) return;
   channel.waiting.push_back(std::move(item));
   work_.notify_one();
 }
@@ -49,7 +49,7 @@ void Scheduler::push(Channel& channel, Item item) {
   std::unique_lock lock(mutex_);
   channel.limit = limit_for(item.frame);
   work_.notify_one();  // A lower limit may have made a batch due.
-  channel.changed.wait(lock, [&] { return has_room(channel) || channel.run->ended(); });
+  channel.changed.wait(lock, [&] { return has_room(channel) || channel.client->has_ended(); });
   enqueue(channel, std::move(item));
 }
 
@@ -58,7 +58,7 @@ bool Scheduler::offer(Channel& channel, Item item) {
   std::unique_lock lock(mutex_);
   channel.live = true;
   channel.limit = limit_for(item.frame);
-  const auto can_enter = [&] { return has_room(channel) || channel.run->ended(); };
+  const auto can_enter = [&] { return has_room(channel) || channel.client->has_ended(); };
   if (Clock::now() > media::after(channel.last_drop, kOverloadLasts)) {
     const Seconds patience = std::max(kLongestBurst, max_latency_);
     channel.changed.wait_until(lock, media::after(item.frame.arrived, patience), can_enter);
@@ -80,7 +80,7 @@ void Scheduler::close(Channel& channel) {
   channel.closing = true;
   work_.notify_one();
   channel.changed.wait(
-      lock, [&] { return channel.waiting.size() + channel.in_batches == 0 || channel.run->ended(); });
+      lock, [&] { return channel.waiting.size() + channel.in_batches == 0 || channel.client->has_ended(); });
   abandoned.swap(channel.waiting);
   channels_.remove_if([&](const std::shared_ptr<Channel>& other) { return other.get() == &channel; });
   work_.notify_one();
@@ -148,7 +148,7 @@ void Scheduler::wake() {
   const std::lock_guard lock(mutex_);
   work_.notify_one();
   for (const auto& channel : channels_) {
-    if (channel->run->ended()) channel->changed.notify_all();
+    if (channel->client->has_ended()) channel->changed.notify_all();
   }
 }
 

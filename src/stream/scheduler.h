@@ -1,5 +1,5 @@
-// Which frames go into which batch, and when. Each video has a Channel, a short queue in front of the model,
-// and a run's images share one. Batches take a frame from each channel in turn.
+// Which items go into which batch, and when. Each video has a Channel, a short queue in front of the model,
+// and a run's images share one. Batches take an item from each channel in turn.
 #pragma once
 
 #include <condition_variable>
@@ -9,24 +9,13 @@
 #include <mutex>
 #include <vector>
 
-#include "media/frame.h"
-#include "stream/run_state.h"
+#include "stream/work.h"
 
 namespace darter::stream {
 
-struct Channel;
-
-struct Item {
-  media::Frame frame;
-  size_t source = 0;  // Among the run's entries.
-  int64_t number = 0;
-  bool still = false;
-  std::shared_ptr<Channel> channel;  // Set when it enters a batch.
-};
-
-// Apart from `run`, only the Scheduler touches it.
+// Apart from `client`, only the Scheduler touches it.
 struct Channel {
-  std::shared_ptr<RunState> run;
+  std::shared_ptr<Client> client;
   std::deque<Item> waiting;
   size_t in_batches = 0;
   size_t limit = 1;  // On the two together.
@@ -42,12 +31,12 @@ class Scheduler {
 
   Seconds max_latency() const { return max_latency_; }
 
-  std::shared_ptr<Channel> open(std::shared_ptr<RunState> run);
+  std::shared_ptr<Channel> open(std::shared_ptr<Client> client);
   // Waits for room, so nothing is lost.
   void push(Channel& channel, Item item);
   // For live frames: waits for room only through a short burst, and then drops the oldest. Says if it did.
   bool offer(Channel& channel, Item item);
-  // Waits until the channel's frames have all become results, or its run has ended.
+  // Waits until the channel's frames have all become results, or its client has ended.
   void close(Channel& channel);
 
   // Waits until a batch is due. It is empty after stop().
@@ -55,7 +44,7 @@ class Scheduler {
   // Frees a batch's frames. How long it took tells how early the next must start.
   void release(std::vector<Item> batch, Seconds service_time);
 
-  // Call when a run has ended or has room again.
+  // Call when a client has ended or has room again.
   void wake();
   void stop();
 

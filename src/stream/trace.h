@@ -9,10 +9,13 @@
 namespace darter::stream {
 
 // A timeline in the JSON array form of the Trace Event Format. It is written as it goes, so a long run takes
-// no memory, and Perfetto also reads one that was never closed.
+// no memory, and Perfetto also reads one that was never closed. A file that has grown to its limit is
+// renamed to PATH.1, over the one before, and a new one is begun.
 class Trace {
  public:
-  Trace(std::string path, media::Clock::time_point start);
+  static constexpr size_t kLargestFile = 64 << 20;
+
+  Trace(std::string path, media::Clock::time_point start, size_t limit = kLargestFile);
   Trace(const Trace&) = delete;
   Trace& operator=(const Trace&) = delete;
   ~Trace();
@@ -25,11 +28,14 @@ class Trace {
   void close();
 
  private:
+  void begin_file();
+  void end_file();
   void write(const std::string& event);
 
   std::string path_;
   media::Clock::time_point start_;
-  std::FILE* file_;
+  size_t limit_, written_ = 0;
+  std::FILE* file_ = nullptr;
   int error_ = 0;
   std::unordered_set<int> named_rows_;
 };

@@ -1,6 +1,3 @@
-if(NOT TARGET darter_runtime)
-  return()
-endif()
 find_package(nlohmann_json 3.9 REQUIRED)
 find_path(STB_INCLUDE_DIR stb_truetype.h PATH_SUFFIXES stb)
 find_file(DARTER_FONT DejaVuSans.ttf PATHS /usr/share/fonts PATH_SUFFIXES truetype/dejavu dejavu-sans-fonts dejavu TTF
@@ -9,9 +6,8 @@ if(NOT STB_INCLUDE_DIR OR NOT DARTER_FONT)
   message(FATAL_ERROR "Drawing labels needs the packages libstb-dev and fonts-dejavu-core")
 endif()
 
-darter_module(vision USES runtime LIBRARIES nlohmann_json::nlohmann_json)
+darter_module(vision USES base ref onnx plan cuda runtime LIBRARIES nlohmann_json::nlohmann_json)
 if(DARTER_CUDA)
-  target_link_libraries(darter_vision PRIVATE darter_cuda)
   set_property(SOURCE preprocess/preprocessor.cpp PROPERTY COMPILE_DEFINITIONS DARTER_VISION_CUDA)
 endif()
 
@@ -20,4 +16,4 @@ set_property(SOURCE preprocess/cpu.cpp PROPERTY COMPILE_OPTIONS -ffp-contract=fa
 set_property(SOURCE draw/font_file.cpp PROPERTY COMPILE_DEFINITIONS "DARTER_FONT=\"${DARTER_FONT}\"")
 set_property(SOURCE draw/text.cpp PROPERTY COMPILE_OPTIONS -isystem "${STB_INCLUDE_DIR}" -Wno-unused-function)
 # These run once, and the JSON parser takes four times as long to compile when optimised.
-set_property(SOURCE config/config.cpp config/hub.cpp config/ultralytics.cpp PROPERTY COMPILE_OPTIONS -O0)
+set_property(SOURCE config/config.cpp config/hub.cpp config/processor.cpp config/ultralytics.cpp PROPERTY COMPILE_OPTIONS -O0)

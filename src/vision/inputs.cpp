@@ -52,6 +52,11 @@ Inputs::Inputs(const onnx::Header& header) : signatures_(header.inputs) {
   }
 }
 
+bool Inputs::has_pixel_mask() const {
+  return std::any_of(signatures_.begin(), signatures_.end(),
+                     [](const onnx::Signature& input) { return input.name == kMaskInput; });
+}
+
 std::vector<onnx::Binding> Inputs::bind(int batch, Size size) const {
   std::vector<onnx::Binding> bindings;
   for (const onnx::Signature& input : signatures_) {

@@ -18,6 +18,7 @@ class Inputs {
   int batch() const { return batch_; }
   Size size() const { return size_; }
 
+  bool has_pixel_mask() const;
   int channels() const { return channels_; }
   DType dtype() const { return signatures_[image_].dtype; }
 

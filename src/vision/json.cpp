@@ -3,8 +3,9 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <unordered_map>
+#include <utility>
 
-#include "darter/result.h"
+#include "vision/fields.h"
 
 namespace darter {
 namespace {
@@ -69,77 +70,78 @@ class Line {
     return list(items, [&](auto value) { number(value); });
   }
 
-  // Opens an object.
-  Line& labelled(int id, const std::string& label) {
-    return raw(R"({"id":)").number(id).raw(R"(,"label":)").string(label);
-  }
-
-  Line& mask(const Result& result, const Mask& counts) {
-    raw(R"(,"mask":{"size":[)").number(result.height).raw(",").number(result.width);
-    return raw(R"(],"counts":)").numbers(counts).raw("}");
-  }
-
  private:
   std::string line_;
   std::unordered_map<std::string_view, std::string> escaped_;
 };
 
-void write_detection(Line& line, const Result& result, const Detection& detection) {
-  line.labelled(detection.id, detection.label).raw(R"(,"score":)").score(detection.score);
-  line.raw(R"(,"box":)").list(detection.box, [&](float value) { line.pixels(value); });
-  if (!detection.keypoints.empty()) {
-    line.raw(R"(,"keypoints":)").list(detection.keypoints, [&](const Keypoint& point) {
-      line.raw("[").pixels(point.x).raw(",").pixels(point.y).raw(",").score(point.score).raw("]");
-    });
-  }
-  if (!detection.mask.empty()) line.mask(result, detection.mask);
-  line.raw("}");
-}
+class Writer : public Line {
+ public:
+  explicit Writer(const Result& result) : result_(result) {}
 
-void write_outputs(Line& line, const std::vector<RawOutput>& outputs) {
-  line.raw("{");
-  for (const RawOutput& output : outputs) {
-    if (&output != outputs.data()) line.raw(",");
-    line.string(output.name).raw(R"(:{"shape":)").numbers(output.shape).raw(R"(,"data":)");
-    line.list(output.data, [&](double value) {
-      // Whole numbers may be indices, which must keep every digit. The rest were floats.
-      if (value == std::trunc(value) && std::abs(value) < 0x1p63) {
-        line.number(static_cast<int64_t>(value));
-      } else {
-        line.number(static_cast<float>(value));
-      }
+  template <class Record>
+  void object(const Record& record) {
+    const char* separator = "{\"";
+    vision::for_each_field(record, result_, [&](const char* name, const auto& value) {
+      raw(std::exchange(separator, ",\"")).raw(name).raw("\":");
+      write(value);
     });
-    line.raw("}");
+    raw("}");
   }
-  line.raw("}");
-}
+
+ private:
+  void write(int64_t value) { number(value); }
+  void write(const std::string& value) { string(value); }
+  void write(vision::Score value) { score(value.value); }
+  void write(vision::Time time) { rounded<1000000>(time.seconds); }
+  void write(const std::vector<float>& values) { numbers(values); }
+
+  void write(const vision::Box& box) {
+    list(box.corners, [&](float value) { pixels(value); });
+  }
+
+  void write(const vision::SizedMask& mask) {
+    raw(R"({"size":)").numbers(mask.size).raw(R"(,"counts":)").numbers(mask.counts).raw("}");
+  }
+
+  void write(const std::vector<Keypoint>& points) {
+    list(points, [&](const Keypoint& point) {
+      raw("[").pixels(point.x).raw(",").pixels(point.y).raw(",").score(point.score).raw("]");
+    });
+  }
+
+  template <class Record>
+  void write(const std::vector<Record>& records) {
+    list(records, [&](const Record& record) { object(record); });
+  }
+
+  void write(const std::vector<RawOutput>& outputs) {
+    raw("{");
+    for (const RawOutput& output : outputs) {
+      if (&output != outputs.data()) raw(",");
+      string(output.name).raw(R"(:{"shape":)").numbers(output.shape).raw(R"(,"data":)");
+      output.integers.empty() ? list(output.data, [&](double value) { write_element(value); })
+                              : numbers(output.integers);
+      raw("}");
+    }
+    raw("}");
+  }
+
+  // Whole numbers may be indices, which must keep every digit. The rest were floats.
+  void write_element(double value) {
+    value == std::trunc(value) && std::abs(value) < 0x1p63 ? number(static_cast<int64_t>(value))
+                                                           : number(static_cast<float>(value));
+  }
+
+  const Result& result_;
+};
 
 }  // namespace
 
 std::string to_json(const Result& result) {
-  Line line;
-  line.raw(R"({"source":)").string(result.source).raw(R"(,"frame":)").number(result.frame);
-  line.raw(R"(,"time":)").rounded<1000000>(result.time);
-  line.raw(R"(,"width":)").number(result.width).raw(R"(,"height":)").number(result.height);
-
-  if (result.task == TaskKind::classify) {
-    line.raw(R"(,"classes":)").list(result.classes, [&](const Classification& found) {
-      line.labelled(found.id, found.label).raw(R"(,"score":)").score(found.score).raw("}");
-    });
-  } else if (result.task == TaskKind::embed) {
-    line.raw(R"(,"embedding":)").numbers(result.embedding);
-  } else if (result.task == TaskKind::raw) {
-    write_outputs(line.raw(R"(,"outputs":)"), result.outputs);
-  } else if (!result.segments.empty()) {
-    line.raw(R"(,"segments":)").list(result.segments, [&](const Segment& segment) {
-      line.labelled(segment.id, segment.label).mask(result, segment.mask).raw("}");
-    });
-  } else {
-    line.raw(R"(,"detections":)").list(result.detections, [&](const Detection& detection) {
-      write_detection(line, result, detection);
-    });
-  }
-  return line.raw("}").take();
+  Writer writer(result);
+  writer.object(result);
+  return writer.take();
 }
 
 }  // namespace darter

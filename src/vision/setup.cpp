@@ -85,7 +85,8 @@ Preprocessing detector_preprocessing(Layout layout) {
   return usual;
 }
 
-Preprocessing usual_preprocessing(const Config& config, const std::optional<Head>& head, TaskKind task) {
+Preprocessing usual_preprocessing(const Config& config, const std::optional<Head>& head, TaskKind task,
+                                  Size size) {
   Preprocessing usual;
   Recipe& recipe = usual.recipe;
   const bool ultralytics = !config.yolo_origin.empty();
@@ -94,13 +95,19 @@ Preprocessing usual_preprocessing(const Config& config, const std::optional<Head
   } else if (ultralytics && config.task.value_or(task) != TaskKind::classify) {
     use_letterbox(recipe);
   } else if (task != TaskKind::segment) {  // A crop would leave the edges of the picture without classes.
-    recipe.scaling = Recipe::Scaling::cover;
+    // Ultralytics stretches to an input that is not square.
+    recipe.scaling =
+        ultralytics && size.width != size.height ? Recipe::Scaling::exact : Recipe::Scaling::cover;
     recipe.anchor = Recipe::Anchor::centre_even;
     usual.crop_share = ultralytics ? 1 : 0.875;
   }
-  if (ultralytics) {
-    usual.origin = config.yolo_origin;
-  } else if (!head) {
+  const bool yolov5_classifier = config.from_yolov5 && task == TaskKind::classify;
+  if (yolov5_classifier) {
+    recipe.scaling = Recipe::Scaling::square;
+    recipe.filter = Filter::plain_bilinear;
+  }
+  usual.origin = config.yolo_origin;
+  if (yolov5_classifier || (!ultralytics && !head)) {
     recipe.mean = kImageNetMean;
     recipe.deviation = kImageNetDeviation;
   }
@@ -135,7 +142,7 @@ Recipe final_recipe(Preprocessing preprocessing, Size size, const Inputs& inputs
   for (int i = 0; i < 3; ++i) {
     if (!std::isfinite(recipe.mean[i]) || !std::isnormal(recipe.deviation[i])) {
       fail(
-          "a channel has the mean {} and the deviation {}; both must be finite and the deviation not zero: "
+          "a channel has the mean {} and the standard deviation {}; both must be finite and the deviation not zero: "
           "see --mean and --std",
           recipe.mean[i], recipe.deviation[i]);
     }
@@ -188,6 +195,30 @@ std::string labels_note(const Labels& labels, int64_t classes) {
               labels.origin, labels.count(), classes);
 }
 
+std::vector<std::string> doubts_about(const Preprocessing& found, const Setup& setup,
+                                      const TaskOptions& options) {
+  std::vector<std::string> doubts;
+  if (!found.doubt.empty() && !(options.resize && options.mean && options.std)) {
+    doubts.push_back(found.doubt + "; --resize, --size, --mean, --std and --bgr set the preprocessing");
+  }
+  const Recipe& recipe = setup.recipe;
+  if (setup.inputs.has_pixel_mask() && recipe.anchor == Recipe::Anchor::top_left && recipe.size != Size{}) {
+    doubts.emplace_back(
+        "Darter sets all of pixel_mask, so the model also attends to the padding; --resize stretch avoids "
+        "padding");
+  }
+  for (const auto& [flag, values] : {std::pair("--mean", options.mean), std::pair("--std", options.std)}) {
+    // A deviation of 2 is a sound way to reach -0.25..0.25.
+    constexpr float kLargestSound = 4;
+    const float largest = values ? std::max({(*values)[0], (*values)[1], (*values)[2]}) : 0;
+    if (largest > (flag == std::string_view("--mean") ? 1 : kLargestSound)) {
+      doubts.push_back(
+          text("{} has the value {:g}, but its scale is 0..1, not 0..255; divide it by 255", flag, largest));
+    }
+  }
+  return doubts;
+}
+
 int batch_limit(ir::Graph graph, Memo& memo, const Postprocessor& postprocessor, Size input) {
   ref::Builder builder(graph, memo);
   postprocessor.append(builder, input);
@@ -222,7 +253,11 @@ Setup set_up(const onnx::Model& model, const std::string& model_path, const Task
   const TaskKind task = stated ? *stated : guess_task(evidence, head);
   setup.postprocessor = make_postprocessor(evidence, task, head);
   const Preprocessing found =
-      config.preprocessing ? *config.preprocessing : usual_preprocessing(config, head, task);
+      config.preprocessing
+          ? *config.preprocessing
+          : usual_preprocessing(config, head,
+                                config.from_yolov5 && looks_like_classes(graph) ? TaskKind::classify : task,
+                                size);
   setup.recipe = final_recipe(found, size, setup.inputs, options);
 
   std::vector<std::string>& notes = setup.notes;
@@ -242,6 +277,7 @@ Setup set_up(const onnx::Model& model, const std::string& model_path, const Task
              "assumed; --resize, --size, --mean, --std and --bgr set it",
              head ? "its layout's usual one" : "ImageNet's"));
   }
+  for (const std::string& doubt : doubts_about(found, setup, options)) notes.push_back("warning: " + doubt);
   if (has_classes) notes.push_back(labels_note(config.labels, setup.postprocessor->classes()));
   setup.batch_limit = batch_limit(std::move(graph), memo, *setup.postprocessor, sample);
   return setup;

@@ -19,6 +19,8 @@ struct Plan {
   Size size;
   std::unique_ptr<plan::Program> program;
   std::vector<ir::Type> outputs;
+  DType dtype = DType::f32;  // Of the preprocessed pictures.
+  bool narrow = false;       // See BatchRunner::ran_narrow().
 };
 
 size_t bytes_of(const ir::Type& type) { return element_count(type.shape) * size_of(type.dtype); }
@@ -28,10 +30,7 @@ bool has_batch_axis(const Shape& shape, int batch) { return !shape.empty() && sh
 class ModelTask : public Task {
  public:
   ModelTask(runtime::Engine& engine, Setup setup, int largest_batch)
-      : engine_(engine),
-        setup_(std::move(setup)),
-        dtype_(engine.device().capabilities().narrow_activations ? storage_type(engine.precision())
-                                                                 : DType::f32) {
+      : engine_(engine), setup_(std::move(setup)) {
     if (setup_.inputs.batch() == 0 && !follows_pictures())
       plan_batches(std::min(largest_batch, setup_.batch_limit));
     // Even if no picture has this size, planning it packs the weights and finds what the device cannot run.
@@ -44,9 +43,15 @@ class ModelTask : public Task {
   int largest_batch() const override { return follows_pictures() ? 1 : largest_batch_; }
   std::unique_ptr<BatchRunner> make_runner() override;
 
+  void set_wide(bool wide) override {
+    const Precision precision = wide ? Precision::tf32 : Precision::f16;
+    if (precision == engine_.precision()) return;
+    engine_.set_precision(precision);
+    for (std::shared_ptr<const Plan>& plan : plans_) plan = make_plan(plan->batch, plan->size);
+  }
+
   plan::Context& context() const { return engine_.context(); }
   const Setup& setup() const { return setup_; }
-  DType dtype() const { return dtype_; }
 
   // The smallest that holds the pictures.
   std::shared_ptr<const Plan> plan_for(size_t pictures, Size size) {
@@ -75,6 +80,8 @@ class ModelTask : public Task {
 
   std::shared_ptr<const Plan> make_plan(int batch, Size size) {
     auto plan = std::make_shared<Plan>(Plan{batch, size});
+    if (engine_.device().capabilities().narrow_activations) plan->dtype = storage_type(engine_.precision());
+    plan->narrow = engine_.can_overflow() && engine_.may_change_precision();
     const std::vector<onnx::Binding> bindings = setup_.inputs.bind(batch, size);
     plan->program = engine_.compile(bindings, [&](ref::Builder& builder) {
       const ir::Graph& graph = builder.graph();
@@ -84,7 +91,7 @@ class ModelTask : public Task {
                to_string(graph.shape(port.value)), batch);
         }
       }
-      setup_.inputs.replace(builder, bindings, dtype_);
+      setup_.inputs.replace(builder, bindings, plan->dtype);
       builder.set_origins({"decoding"});
       setup_.postprocessor->append(builder, size);
       for (const ir::Port& port : graph.outputs) plan->outputs.push_back(graph.values[port.value].type);
@@ -94,7 +101,6 @@ class ModelTask : public Task {
 
   runtime::Engine& engine_;
   Setup setup_;
-  DType dtype_;  // Of the preprocessed pictures.
   int largest_batch_ = 1;
   std::vector<std::shared_ptr<const Plan>> plans_;
 };
@@ -110,7 +116,8 @@ class ModelRunner : public BatchRunner {
     count_ = pictures.size();
     pictures_.assign(pictures.begin(), pictures.end());
     geometries_.clear();
-    for (const Picture& picture : pictures) {
+    for (Picture& picture : pictures_) {
+      picture = part_used(task_.setup().recipe, picture);
       geometries_.push_back(place(task_.setup().recipe, {picture.display_width, picture.display_height}));
     }
     use(task_.plan_for(count_, geometries_[0].input));
@@ -120,7 +127,7 @@ class ModelRunner : public BatchRunner {
       pictures_.resize(written_, pictures[0]);
       geometries_.resize(written_, Geometry(geometries_[0]));
     }
-    preprocessor_.run(pictures_, geometries_, task_.dtype(), input_.get());
+    preprocessor_.run(pictures_, geometries_, plan_->dtype, input_.get());
   }
 
   void infer() override {
@@ -150,15 +157,16 @@ class ModelRunner : public BatchRunner {
     task_.setup().postprocessor->read(outputs, geometries_[index], result);
   }
 
+  bool ran_narrow() const override { return plan_->narrow; }
+
  private:
   // Lays out the buffers for a plan, and grows them if it needs more.
   void use(std::shared_ptr<const Plan> plan) {
     if (plan == plan_) return;
-    if (plan_ && plan->size != plan_->size) written_ = 0;
+    if (plan_ && (plan->size != plan_->size || plan->dtype != plan_->dtype)) written_ = 0;
     plan_ = std::move(plan);
-    const size_t input_bytes =
-        bytes_of({task_.dtype(),
-                  {plan_->batch, plan_->size.height, plan_->size.width, task_.setup().recipe.channels}});
+    const size_t input_bytes = bytes_of(
+        {plan_->dtype, {plan_->batch, plan_->size.height, plan_->size.width, task_.setup().recipe.channels}});
     if (input_bytes > input_bytes_) {
       input_ = context_.device().allocate(input_bytes, plan::Residence::device);
       input_bytes_ = input_bytes;
@@ -210,7 +218,7 @@ std::vector<onnx::Binding> inputs_for(const onnx::Model& model, const std::strin
   const Setup setup = set_up(model, model_path, options);
   const Size size = place(setup.recipe, {picture.display_width, picture.display_height}).input;
   const Array pixels(DType::f32, {1, size.height, size.width, setup.recipe.channels});
-  preprocess_on_host(picture, setup.recipe, DType::f32, pixels.data());
+  preprocess_on_host(part_used(setup.recipe, picture), setup.recipe, DType::f32, pixels.data());
   return setup.inputs.bind(pixels);
 }
 

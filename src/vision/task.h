@@ -27,6 +27,8 @@ class BatchRunner {
   // Once the download is done, from any thread: fills in what was found in one picture. Fails when the scores
   // are not finite.
   virtual void read(int index, Result& result) const = 0;
+  // Whether the batch ran in a precision that can overflow, and that the user did not ask for.
+  virtual bool ran_narrow() const = 0;
 };
 
 // A model with its preprocessing, labels and postprocessing worked out, and its batch sizes planned.
@@ -37,6 +39,8 @@ class Task {
   virtual std::vector<std::string> notes() const = 0;
   virtual int largest_batch() const = 0;
   virtual std::unique_ptr<BatchRunner> make_runner() = 0;
+  // Whether later batches run in tf32 in place of a default f16. Changing it plans the model again.
+  virtual void set_wide(bool wide) = 0;
 };
 
 // `model_path` leads to the config files beside the model. A model with a fixed batch keeps its own.

@@ -15,6 +15,8 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
+# A decoder that leaves part of a recycled buffer unwritten then gives a wrong picture every time.
+os.environ["DARTER_POISON_FRAMES"] = "1"
 
 
 class Darter:
@@ -28,11 +30,12 @@ class Darter:
     def command(self, *arguments):
         return [str(self.binary), *map(str, arguments)]
 
-    def __call__(self, *arguments, status=0, timeout=300, **options):
+    def __call__(self, *arguments, status=0, timeout=300, through=(), **options):
         """Runs to the end and checks the exit status; with `status=None`, only that no signal ended it."""
         if "input" not in options:
             options.setdefault("stdin", subprocess.DEVNULL)
-        done = subprocess.run(self.command(*arguments), capture_output=True, timeout=timeout, **options)
+        command = [*through, *self.command(*arguments)]
+        done = subprocess.run(command, capture_output=True, timeout=timeout, **options)
         done.stdout = done.stdout.decode()
         done.stderr = done.stderr.decode(errors="replace")
         report = f"{' '.join(done.args)} ended with status {done.returncode}:\n{done.stderr}"

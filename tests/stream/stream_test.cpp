@@ -1,9 +1,17 @@
 #include <gtest/gtest.h>
+#include <sys/stat.h>
+
+#include <filesystem>
+#include <fstream>
 
 #include "media/buffer_pool.h"
 #include "media/ffmpeg.h"
+#include "stream/feeders.h"
 #include "stream/packet_queue.h"
+#include "stream/run_state.h"
 #include "stream/scheduler.h"
+#include "stream/timeline.h"
+#include "stream/trace.h"
 
 namespace darter::stream {
 namespace {
@@ -13,7 +21,7 @@ using Numbers = std::vector<int64_t>;
 constexpr Seconds kHour{3600};
 
 std::shared_ptr<RunState> make_run(size_t most_results = 100) {
-  return std::make_shared<RunState>(std::vector<Entry>(1), RunOptions{}, most_results);
+  return std::make_shared<RunState>(RunOptions{}, std::vector<std::unique_ptr<Sink>>{}, most_results, [] {});
 }
 
 Item make_item(int64_t number, Seconds age = {}) {
@@ -67,7 +75,7 @@ TEST(Scheduler, DropsTheOldestLiveFrames) {
 TEST(Scheduler, ARunThatIsNotReadHoldsUpNoOther) {
   Scheduler scheduler(4, {});
   const auto unread = make_run(1);
-  unread->deliver({});
+  unread->accept({.source = std::make_shared<Entry>()}, {}, {});
   scheduler.push(*scheduler.open(unread), make_item(1));
   scheduler.push(*scheduler.open(make_run()), make_item(2));
   EXPECT_EQ(take_numbers(scheduler), (Numbers{2}));
@@ -87,6 +95,82 @@ TEST(PacketQueue, StartsAtAKeyframeAndSkipsToOneWhenBehind) {
   EXPECT_EQ(first.packet.bytes, 6);
   EXPECT_EQ(first.dropped_before, 3);
   EXPECT_EQ(queue.take().value().dropped_before, 0);
+}
+
+TEST(Timeline, GoesByArrivalWithoutTimestamps) {
+  Timeline timeline(true);
+  const auto start = Clock::now();
+  for (const double seconds : {0.0, 0.2, 0.4, 1.4})
+    EXPECT_NEAR(timeline.place(std::nullopt, media::after(start, Seconds(seconds)), false), seconds, 1e-6);
+}
+
+TEST(Timeline, NeverFallsAndOutlastsAnyOneWildTimestamp) {
+  constexpr double kStep = 0.04;
+  constexpr int kFrames = 100;
+  const auto start = Clock::now();
+  for (const bool live : {true, false}) {
+    for (const double error : {-9e4, -30.0, -1.0, -0.1, 0.1, 0.9, 3.0, 9e4}) {
+      if (!live && error > 0) continue;  // A file may have a real gap.
+      Timeline timeline(live);
+      double time = 0;
+      for (int frame = 0; frame <= kFrames; ++frame) {
+        const double stamp = frame * kStep + (frame == 20 ? error : 0);
+        const double next = timeline.place(stamp, media::after(start, Seconds(frame * kStep)), false);
+        EXPECT_GE(next, std::exchange(time, next)) << error;
+      }
+      EXPECT_NEAR(time, kFrames * kStep, 1e-6) << error;
+    }
+  }
+}
+
+TEST(Trace, KeepsOnlyItsLastTwoFiles) {
+  constexpr size_t kLimit = 4000;
+  const std::string path = testing::TempDir() + "darter_trace.json";
+  Trace trace(path, Clock::now(), kLimit);
+  for (int i = 0; i < 1000; ++i) trace.add("decode", 1, "decoder", Clock::now(), Seconds(1), 1);
+  trace.close();
+  for (const std::string& file : {path, path + ".1"}) {
+    std::ifstream stream(file);
+    const std::string events(std::istreambuf_iterator<char>(stream), {});
+    EXPECT_LT(events.size(), 2 * kLimit);
+    EXPECT_TRUE(events.starts_with("[{") && events.ends_with("}]\n") &&
+                events.find("decoder") != events.npos);
+    std::filesystem::remove(file);
+  }
+}
+
+TEST(Feeders, TakeAndLoseSourcesWhileTheRestRun) {
+  Scheduler scheduler(1, {});
+  const auto run = make_run();
+  const media::BufferPool pool([](size_t bytes) {
+    return std::shared_ptr<std::byte>(new std::byte[bytes], std::default_delete<std::byte[]>());
+  });
+  const auto pass_one = [&] {
+    std::vector<Item> batch = scheduler.take_batch();
+    run->accept(batch.at(0), {.source = batch[0].source->location.name}, {});
+    scheduler.release(std::move(batch), {});
+    return run->next().value().source;
+  };
+  const uint8_t pixel[3] = {};
+  const auto picture = [&](const char* name) { return Image{pixel, 1, 1, 0, ChannelOrder::rgb, name}; };
+  const std::string silent = testing::TempDir() + "darter_silent_pipe";
+  std::filesystem::remove(silent);
+  ASSERT_EQ(mkfifo(silent.c_str(), 0600), 0);
+  std::vector<Notice> notices;
+  Feeders feeders({run, scheduler, pool, {}}, 2);
+
+  const std::vector<EntryPointer> first = expand({picture("first"), "absent.png", silent}, notices);
+  feeders.add(first);
+  EXPECT_EQ(pass_one(), "first");
+  run->stop_source(*first.back());
+  feeders.add(expand({picture("later")}, notices));
+  EXPECT_EQ(pass_one(), "later");
+  feeders.finish();
+  EXPECT_FALSE(run->next());
+  notices = run->take_notices();
+  ASSERT_EQ(notices.size(), 1);
+  EXPECT_EQ(notices[0].source, "absent.png");
+  std::filesystem::remove(silent);
 }
 
 TEST(BufferPool, ReusesBlocksOfSimilarSize) {

@@ -225,6 +225,25 @@ TEST(Preprocess, EveryInstructionSetMatchesTheNaiveVersion) {
   }
 }
 
+TEST(Preprocess, ARegionShowsThatPartOfTheDisplayedPicture) {
+  constexpr int kLeft = 2, kTop = 1, kWidth = 5, kHeight = 4;
+  const Recipe recipe{.size = {kWidth, kHeight}, .frame = {kWidth, kHeight}};
+  for (int i = 0; i < std::size(kForms) * 8; ++i) {
+    const Sample sample(kForms[i / 8], i % 8, 2);
+    if (sample.picture.width == 1) continue;
+    std::vector<float> expected, found(size_t{3} * kWidth * kHeight);
+    for (int pixel = 0; pixel < kWidth * kHeight; ++pixel) {
+      for (const double value : sample.displayed(kLeft + pixel % kWidth, kTop + pixel / kWidth))
+        expected.push_back(static_cast<float>(value));
+    }
+    const Picture whole = sample.at(sample.bytes.data());
+    preprocess_on_host(region_of(whole, kLeft, kTop, kLeft + kWidth, kTop + kHeight), recipe, DType::f32,
+                       found.data());
+    EXPECT_LT(largest_difference(found.data(), expected), 1e-5)
+        << "form " << i / 8 << ", orientation " << i % 8;
+  }
+}
+
 // One batch of more pictures than a launch takes, with lines longer than its shared memory.
 void check_batch(plan::Context& context, const Recipe& recipe, DType dtype, float tolerance) {
   std::vector<Picture> forms(std::begin(kForms), std::end(kForms));
@@ -234,16 +253,21 @@ void check_batch(plan::Context& context, const Recipe& recipe, DType dtype, floa
                    .height = 20,
                    .chroma_shift_x = 1,
                    .chroma_shift_y = 1});
+  for (const Picture::Transfer transfer : {Picture::Transfer::pq, Picture::Transfer::hlg})
+    forms.emplace_back(kForms[7]).transfer = transfer;
   std::vector<Sample> samples;
   std::vector<plan::Buffer> blocks;
   std::vector<Picture> pictures;
   std::vector<Geometry> geometries;
+  const auto part = [](size_t i, const Picture& whole) {
+    return i % 5 == 4 ? region_of(whole, 3, 2, 30, 19) : whole;
+  };
   for (int i = 0; i < forms.size() * 8; ++i) {
     const Sample& sample = samples.emplace_back(forms[i / 8], i % 8, i % 3 == 0 ? 2 : 64);
     blocks.push_back(context.device().allocate(sample.bytes.size(), plan::Residence::device));
     context.lanes().copy(blocks.back().get(), sample.bytes.data(), sample.bytes.size(), plan::Lane::compute);
-    pictures.push_back(sample.at(blocks.back().get()));
-    geometries.push_back(geometry_of(sample, recipe));
+    pictures.push_back(part(i, sample.at(blocks.back().get())));
+    geometries.push_back(place(recipe, {pictures[i].display_width, pictures[i].display_height}));
   }
   const int64_t count = int64_t{recipe.size.width} * recipe.size.height * recipe.channels;
   const Array output = Array::full(dtype, {static_cast<int64_t>(samples.size()), count}, NAN).clone();
@@ -260,8 +284,11 @@ void check_batch(plan::Context& context, const Recipe& recipe, DType dtype, floa
   const std::vector<float> found = output.floats();
   std::vector<float> expected(count);
   for (size_t i = 0; i < samples.size(); ++i) {
-    preprocess_on_host(samples[i].at(samples[i].bytes.data()), recipe, DType::f32, expected.data());
-    EXPECT_LT(largest_difference(&found[i * count], expected), tolerance)
+    // The devices' powers and logarithms differ in their last bits, and PQ raises that to the 79th power.
+    constexpr float kToneError = 1e-3F;
+    const bool mapped = pictures[i].transfer != Picture::Transfer::standard;
+    preprocess_on_host(part(i, samples[i].at(samples[i].bytes.data())), recipe, DType::f32, expected.data());
+    EXPECT_LT(largest_difference(&found[i * count], expected), tolerance + (mapped ? kToneError : 0))
         << "form " << i / 8 << ", orientation " << i % 8 << ", " << describe(recipe);
   }
 }

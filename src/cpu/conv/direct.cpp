@@ -132,7 +132,7 @@ class Direct {
                     .segments = taps.size() * line_segments,
                     .offsets = offsets_.data() + taps.begin * line_segments,
                     .prefetch = true,
-                    .c = layer_.y.target(frame).from(first),
+                    .c = layer_.y.destination(frame).from(first),
                     .epilogue = layer_.epilogue(frame, panels_.bias()).from(first, 0)};
     if (has_band_) {
       fill_band(frame, image, group, lines, pixels, taps);
@@ -179,7 +179,7 @@ class Direct {
 
   // Copies the pixels first, first + step, ... of a line, with zeros for those outside it.
   void copy_pixels(const Frame& frame, const float* line, const float* gate, int64_t first, int64_t step,
-                   int64_t count, Target to) const {
+                   int64_t count, Destination to) const {
     const int64_t begin = std::clamp<int64_t>(ceil_div(-first, step), 0, count);
     const int64_t end = std::clamp(ceil_div(layer_.horizontal.input - first, step), begin, count);
     for (int64_t i = 0; i < begin; ++i) std::fill_n(to[i], words_, 0.0F);

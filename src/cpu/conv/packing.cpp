@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "base/format.h"
-#include "base/mapping.h"
 #include "cpu/teams.h"
 
 namespace darter::cpu {
@@ -21,7 +20,6 @@ std::shared_ptr<const Packed> pack_once(Preparation& preparation, const Layer& l
     Packed packed{preparation.slabs.allocate(floats), graph.constant(layer.bias).floats()};
     packed.bias.resize(packed.bias.size() + preparation.machine.kernels.lanes);
     fill(packed.weights.get(), graph.constant(layer.scale).floats().data());
-    release_pages(graph.constant(layer.weights));
     return packed;
   });
 }
@@ -120,8 +118,8 @@ void Panels::multiply(const Kernels& kernels, const Product& product, int64_t gr
                 skipped);
 }
 
-void Panels::multiply_into(const Kernels& kernels, Product product, int64_t group, int64_t panel, Target c,
-                           int64_t skipped) const {
+void Panels::multiply_into(const Kernels& kernels, Product product, int64_t group, int64_t panel,
+                           Destination c, int64_t skipped) const {
   aim(product, group, panel, c);
   product.b = weights(group, panel) + skipped * round_up(product.columns, kernels.lanes);
   (bf16_ ? kernels.multiply_bf16 : kernels.multiply)(product);
@@ -136,7 +134,7 @@ void Panels::multiply_scaled(const Kernels& kernels, Product product, int64_t pa
   kernels.multiply(product);
 }
 
-void Panels::aim(Product& product, int64_t group, int64_t panel, Target c) const {
+void Panels::aim(Product& product, int64_t group, int64_t panel, Destination c) const {
   product.columns = filters(panel).size();
   product.depth_block = depth_block_;
   product.c = c;

@@ -32,7 +32,7 @@ class Panels {
   void multiply(const Kernels& kernels, const Product& product, int64_t group, int64_t panel,
                 int64_t skipped = 0) const;
   // The same where c starts at the panel's first filter.
-  void multiply_into(const Kernels& kernels, Product product, int64_t group, int64_t panel, Target c,
+  void multiply_into(const Kernels& kernels, Product product, int64_t group, int64_t panel, Destination c,
                      int64_t skipped = 0) const;
   // Like `multiply` for one group in f32, with each word of the depth times a factor. The panel is scaled
   // into `spare`, which holds `panel_floats()`.
@@ -46,7 +46,7 @@ class Panels {
 
   Panels(Preparation& preparation, const Layer& layer, const std::string& form, int64_t depth,
          const Finish& finish);
-  void aim(Product& product, int64_t group, int64_t panel, Target c) const;
+  void aim(Product& product, int64_t group, int64_t panel, Destination c) const;
   int64_t offset(int64_t group, int64_t panel) const {
     return (group * padded_filters_ + panel * width_) * depth_;
   }

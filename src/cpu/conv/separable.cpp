@@ -96,7 +96,7 @@ class Separable {
       fresh.end = std::clamp(top + reach(axis, lines.size()), fresh.begin, axis.input);
       const Source input = expand_ ? input_to_expand(frame, image, fresh) : Source{};
       for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
-        const Target ring{frame.scratch + (panel - panels.begin) * ring_floats_, panel_};
+        const Destination ring{frame.scratch + (panel - panels.begin) * ring_floats_, panel_};
         if (expand_) expand(frame, input, fresh, panel, ring);
         slide(frame, image, lines, panel, ring);
       }
@@ -121,12 +121,12 @@ class Separable {
     const Source x =
         layer.x.source(frame).from((image * block_.depthwise.vertical.input + lines.begin) * width);
     if (!layer.bf16) return x;
-    const Target narrow{frame.scratch + narrow_input_, channel_words(layer)};
+    const Destination narrow{frame.scratch + narrow_input_, channel_words(layer)};
     frame.kernels.narrow_to_bf16(x, lines.size() * width, layer.channels, narrow);
     return {narrow.data, narrow.pitch};
   }
 
-  void expand(const Frame& frame, Source input, Range lines, int64_t panel, Target ring) const {
+  void expand(const Frame& frame, Source input, Range lines, int64_t panel, Destination ring) const {
     const int64_t width = block_.depthwise.horizontal.input;
     for (int64_t line = lines.begin; line < lines.end;) {
       const int64_t slot = line % ring_lines_;
@@ -141,13 +141,13 @@ class Separable {
     }
   }
 
-  void slide(const Frame& frame, int64_t image, Range lines, int64_t panel, Target ring) const {
+  void slide(const Frame& frame, int64_t image, Range lines, int64_t panel, Destination ring) const {
     const Layer& layer = block_.depthwise;
     const int64_t channel = panel * panel_;
     const int64_t first = first_output(image, lines);
     const Source whole = layer.x.source(frame).from(image * layer.vertical.input * layer.horizontal.input);
-    const Target y =
-        project_ ? Target{frame.scratch + filtered_, channels_} : layer.y.target(frame).from(first);
+    const Destination y =
+        project_ ? Destination{frame.scratch + filtered_, channels_} : layer.y.destination(frame).from(first);
     frame.kernels.depthwise({.sliding = {.vertical = layer.vertical,
                                          .horizontal = layer.horizontal,
                                          .channels = channels_of(panel).size(),
@@ -168,7 +168,7 @@ class Separable {
     const Product product{.a = {frame.scratch + filtered_, channels_},
                           .rows = lines.size() * block_.depthwise.horizontal.output,
                           .depth = channel_words(layer),
-                          .c = layer.y.target(frame).from(first),
+                          .c = layer.y.destination(frame).from(first),
                           .epilogue = layer.epilogue(frame, project_->bias()).from(first, 0)};
     if (layer.bf16)
       frame.kernels.narrow_to_bf16(product.a, product.rows, channels_,

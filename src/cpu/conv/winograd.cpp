@@ -88,7 +88,7 @@ class Winograd {
       }
       const int64_t filter = group * layer_.filters + panels_.filters(panel).begin;
       kernels.winograd_output(sums, layer_.epilogue(frame, panels_.bias()).from(0, filter),
-                              layer_.y.target(frame).from(0, filter));
+                              layer_.y.destination(frame).from(0, filter));
     }
   }
 

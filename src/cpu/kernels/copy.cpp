@@ -8,7 +8,7 @@ namespace {
 constexpr int64_t kFewestToTranspose = kLanes / 4 + 1;
 
 // Squares of kLanes vectors are transposed in registers: each round interleaves the two halves of the square.
-void transpose(Source x, int64_t rows, int64_t columns, Target y) {
+void transpose(Source x, int64_t rows, int64_t columns, Destination y) {
   for (int64_t column = 0; column < columns; column += kLanes) {
     for (int64_t row = 0; row < rows; row += kLanes) {
       Vec square[kLanes];
@@ -62,7 +62,7 @@ void copy_words(const float* x, int64_t x_stride, int64_t count, float* y, int64
 
 }  // namespace
 
-void copy(Plane x, int64_t rows, int64_t columns, Target y) {
+void copy(Plane x, int64_t rows, int64_t columns, Destination y) {
   if (x.row_stride == columns * x.column_stride && y.pitch == columns) {
     columns *= rows;
     rows = 1;

@@ -16,7 +16,7 @@ DARTER_INLINE Vec truth(Ints condition) { return from_bits(condition & bits_of(s
 }  // namespace
 
 void activate(const ir::Activation& activation, Source x, Source addend, int64_t rows, int64_t columns,
-              Target y) {
+              Destination y) {
   if (x.pitch == columns && y.pitch == columns && (!addend.data || addend.pitch == columns)) {
     columns *= rows;
     rows = 1;
@@ -103,7 +103,7 @@ bool link(const ir::Link& link, const float* x, const float* y, const float* z, 
   }
 }
 
-void scale(Source x, const float* factors, int64_t rows, int64_t columns, Target y) {
+void scale(Source x, const float* factors, int64_t rows, int64_t columns, Destination y) {
   for (int64_t row = 0; row < rows; ++row) {
     for (int64_t column = 0; column < columns; column += kLanes) {
       const int64_t count = columns - column;
@@ -112,7 +112,7 @@ void scale(Source x, const float* factors, int64_t rows, int64_t columns, Target
   }
 }
 
-void scale_rows(Source x, const float* factors, int64_t rows, int64_t columns, Target y) {
+void scale_rows(Source x, const float* factors, int64_t rows, int64_t columns, Destination y) {
   for (int64_t row = 0; row < rows; ++row) {
     for (int64_t column = 0; column < columns; column += kLanes)
       store(y[row] + column, load(x[row] + column) * factors[row]);
@@ -120,7 +120,7 @@ void scale_rows(Source x, const float* factors, int64_t rows, int64_t columns, T
 }
 
 void blend(Source x, const int32_t* indices, const float* weights, int64_t taps, int64_t rows,
-           int64_t columns, Target y) {
+           int64_t columns, Destination y) {
   for (int64_t row = 0; row < rows; ++row, indices += taps, weights += taps) {
     for (int64_t column = 0; column < columns; column += kLanes) {
       const int64_t count = columns - column;

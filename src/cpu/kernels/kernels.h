@@ -8,29 +8,29 @@ namespace darter::cpu::DARTER_ISA {
 
 void multiply(const Product& product);
 void multiply_bf16(const Product& product);
-void narrow_to_bf16(Source x, int64_t rows, int64_t columns, Target y);
+void narrow_to_bf16(Source x, int64_t rows, int64_t columns, Destination y);
 void depthwise(const Depthwise& depthwise);
 void pool(const Sliding& sliding, Fold fold);
-void winograd_weights(int m, Source taps, int64_t width, Target points);
+void winograd_weights(int m, Source taps, int64_t width, Destination points);
 void winograd_input(const WinogradTiles& tiles, Source x);
-void winograd_output(const WinogradTiles& tiles, const Epilogue& epilogue, Target y);
-void copy(Plane x, int64_t rows, int64_t columns, Target y);
-void scale(Source x, const float* factors, int64_t rows, int64_t columns, Target y);
-void scale_rows(Source x, const float* factors, int64_t rows, int64_t columns, Target y);
+void winograd_output(const WinogradTiles& tiles, const Epilogue& epilogue, Destination y);
+void copy(Plane x, int64_t rows, int64_t columns, Destination y);
+void scale(Source x, const float* factors, int64_t rows, int64_t columns, Destination y);
+void scale_rows(Source x, const float* factors, int64_t rows, int64_t columns, Destination y);
 bool link(const ir::Link& link, const float* x, const float* y, const float* z, int64_t count, float* result);
 void blend(Source x, const int32_t* indices, const float* weights, int64_t taps, int64_t rows,
-           int64_t columns, Target y);
+           int64_t columns, Destination y);
 void fold_rows(Fold fold, Source x, int64_t rows, int64_t columns, float* y);
 void fold_columns(Fold fold, Source x, int64_t rows, int64_t columns, float* y);
-void attention_weights(Target scores, float factor, Source bias, int64_t rows, int64_t columns);
+void attention_weights(Destination scores, float factor, Source bias, int64_t rows, int64_t columns);
 void softmax_row(const float* x, int64_t count, bool log, float* y);
-void softmax_columns(Source x, int64_t rows, int64_t columns, bool log, Target y);
+void softmax_columns(Source x, int64_t rows, int64_t columns, bool log, Destination y);
 void norm_row(const float* x, const float* scale, const float* bias, int64_t count, float epsilon,
               bool centred, float* y);
 
 // y = activation(x) + addend, where the addend may be null.
 void activate(const ir::Activation& activation, Source x, Source addend, int64_t rows, int64_t columns,
-              Target y);
+              Destination y);
 
 // An epilogue in two stages. A residual and a clamp cost next to nothing while the sums are in registers. Any
 // other activation is a second pass over what was just stored, so that its code exists only once.
@@ -52,7 +52,7 @@ class Finisher {
 
   // The first stage for up to kCount adjacent rows of one vector, which it stores.
   template <int kCount>
-  DARTER_INLINE void write(Vec (&sums)[kCount], Target y, int64_t row, int64_t rows, int64_t column,
+  DARTER_INLINE void write(Vec (&sums)[kCount], Destination y, int64_t row, int64_t rows, int64_t column,
                            Lanes lanes) const {
     const auto add_residual = [&]() DARTER_INLINE_LAMBDA {
       const float* from = epilogue_.residual[row] + column;
@@ -76,7 +76,7 @@ class Finisher {
   }
 
   // The second stage for `rows` rows of y from `row` on.
-  DARTER_INLINE void in_memory(Target y, int64_t row, int64_t rows, int64_t columns) const {
+  DARTER_INLINE void in_memory(Destination y, int64_t row, int64_t rows, int64_t columns) const {
     if (!has_second_pass) return;
     const Source addend = epilogue_.order == ir::Residual::after ? epilogue_.residual.from(row) : Source{};
     activate(epilogue_.activation, {y[row], y.pitch}, addend, rows, columns, y.from(row));

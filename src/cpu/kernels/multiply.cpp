@@ -171,7 +171,7 @@ void multiply_tiles(const Product& product, const Finisher& finisher, const Pass
   const Lanes last(product.columns - kWidth + kLanes);
   const bool adds_residual = pass.last && product.epilogue.order != ir::Residual::none;
   Source residual = product.epilogue.residual.from(cursor.row);
-  Target c = product.c.from(cursor.row);
+  Destination c = product.c.from(cursor.row);
   cursor.row += count * kRows;
 
   for (; count > 0; --count, c.data = c[kRows]) {
@@ -318,7 +318,7 @@ void multiply(const Product& product) { multiply_panel<false>(product); }
 #ifdef __AVX512BF16__
 void multiply_bf16(const Product& product) { multiply_panel<true>(product); }
 
-void narrow_to_bf16(Source x, int64_t rows, int64_t columns, Target y) {
+void narrow_to_bf16(Source x, int64_t rows, int64_t columns, Destination y) {
   if (x.pitch == columns && 2 * y.pitch == columns) {
     columns *= rows;
     rows = 1;

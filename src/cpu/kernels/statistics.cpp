@@ -81,13 +81,13 @@ void fold_columns(Fold fold, Source x, int64_t rows, int64_t columns, float* y) 
   });
 }
 
-void attention_weights(Target scores, float factor, Source bias, int64_t rows, int64_t columns) {
+void attention_weights(Destination scores, float factor, Source bias, int64_t rows, int64_t columns) {
   // Weights this far below the peak change no sum. Masks make many, and as denormals they would be slow.
   constexpr float kNegligible = -60;
   // Each stage takes several rows, so that one row's wait for its lanes to combine overlaps the next row.
   constexpr int64_t kRowsAtOnce = 8;
   for (int64_t first = 0; first < rows; first += kRowsAtOnce) {
-    const Target y = scores.from(first);
+    const Destination y = scores.from(first);
     const int64_t count = least(kRowsAtOnce, rows - first);
     float statistics[kRowsAtOnce];
     for (int64_t row = 0; row < count; ++row) {
@@ -135,7 +135,7 @@ void softmax_row(const float* x, int64_t count, bool log, float* y) {
     store(y + i, load(y + i, count - i) * multiplier - subtrahend, count - i);
 }
 
-void softmax_columns(Source x, int64_t rows, int64_t columns, bool log, Target y) {
+void softmax_columns(Source x, int64_t rows, int64_t columns, bool log, Destination y) {
   for (int64_t column = 0; column < columns; column += kLanes) {
     const int64_t count = columns - column;
     const auto get = [&](int64_t row) { return load(x[row] + column, count); };

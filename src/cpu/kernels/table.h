@@ -22,7 +22,7 @@ struct Rows {
   }
 };
 using Source = Rows<const float>;
-using Target = Rows<float>;
+using Destination = Rows<float>;
 
 // A matrix with any strides.
 struct Plane {
@@ -64,7 +64,7 @@ struct Product {
   // Whether what follows b will be needed next and is not in the cache.
   bool prefetch = false;
 
-  Target c;
+  Destination c;
   Epilogue epilogue;
 };
 
@@ -80,7 +80,7 @@ struct Sliding {
   Source x;  // By pixel.
 
   int64_t first_line, lines;
-  Target y;  // By pixel, from the first line on.
+  Destination y;  // By pixel, from the first line on.
 };
 
 // Wider groups give a matrix product enough depth, and Winograd's method then saves more.
@@ -103,7 +103,7 @@ struct WinogradTiles {
   int64_t first, count;
   int64_t channels;
   // The transformed side: one matrix [count][channels, in whole vectors] for each of the (m + 2)^2 points.
-  Target points;
+  Destination points;
   int64_t point_pitch;
 };
 
@@ -117,37 +117,37 @@ struct Kernels {
   void (*multiply)(const Product& product);
   // These two are null where the instruction set has no bf16 products. An odd row is padded with a zero.
   void (*multiply_bf16)(const Product& product);
-  void (*narrow_to_bf16)(Source x, int64_t rows, int64_t columns, Target y);
+  void (*narrow_to_bf16)(Source x, int64_t rows, int64_t columns, Destination y);
 
   void (*depthwise)(const Depthwise& depthwise);
   // `fold` is max, mean or sum.
   void (*pool)(const Sliding& sliding, Fold fold);
 
   // From [9][width] taps, each `tap_pitch` apart, to one row for each point. The width is whole vectors.
-  void (*winograd_weights)(int m, Source taps, int64_t width, Target points);
+  void (*winograd_weights)(int m, Source taps, int64_t width, Destination points);
   void (*winograd_input)(const WinogradTiles& tiles, Source x);
-  void (*winograd_output)(const WinogradTiles& tiles, const Epilogue& epilogue, Target y);
+  void (*winograd_output)(const WinogradTiles& tiles, const Epilogue& epilogue, Destination y);
 
-  void (*copy)(Plane x, int64_t rows, int64_t columns, Target y);
+  void (*copy)(Plane x, int64_t rows, int64_t columns, Destination y);
   // y[row, column] = x[row, column] * factors[column]
-  void (*scale)(Source x, const float* factors, int64_t rows, int64_t columns, Target y);
+  void (*scale)(Source x, const float* factors, int64_t rows, int64_t columns, Destination y);
   // y[row, column] = x[row, column] * factors[row], in whole vectors.
-  void (*scale_rows)(Source x, const float* factors, int64_t rows, int64_t columns, Target y);
+  void (*scale_rows)(Source x, const float* factors, int64_t rows, int64_t columns, Destination y);
   // One link of a chain; false, with nothing done, for the rare functions that have no vector form.
   bool (*link)(const ir::Link& link, const float* x, const float* y, const float* z, int64_t count,
                float* result);
   // y = sum over i of weights[i] * the row indices[i] of x, for each of `rows` sets of `taps` taps.
   void (*blend)(Source x, const int32_t* indices, const float* weights, int64_t taps, int64_t rows,
-                int64_t columns, Target y);
+                int64_t columns, Destination y);
 
   // To one value for each row, or for each column.
   void (*fold_rows)(Fold fold, Source x, int64_t rows, int64_t columns, float* y);
   void (*fold_columns)(Fold fold, Source x, int64_t rows, int64_t columns, float* y);
   // Turns rows of scores into the softmax of factor * scores + bias, where the bias may be null. The rows
   // must have room for whole vectors.
-  void (*attention_weights)(Target scores, float factor, Source bias, int64_t rows, int64_t columns);
+  void (*attention_weights)(Destination scores, float factor, Source bias, int64_t rows, int64_t columns);
   void (*softmax_row)(const float* x, int64_t count, bool log, float* y);
-  void (*softmax_columns)(Source x, int64_t rows, int64_t columns, bool log, Target y);
+  void (*softmax_columns)(Source x, int64_t rows, int64_t columns, bool log, Destination y);
   void (*norm_row)(const float* x, const float* scale, const float* bias, int64_t count, float epsilon,
                    bool centred, float* y);
 };

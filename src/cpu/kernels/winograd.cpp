@@ -126,7 +126,7 @@ struct Corner {
 };
 
 template <int kM>
-void transform_weights(Source taps, int64_t width, Target points) {
+void transform_weights(Source taps, int64_t width, Destination points) {
   for (int64_t lane = 0; lane < width; lane += kLanes) {
     transform_square<3, kM + 2, transform_taps>(square_reader<3>(taps.data + lane, taps.pitch),
                                                 square_writer<kM + 2>(points.data + lane, points.pitch));
@@ -174,7 +174,7 @@ void transform_input(const WinogradTiles& tiles, Source x) {
 }
 
 template <int kM>
-void transform_output(const WinogradTiles& tiles, const Epilogue& epilogue, Target y) {
+void transform_output(const WinogradTiles& tiles, const Epilogue& epilogue, Destination y) {
   constexpr int kSide = kM + 2;
   const Finisher finisher(epilogue);
   const int64_t width = tiles.horizontal.output;
@@ -208,7 +208,7 @@ void transform_output(const WinogradTiles& tiles, const Epilogue& epilogue, Targ
 
 }  // namespace
 
-void winograd_weights(int m, Source taps, int64_t width, Target points) {
+void winograd_weights(int m, Source taps, int64_t width, Destination points) {
   (m == 2 ? transform_weights<2> : transform_weights<4>)(taps, width, points);
 }
 
@@ -216,7 +216,7 @@ void winograd_input(const WinogradTiles& tiles, Source x) {
   (tiles.m == 2 ? transform_input<2> : transform_input<4>)(tiles, x);
 }
 
-void winograd_output(const WinogradTiles& tiles, const Epilogue& epilogue, Target y) {
+void winograd_output(const WinogradTiles& tiles, const Epilogue& epilogue, Destination y) {
   (tiles.m == 2 ? transform_output<2> : transform_output<4>)(tiles, epilogue, y);
 }
 

@@ -11,84 +11,84 @@ namespace darter::cuda {
 struct Rates {
   // Hopper's persistent GEMM. A step is 64 channels of one tap, and a piece 64 columns of 64 rows of results.
   struct Persistent {
-    double launch_us = 2.6;
-    double cluster_launch_us = 0.13;  // More, for a cluster of two.
-    double memory_element_us = 5e-7;  // An element of an activation, to or from the main memory.
+    double launch_us = 2.34;
+    double cluster_launch_us = 0.59;      // More, for a cluster of two.
+    double memory_element_us = 4.17e-07;  // An element of an activation, to or from the main memory.
     // A step takes the longest of these three.
-    double step_sum_us = 1.98e-5;          // The tensor cores, for each sum of the tile.
-    double step_gathered_row_us = 2.2e-3;  // The copy engine, for each row that it gathers under a window.
-    double step_loaded_row_us = 1.15e-3;   // L2, for each row of either operand.
+    double step_sum_us = 2.04e-05;         // The tensor cores, for each sum of the tile.
+    double step_gathered_row_us = 0.0022;  // The copy engine, for each row that it gathers under a window.
+    double step_loaded_row_us = 0.00115;   // L2, for each row of either operand.
     // A long kernel runs at the card's power limit, so what it loads from L2 costs it clock rate.
     double throttle_onset_us = 25;
     double throttle_ramp_us = 100;
-    double throttle_traffic_share = 0.25;
-    double deep_step_factor = 0.98;  // With the longer ring.
-    double deep_tile_us = 0.5;       // The results then leave in two halves.
-    double piece_us = 0.35;
-    double smooth_piece_us = 0.54;  // With an activation such as SiLU or GELU.
-    double ping_pong_tile_us = 0.46;
-    double cooperative_tile_us = 0.33;
-    double cooperative_exposed_share = 0.47;  // Of an epilogue, which the next tile's loads do not hide.
-    double cooperative_last_share = 0.25;     // More, for the last tile.
+    double throttle_traffic_share = 0.208;
+    double deep_step_factor = 0.907;  // With the longer ring.
+    double deep_tile_us = 0.333;      // The results then leave in two halves.
+    double piece_us = 0.194;
+    double smooth_piece_us = 0.324;  // With an activation such as SiLU or GELU.
+    double ping_pong_tile_us = 0.69;
+    double cooperative_tile_us = 0.396;
+    double cooperative_exposed_share = 0.508;  // Of an epilogue, which the next tile's loads do not hide.
+    double cooperative_last_share = 0.375;     // More, for the last tile.
   } persistent;
 
   // Hopper's GEMM that splits K over a cluster. The load is its blocks for each multiprocessor.
   struct Split {
     double launch_us = 1.44;
-    double load_us = 0.5;
-    double cluster_doubling_us = 0.75;
-    double large_cluster_factor = 1.1;  // Large clusters leave the odd multiprocessors of each group idle.
-    double crowded_cluster_us = 0.5;    // A cluster waits until there is room for all its blocks at once.
-    double step_us = 0.068;
+    double load_us = 0.179;
+    double cluster_doubling_us = 0.81;
+    double large_cluster_factor = 1.32;  // Large clusters leave the odd multiprocessors of each group idle.
+    double crowded_cluster_us = 0.75;    // A cluster waits until there is room for all its blocks at once.
+    double step_us = 0.0944;
     // A column of weights that could not be loaded while the kernel before was running.
-    double late_column_us = 2.6e-3;
-    double deep_late_column_us = 1.5e-3;
-    double epilogue_us = 0.3;
-    double column_us = 0.004;
-    double smooth_column_us = 0.009;
+    double late_column_us = 0.00173;
+    double deep_late_column_us = 0.00139;
+    double epilogue_us = 0.25;
+    double column_us = 0.006;
+    double smooth_column_us = 0.0072;
   } split;
 
   // Hopper's patch kernel, whose products are bound by reading shared memory. A step is 16 channels of a tap.
   struct Patch {
-    double launch_us = 1.9;
-    double load_us = 0.5;  // For each block on a multiprocessor.
-    double step_us = 0.01263;
-    double step_column_us = 6.579e-5;
-    double buffered_wait_us = 0.2632;  // For a tile's input, with a second stage to load it into.
-    double unbuffered_wait_us = 0.7895;
-    double tile_us = 0.1053;
+    double launch_us = 1.76;
+    double load_us = 0.333;  // For each block on a multiprocessor.
+    double step_us = 0.0136;
+    double step_column_us = 8.22e-05;
+    double buffered_wait_us = 0.146;  // For a tile's input, with a second stage to load it into.
+    double unbuffered_wait_us = 0.658;
+    double tile_us = 0.237;
   } patch;
 
   // The mma.sync GEMM, whose tiles are bound by the bytes that they load. A step is 128 bytes of depth.
   struct Mma {
-    double launch_us = 1;
-    double step_row_us = 1.82e-3;
-    double sum_us = 4.75e-5;  // The epilogue, for each result of a tile.
-    double block_us = 0.228;
+    double launch_us = 1.21;
+    double step_row_us = 0.00169;
+    double sum_us = 0.000114;  // The epilogue, for each result of a tile.
+    double block_us = 0.158;
     // Only two of the largest tile fit on a multiprocessor, too few to hide each other's start and end.
-    double largest_tile_factor = 1.4;
-    double idle_blocks = 0.5;  // A block that is alone on its multiprocessor leaves it idle when it waits.
-    double second_launch_us = 1.6;
-    double partial_sum_us = 1.9e-6;
+    double largest_tile_factor = 1.05;
+    double idle_blocks = 1.08;  // A block that is alone on its multiprocessor leaves it idle when it waits.
+    double second_launch_us = 2.06;
+    double partial_sum_us = 4.23e-06;
   } mma;
 
   // The depthwise kernel, by the instructions that a block's busiest warp issues.
   struct Depthwise {
-    double launch_us = 1;
-    double instruction_us = 5.7e-4;
-    double latency_us = 1.14;
-    double tail_waves = 0.3;
+    double launch_us = 0.221;
+    double instruction_us = 0.00038;
+    double latency_us = 0.633;
+    double tail_waves = 0.231;
     double lone_warp_factor = 2;  // A warp by itself issues about every other cycle.
-    double block_instructions = 150;
-    double halo_piece_instructions = 18;
-    double strip_instructions = 130;
-    double strip_load_instructions = 3;
+    double block_instructions = 225;
+    double halo_piece_instructions = 70;
+    double strip_instructions = 253;
+    double strip_load_instructions = 3.47;
     // With an expansion.
-    double expanding_block_instructions = 250;
-    double input_piece_instructions = 20;
-    double chunk_instructions = 150;
-    double expansion_instructions = 190;
-    double expansion_step_instructions = 60;
+    double expanding_block_instructions = 174;
+    double input_piece_instructions = 54;
+    double chunk_instructions = 225;
+    double expansion_instructions = 428;
+    double expansion_step_instructions = 77.8;
   } depthwise;
 };
 

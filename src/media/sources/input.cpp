@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <cstring>
+#include <deque>
+#include <set>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "base/format.h"
-#include "media/sources/pipe_reader.h"
 #include "media/sources/webcam.h"
 #include "media/track.h"
 
@@ -14,9 +16,6 @@ namespace darter::media {
 namespace {
 
 using Kind = Location::Kind;
-
-// All that a network source, or a playlist that it serves, may open. "file" must never be among them.
-constexpr const char* kNetworkProtocols = "http,https,httpproxy,tls,tcp,udp,rtp,srtp,rtmp,rtmps,srt,crypto";
 
 // A live playlist is silent from one segment to the next.
 constexpr Seconds kLongestSegment{20};
@@ -60,51 +59,46 @@ std::optional<DisplayMatrix> display_matrix_of(const AVStream& stream) {
   return matrix;
 }
 
+// These formats hold bare pictures, to which FFmpeg gives times at a guessed rate.
+bool has_timestamps(const AVInputFormat& format) {
+  const std::string_view name = format.name;
+  return !(format.flags & AVFMT_NOTIMESTAMPS) && !name.ends_with("jpeg") && !name.ends_with("pipe");
+}
+
+bool has_only_keyframes(AVCodecID codec) {
+  const AVCodecDescriptor* descriptor = avcodec_descriptor_get(codec);
+  return codec == AV_CODEC_ID_PNG || (descriptor && (descriptor->props & AV_CODEC_PROP_INTRA_ONLY));
+}
+
 }  // namespace
 
 class Input::Demuxer {
  public:
-  Demuxer(Location location, Seconds timeout, const std::atomic<bool>& cancelled)
-      : location_(std::move(location)), timeout_(timeout), cancelled_(cancelled) {
-    start_ffmpeg();
-    take_logged_error();
+  explicit Demuxer(std::unique_ptr<Connection> connection) : connection_(std::move(connection)) {
     open();
     playlist_ = std::string_view(context_->iformat->name) == "hls";
-    if (playlist_) timeout_ += kLongestSegment;
+    if (playlist_) connection_->extend_timeout(kLongestSegment);
     const bool ends = context_->duration > 0 || (!playlist_ && context_->pb && avio_size(context_->pb) > 0);
-    live = location_.kind == Kind::stream || location_.kind == Kind::camera ||
-           (location_.kind == Kind::http && !ends);
+    live = location_.kind == Kind::stream || location_.kind == Kind::camera || (location_.is_web() && !ends);
     // Probing holds frames back for seconds. The decoder learns all that it needs from the frames themselves.
-    const bool probed = !live && location_.kind != Kind::pipe;
+    // But only probing gives the sizes of a playlist's variants, and their first segments are there already.
+    const bool probed = (!live && location_.kind != Kind::pipe && location_.kind != Kind::memory) ||
+                        (playlist_ && context_->nb_programs > 1);
     if (probed) probe();
     choose(best_video(*context_));
     if (!stream_ && (probed || !(context_->ctx_flags & AVFMTCTX_NOHEADER)))
       fail("it holds no video or image");
     if (!live && context_->duration > 0) duration = static_cast<double>(context_->duration) / AV_TIME_BASE;
+    lost_before_choosing_ = context_->nb_programs > 1 ? lost_parts_.size() : 0;
     take_logged_error();
+    if (live && location_.kind == Kind::download && !playlist_) live = comes_at_its_own_pace();
   }
 
   std::optional<Packet> read() {
-    restart_timeout();
-    Owned<AVPacket> packet = own(av_packet_alloc());
-    for (;; av_packet_unref(packet.get())) {
-      const int status = av_read_frame(context_.get(), packet.get());
-      if (interrupted(this)) fail("{}", reason(AVERROR_EXIT));
-      if (status == AVERROR(EAGAIN)) {
-        std::this_thread::sleep_for(std::chrono::milliseconds(2));
-        continue;
-      }
-      note_damage(status, *packet);
-      if (status == AVERROR_EOF || status == AVERROR_INVALIDDATA) return std::nullopt;
-      if (status < 0) fail("{}", reason(status));
-      if (!stream_) choose(best_video(*context_));
-      if (stream_ && packet->stream_index == stream_->index && packet->size > 0) break;
-    }
-    if (live && playlist_) pace(*packet);
-    if (!track_ || track_->parameters->codec_id != stream_->codecpar->codec_id) track_ = describe_track();
-    const size_t bytes = packet->size;
-    const bool key = packet->flags & AV_PKT_FLAG_KEY;
-    return Packet{std::move(packet), track_, bytes, key, Clock::now()};
+    if (read_ahead_.empty()) return demux();
+    Packet packet = std::move(read_ahead_.front());
+    read_ahead_.pop_front();
+    return packet;
   }
 
   bool live = false;
@@ -112,27 +106,91 @@ class Input::Demuxer {
   std::string damage;
 
  private:
-  static int interrupted(void* opaque) {
-    const auto& self = *static_cast<Demuxer*>(opaque);
-    return self.cancelled_ || Clock::now() > self.deadline_;
+  std::optional<Packet> demux() {
+    connection_->restart_timeout();
+    Owned<AVPacket> packet = own(av_packet_alloc());
+    for (;; av_packet_unref(packet.get())) {
+      const int status = av_read_frame(context_.get(), packet.get());
+      if (Connection::is_interrupted(connection_.get())) connection_->fail_with(AVERROR_EXIT);
+      if (status == AVERROR(EAGAIN)) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(2));
+        continue;
+      }
+      note_damage(status, *packet);
+      if (connection_->is_the_end(status) || status == AVERROR_INVALIDDATA) {
+        if (!live) require_every_part();
+        return std::nullopt;
+      }
+      if (status < 0) connection_->fail_with(status);
+      if (!stream_) choose(best_video(*context_));
+      if (stream_ && packet->stream_index == stream_->index && packet->size > 0) break;
+    }
+    if (packet->dts != AV_NOPTS_VALUE) {
+      const double time = static_cast<double>(packet->dts) * av_q2d(stream_->time_base);
+      if (!first_time_) first_time_ = time;
+      seconds_read_ = time - *first_time_;
+    }
+    if (live && playlist_) pace(*packet);
+    if (!track_ || track_->parameters->codec_id != stream_->codecpar->codec_id) track_ = describe_track();
+    const size_t bytes = packet->size;
+    const bool key = (packet->flags & AV_PKT_FLAG_KEY) || has_only_keyframes(stream_->codecpar->codec_id);
+    return Packet{std::move(packet), track_, bytes, key, Clock::now()};
   }
 
-  void restart_timeout() {
-    if (location_.on_network() || location_.kind == Kind::camera) deadline_ = after(Clock::now(), timeout_);
+  // For an answer that has a file's name but states no end. A camera cannot send its frames much faster than
+  // it films them, apart from the few seconds that it keeps for new viewers.
+  bool comes_at_its_own_pace() {
+    constexpr Seconds kWatch{0.6};
+    constexpr double kLongestBacklog = 15, kFastestCamera = 4;
+    constexpr size_t kMostBytes = 64 << 20;
+    const Clock::time_point start = Clock::now();
+    for (size_t bytes = 0; Clock::now() - start < kWatch;) {
+      std::optional<Packet> packet = demux();
+      if (!packet)
+        return kFastestCamera * Seconds(Clock::now() - start).count() > seconds_read_ &&
+               read_ahead_.size() > 1;
+      bytes += read_ahead_.emplace_back(std::move(*packet)).bytes;
+      if (seconds_read_ > kLongestBacklog || bytes > kMostBytes) return false;
+    }
+    return true;
   }
 
-  std::string reason(int status) const {
-    if (Clock::now() > deadline_) return text("no video came for {:g} s", timeout_.count());
-    return location_.on_network() ? status_text(status) : explain(status);
+  // FFmpeg skips the segments of a playlist that it cannot open. Those that it missed before a variant was
+  // chosen may have been another's, so they count only if the video came out short.
+  void require_every_part() const {
+    constexpr double kShortestSegment = 0.4;
+    const bool is_short = seconds_read_ < duration - kShortestSegment;
+    if (lost_parts_.size() > (is_short ? 0 : lost_before_choosing_)) {
+      fail("{} of the playlist's segments could not be read, so frames are missing", lost_parts_.size());
+    }
+  }
+
+  // A demuxer opens further files through this, and would not pass the settings of TLS on.
+  static int open_part(AVFormatContext* context, AVIOContext** io, const char* url, int flags,
+                       AVDictionary** options) {
+    auto& self = *static_cast<Demuxer*>(context->opaque);
+    Dictionary none;
+    if (!options) options = none.address();
+    if (self.location_.on_network()) self.connection_->add_network_options(options);
+    const int status = self.open_part_(context, io, url, flags, options);
+    if (status < 0 && !self.live &&
+        std::string_view(context->iformat ? context->iformat->name : "") == "hls") {
+      self.lost_parts_.insert(url);
+    } else {
+      self.lost_parts_.erase(url);
+    }
+    return status;
   }
 
   void open() {
     Dictionary options;
     std::string url = location_.address;
-    const AVInputFormat* format = nullptr;
+    const AVInputFormat* format =
+        connection_->demuxer() ? av_find_input_format(connection_->demuxer()) : nullptr;
+    // Unless it is probed first, a demuxer of bare pictures takes the size of its first read from the file's.
+    if (format && std::string_view(format->name).ends_with("_pipe")) options.set("frame_size", 4096);
     if (location_.on_network()) {
-      options.set("protocol_whitelist", kNetworkProtocols);
-      options.set("rw_timeout", static_cast<int64_t>(timeout_.count() * AV_TIME_BASE));
+      connection_->add_network_options(options.address());
       options.set("rtsp_flags", "prefer_tcp");
       options.set("allowed_media_types", "video");
       options.set("live_start_index", -1);
@@ -141,34 +199,35 @@ class Input::Demuxer {
       format = av_find_input_format("v4l2");
       // FFmpeg would switch to raw frames, of which USB carries only a few a second at a large size.
       if (const char* codec = webcam_codec(location_.address)) options.set("input_format", codec);
-    } else if (location_.kind == Kind::pipe) {
-      pipe_.emplace(location_.address, cancelled_);
-      url.clear();
-      options.set("protocol_whitelist", "none");
-    } else {
+    } else if (location_.kind == Kind::file) {
       // So that neither ':' nor '%' in a name means anything.
       url = "file:" + url;
       options.set("pattern_type", "none");
+    } else {
+      url.clear();
+      options.set("protocol_whitelist", "none");
     }
 
+    connection_->restart_timeout();
+    AVIOContext* io = connection_->rewound();
     AVFormatContext* context = avformat_alloc_context();
     if (!context) throw std::bad_alloc();
-    context->interrupt_callback = {interrupted, this};
-    if (pipe_) context->pb = pipe_->io();
+    context->pb = io;
+    context->interrupt_callback = {Connection::is_interrupted, connection_.get()};
+    context->opaque = this;
+    open_part_ = std::exchange(context->io_open, open_part);
     if (location_.kind == Kind::camera) context->flags |= AVFMT_FLAG_NONBLOCK;
-    restart_timeout();
     const int status = avformat_open_input(&context, url.c_str(), format, options.address());
-    if (status == AVERROR_INVALIDDATA || status == AVERROR_EOF) {
-      fail("it is no image or video that can be read ({})", reason(status));
-    }
-    if (status < 0) fail("{}", reason(status));
+    if (status == AVERROR_INVALIDDATA || status == AVERROR_EOF)
+      fail("it is no image or video that can be read ({})", connection_->reason(status));
+    if (status < 0) connection_->fail_with(status);
     context_.reset(context);
   }
 
   void probe() {
     std::vector<AVDictionary*> options(context_->nb_streams);
     for (AVDictionary*& entries : options) av_dict_set_int(&entries, "max_pixels", kMaxPixels, 0);
-    restart_timeout();
+    connection_->restart_timeout();
     // What cannot be probed may still be decoded, and the decoder's complaint is the better one.
     avformat_find_stream_info(context_.get(), options.empty() ? nullptr : options.data());
     for (AVDictionary*& entries : options) av_dict_free(&entries);
@@ -187,6 +246,7 @@ class Input::Demuxer {
     if (avcodec_parameters_copy(track->parameters.get(), stream_->codecpar) < 0) throw std::bad_alloc();
     track->time_base = stream_->time_base;
     track->start = live ? AV_NOPTS_VALUE : stream_->start_time;
+    track->has_timestamps = has_timestamps(*context_->iformat);
     track->frame_rate = av_guess_frame_rate(context_.get(), stream_, nullptr);
     track->pixel_aspect = stream_->sample_aspect_ratio;
     track->display_matrix = display_matrix_of(*stream_);
@@ -214,11 +274,14 @@ class Input::Demuxer {
     std::this_thread::sleep_until(due_);
   }
 
-  Location location_;
-  Seconds timeout_;
-  const std::atomic<bool>& cancelled_;
-  Clock::time_point deadline_ = Clock::time_point::max();
-  std::optional<PipeReader> pipe_;
+  const std::unique_ptr<Connection> connection_;
+  const Location& location_ = connection_->location();
+  decltype(AVFormatContext::io_open) open_part_ = nullptr;
+  std::set<std::string> lost_parts_;
+  size_t lost_before_choosing_ = 0;
+  std::deque<Packet> read_ahead_;
+  std::optional<double> first_time_;
+  double seconds_read_ = 0;
   std::unique_ptr<AVFormatContext, CloseInput> context_;
   AVStream* stream_ = nullptr;
   std::shared_ptr<const Track> track_;
@@ -227,18 +290,8 @@ class Input::Demuxer {
   Clock::time_point due_;
 };
 
-void check_protocol(const Location& location) {
-  if (!location.on_network()) return;
-  const std::string scheme = location.address.substr(0, location.address.find(':'));
-  const bool allowed = text(",{},", kNetworkProtocols).find("," + scheme + ",") != std::string::npos;
-  if (scheme == "rtsp" || scheme == "rtsps") return;  // FFmpeg has these as demuxers.
-  if (!allowed || !avio_find_protocol_name(location.address.c_str())) {
-    fail("the protocol '{}' is not supported; use rtsp, http, https, rtmp, tcp or udp", scheme);
-  }
-}
-
-Input::Input(const Location& location, Seconds timeout, const std::atomic<bool>& cancelled)
-    : demuxer_(std::make_unique<Demuxer>(location, timeout, cancelled)) {}
+Input::Input(std::unique_ptr<Connection> connection)
+    : demuxer_(std::make_unique<Demuxer>(std::move(connection))) {}
 Input::~Input() = default;
 
 bool Input::live() const { return demuxer_->live; }

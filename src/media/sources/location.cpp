@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <cctype>
 #include <filesystem>
+#include <fstream>
 #include <initializer_list>
+#include <set>
 #include <string_view>
 
 #include "base/format.h"
-#include "media/stills/still.h"
+#include "media/stills/format.h"
 
 namespace darter::media {
 namespace {
@@ -24,10 +26,18 @@ bool is_one_of(std::string_view word, std::initializer_list<std::string_view> wo
   return std::find(words.begin(), words.end(), word) != words.end();
 }
 
+bool is_picture_extension(std::string_view extension) {
+  return is_one_of(extension, {"jpg", "jpeg", "jfif", "png", "bmp", "tif", "tiff", "webp", "gif", "ppm",
+                               "pgm", "heic", "heif", "avif"});
+}
+
 bool names_a_file(std::string_view extension) {
-  return is_one_of(extension,
-                   {"jpg",  "jpeg", "jfif", "png", "bmp", "tif", "tiff", "webp", "gif", "ppm", "pgm",
-                    "heic", "avif", "mp4",  "m4v", "mov", "mkv", "avi",  "wmv",  "3gp", "ogv", "y4m"});
+  return is_picture_extension(extension) ||
+         is_one_of(extension, {"mp4", "m4v", "mov", "mkv", "avi", "wmv", "3gp", "ogv", "y4m"});
+}
+
+std::string web_extension(const std::string& url) {
+  return extension_of(url.substr(0, url.find_first_of("?#")));
 }
 
 // Formats that cameras also serve without end.
@@ -43,17 +53,44 @@ std::string scheme_of(const std::string& address) {
   return scheme.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789+") == kNone ? scheme : "";
 }
 
-void redact_password(std::string& url) {
+// Its position and length, or kNone.
+std::pair<size_t, size_t> find_password(const std::string& url) {
   const size_t start = url.find("://") + 3;
   const size_t end = std::min(url.find_first_of("/?#", start), url.size());
   const size_t colon = url.find(':', start);
-  if (colon >= end || url[start] == '[') return;
+  if (colon >= end || url[start] == '[') return {kNone, 0};
   // People leave '/', '?' and '#' unescaped in passwords, so any later '@' may end one. Only a web address
   // with a port is given the benefit of the doubt, since names such as logo@2x.png are common there.
   const size_t port = url.rfind(':', end - 1) + 1;
-  const bool has_port = port < end && url.find_first_not_of("0123456789", port) >= end;
+  const bool has_port = port < end && url.find_first_not_of("0123456789", port) >= end && url[end] != '#';
   const size_t at = url.rfind('@', has_port && url.starts_with("http") ? end - 1 : kNone);
-  if (at != kNone && at > colon) url.replace(colon + 1, at - colon - 1, "***");
+  return at != kNone && at > colon ? std::pair(colon + 1, at - colon - 1) : std::pair(kNone, size_t{0});
+}
+
+void redact_password(std::string& url) {
+  if (const auto [at, length] = find_password(url); at != kNone) url.replace(at, length, "***");
+}
+
+// Or FFmpeg would take the user's name for the host, and send the rest to it.
+std::string escape_password(std::string url) {
+  const auto [at, length] = find_password(url);
+  if (at == kNone) return url;
+  // An '@' that comes after a sound "name:password@host/" belongs to the path.
+  const std::string_view password = std::string_view(url).substr(at, length);
+  if (password.find('/', password.find('@')) != kNone && password.find('@') < password.find_first_of("/?#"))
+    return url;
+  std::string escaped;
+  for (const char letter : password) {
+    escaped += std::string_view("/?#@ ").find(letter) == kNone ? std::string(1, letter)
+                                                               : text("%{:02X}", int{letter});
+  }
+  return url.replace(at, length, escaped);
+}
+
+bool holds_a_picture(const std::string& path) {
+  std::string head(256, '\0');
+  head.resize(std::ifstream(path, std::ios::binary).read(head.data(), std::ssize(head)).gcount());
+  return still_format(head).has_value();
 }
 
 void redact_parameters(std::string& url) {
@@ -90,10 +127,9 @@ Location locate(const std::string& address) {
   if (!scheme.empty() && scheme != "file") {
     Kind kind = Kind::stream;
     if (scheme == "http" || scheme == "https") {
-      const std::string extension = extension_of(address.substr(0, address.find_first_of("?#")));
-      kind = names_a_file(extension) ? Kind::download : Kind::http;
+      kind = names_a_file(web_extension(escape_password(address))) ? Kind::download : Kind::http;
     }
-    return {kind, scheme + address.substr(scheme.size()), redact(address)};
+    return {kind, escape_password(scheme + address.substr(scheme.size())), redact(address)};
   }
 
   const std::string path = scheme.empty() ? address : address.substr(std::string_view("file://").size());
@@ -105,25 +141,45 @@ Location locate(const std::string& address) {
   return {kind, path, redact(path)};
 }
 
+std::string NameGiver::name_for(const Location& location) {
+  if (!location.on_network()) return location.name;
+  std::vector<std::string>& known = addresses_[location.name];
+  const size_t place = std::find(known.begin(), known.end(), location.address) - known.begin();
+  if (place == known.size()) known.push_back(location.address);
+  return place == 0 ? location.name : text("{} #{}", location.name, place + 1);
+}
+
+bool names_a_picture(const std::string& path) { return is_picture_extension(extension_of(path)); }
+
+bool names_a_web_stream(const std::string& url) {
+  const std::string extension = web_extension(url);
+  return extension == "m3u8" || names_a_stream(extension);
+}
+
 Listing list_folder(const std::string& path) {
   Listing listing;
-  std::error_code error;
-  for (fs::recursive_directory_iterator entry(path, error), end; !error && entry != end;
-       entry.increment(error)) {
-    std::error_code ignored;
-    const std::string file = entry->path();
-    const std::string extension = extension_of(file);
-    if (entry->path().filename().native().starts_with('.')) {
-      entry.disable_recursion_pending();
-    } else if (entry->is_directory(ignored) || entry->is_other(ignored)) {
-      continue;
-    } else if (names_a_file(extension) || names_a_stream(extension) || is_still(file)) {
-      listing.media.push_back(file);
-    } else {
-      ++listing.strays;
+  std::set<fs::path> seen;
+  // Links wait until the plain folders are done, so that a file is listed under its plain path if it has one.
+  std::set<std::pair<bool, fs::path>> pending{{false, path}};
+  while (!pending.empty()) {
+    const fs::path folder = pending.extract(pending.begin()).value().second;
+    std::error_code error, ignored;
+    if (!seen.insert(fs::weakly_canonical(folder, ignored)).second && !ignored) continue;
+    for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
+      const std::string file = entry->path();
+      const std::string extension = extension_of(file);
+      if (entry->path().filename().native().starts_with('.') || entry->is_other(ignored)) continue;
+      if (entry->is_directory(ignored)) {
+        pending.emplace(entry->is_symlink(ignored), file);
+      } else if (names_a_file(extension) || names_a_stream(extension) || !entry->exists(ignored) ||
+                 holds_a_picture(file)) {
+        listing.media.push_back(file);
+      } else {
+        ++listing.strays;
+      }
     }
+    if (error) listing.unreadable.emplace_back(folder, "cannot list the folder: " + error.message());
   }
-  if (error) fail("cannot list the folder: {}", error.message());
   std::sort(listing.media.begin(), listing.media.end());
   return listing;
 }

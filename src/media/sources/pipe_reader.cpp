@@ -10,10 +10,16 @@
 
 namespace darter::media {
 
-PipeReader::PipeReader(const std::string& path, const std::atomic<bool>& cancelled)
+PipeReader::PipeReader(const std::string& path, const std::atomic<bool>* cancelled)
     : cancelled_(cancelled),
       descriptor_(path == "-" ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
                               : open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC)) {
+  if (descriptor_ < 0 && errno == ENOENT) {
+    const bool is_pattern = path.find_first_of("*?[%") != std::string::npos;
+    fail("it is missing ({}){}", status_text(AVERROR(ENOENT)),
+         is_pattern ? "; Darter takes a name as it is, so name a folder or let the shell expand a pattern"
+                    : "");
+  }
   if (descriptor_ < 0) fail("{}", status_text(AVERROR(errno)));
   constexpr int kBufferBytes = 1 << 16;
   // Standard input may be a file, and most MP4 files can only be read by seeking.
@@ -36,7 +42,7 @@ PipeReader::~PipeReader() {
 
 int PipeReader::read(void* opaque, uint8_t* buffer, int size) {
   const auto& self = *static_cast<PipeReader*>(opaque);
-  while (!self.cancelled_) {
+  while (!self.cancelled_ || !*self.cancelled_) {
     constexpr int kPollMilliseconds = 100;
     pollfd request{.fd = self.descriptor_, .events = POLLIN};
     if (poll(&request, 1, kPollMilliseconds) <= 0) continue;

@@ -7,10 +7,11 @@
 
 namespace darter::media {
 
-// Reads standard input ("-") or a FIFO. FFmpeg's own readers block in the kernel, where nothing cancels them.
+// Reads standard input ("-"), a FIFO or a file. FFmpeg's own readers block in the kernel, where nothing
+// cancels them.
 class PipeReader {
  public:
-  PipeReader(const std::string& path, const std::atomic<bool>& cancelled);
+  PipeReader(const std::string& path, const std::atomic<bool>* cancelled);
   PipeReader(const PipeReader&) = delete;
   PipeReader& operator=(const PipeReader&) = delete;
   ~PipeReader();
@@ -21,7 +22,7 @@ class PipeReader {
   static int read(void* opaque, uint8_t* buffer, int size);
   static int64_t seek(void* opaque, int64_t offset, int whence);
 
-  const std::atomic<bool>& cancelled_;
+  const std::atomic<bool>* cancelled_;
   int descriptor_;
   AVIOContext* io_ = nullptr;
 };

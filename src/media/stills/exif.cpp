@@ -1,17 +1,9 @@
 #include "media/stills/exif.h"
 
+#include "media/stills/format.h"
+
 namespace darter::media {
 namespace {
-
-// Bytes past the end count as zero.
-size_t read_number(std::string_view bytes, size_t at, size_t width, bool big_endian) {
-  if (at + width > bytes.size()) return 0;
-  size_t value = 0;
-  for (size_t i = 0; i < width; ++i) {
-    value = value << 8 | static_cast<uint8_t>(bytes[at + (big_endian ? i : width - 1 - i)]);
-  }
-  return value;
-}
 
 size_t orientation_of(std::string_view exif) {
   constexpr std::string_view kPrefix("Exif\0\0", 6);
@@ -32,31 +24,21 @@ size_t orientation_of(std::string_view exif) {
 
 }  // namespace
 
-std::string_view png_exif(std::string_view file) {
-  // After the signature, each chunk is a length, a type, the data and a checksum.
-  for (size_t at = 8; at + 8 <= file.size();) {
-    const size_t length = read_number(file, at, 4, true);
-    if (file.substr(at + 4, 4) == "eXIf") return file.substr(at + 8, length);
-    at += 12 + length;
-  }
-  return {};
-}
+void orient(Picture& picture, std::string_view exif) { orient(picture, orientation_of(exif)); }
 
-std::string_view webp_exif(std::string_view file) {
-  // After the RIFF header, each chunk is a type, a length and the data, padded to an even length.
-  for (size_t at = 12; at + 8 <= file.size();) {
-    const size_t length = read_number(file, at + 4, 4, false);
-    if (file.substr(at, 4) == "EXIF") return file.substr(at + 8, length);
-    at += 8 + length + length % 2;
-  }
-  return {};
-}
-
-void orient(Picture& picture, std::string_view exif) {
-  const size_t code = orientation_of(exif);
+void orient(Picture& picture, size_t code) {
   picture.flip_x = code == 2 || code == 3 || code == 7 || code == 8;
   picture.flip_y = code == 3 || code == 4 || code == 6 || code == 7;
   picture.transpose = code >= 5 && code <= 8;
+}
+
+void turn_and_mirror(Picture& picture, int turns, int mirror) {
+  picture.transpose = turns % 2 == 1;
+  picture.flip_x = turns == 1 || turns == 2;
+  picture.flip_y = turns >= 2;
+  if (mirror < 0) return;
+  bool& flip = (mirror == 1) != picture.transpose ? picture.flip_x : picture.flip_y;
+  flip = !flip;
 }
 
 }  // namespace darter::media

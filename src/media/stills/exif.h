@@ -1,4 +1,4 @@
-// The orientation of a photo. FFmpeg 5.1 reports it for none of PNG, TIFF and WebP in a usable form.
+// The orientation of a photo.
 #pragma once
 
 #include <string_view>
@@ -7,12 +7,13 @@
 
 namespace darter::media {
 
-// The EXIF block of a whole file, or nothing.
-std::string_view png_exif(std::string_view file);
-std::string_view webp_exif(std::string_view file);
-
 // Sets the flips and the transposition from an EXIF block, which has the layout of a TIFF file. One that is
 // missing or broken means upright.
 void orient(Picture& picture, std::string_view exif);
+// From the value of the orientation tag, 1 to 8.
+void orient(Picture& picture, size_t code);
+// As an AVIF file says it: quarter turns anticlockwise, and then a mirror. That is 0 to exchange the top and
+// the bottom, 1 for left and right, and -1 for none.
+void turn_and_mirror(Picture& picture, int turns, int mirror);
 
 }  // namespace darter::media

@@ -1,5 +1,3 @@
-#include "media/stills/jpeg.h"
-
 #include <csetjmp>
 #include <cstdio>
 #include <vector>
@@ -9,6 +7,7 @@
 #include <jpeglib.h>
 
 #include "base/format.h"
+#include "media/stills/decoders.h"
 #include "media/stills/exif.h"
 
 namespace darter::media {
@@ -29,7 +28,7 @@ class Decompressor {
   // libjpeg leaves by longjmp, so `calls` must hold nothing that has a destructor.
   template <class Calls>
   void guard(Calls calls) {
-    if (setjmp(escape_) != 0) fail("cannot decode this JPEG image: {}", message);
+    if (setjmp(escape_) != 0) fail("{}", message);
     calls();
   }
 
@@ -76,18 +75,18 @@ std::string_view find_exif(const jpeg_decompress_struct& info) {
 
 }  // namespace
 
-Still decode_jpeg(std::string_view bytes, const BufferPool& pool) {
+void decode_jpeg(const StillFile& file) {
   Decompressor jpeg;
   jpeg_decompress_struct& info = jpeg.info;
   jpeg.guard([&] {
     jpeg_create_decompress(&info);
-    jpeg_mem_src(&info, reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
+    jpeg_mem_src(&info, file.data(), file.bytes.size());
     jpeg_save_markers(&info, JPEG_APP0 + 1, 0xffff);
     jpeg_read_header(&info, TRUE);
   });
 
   const size_t width = info.image_width;
-  BlankFrame blank = make_rgb_frame(static_cast<int>(width), static_cast<int>(info.image_height), pool);
+  BlankFrame blank = make_rgb_frame(static_cast<int>(width), static_cast<int>(info.image_height), file.pool);
   orient(blank.frame.picture, find_exif(info));
   const bool has_inks = info.out_color_space == JCS_CMYK;
   if (!has_inks) info.out_color_space = JCS_RGB;
@@ -101,8 +100,9 @@ Still decode_jpeg(std::string_view bytes, const BufferPool& pool) {
       if (has_inks) inks_to_rgb(row, rgb, width);
     }
   });
-  if (jpeg.file_ended && jpeg.data_missing) fail("this JPEG image is cut short, at {} bytes", bytes.size());
-  return {std::move(blank.frame), jpeg.message};
+  if (jpeg.file_ended && jpeg.data_missing) fail("it is cut short, at {} bytes", file.bytes.size());
+  file.take(
+      {std::move(blank.frame), jpeg.data_missing ? text("the image is damaged: {}", jpeg.message) : ""});
 }
 
 }  // namespace darter::media

@@ -1,20 +1,24 @@
-// JPEG, PNG, BMP, TIFF and WebP files, told by their contents. They are decoded straight from their bytes,
-// which spares the probing that a video needs.
+// Decodes picture files from their bytes, wherever those came from.
 #pragma once
 
+#include <functional>
 #include <string>
+#include <string_view>
 
-#include "media/buffer_pool.h"
+#include "media/rendering.h"
 
 namespace darter::media {
 
-bool is_still(const std::string& path);
-
+// One picture, page or frame of an animation.
 struct Still {
   Frame frame;
-  std::string damage;  // Empty if there is none.
+  std::string warning;    // Empty if there is none.
+  bool animated = false;  // Only then does the frame have a time.
 };
 
-Still read_still(const std::string& path, const BufferPool& pool);
+// Calls `take` with each of the file's pictures in order. Fails, with the format's name and the cause, where
+// one cannot be decoded.
+void decode_stills(std::string_view bytes, const Rendering& rendering, const BufferPool& pool,
+                   const std::function<void(Still)>& take);
 
 }  // namespace darter::media

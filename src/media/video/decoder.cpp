@@ -35,6 +35,11 @@ bool decodes_in_place(const AVCodecContext& context) {
   return context.codec->capabilities & AV_CODEC_CAP_DR1;
 }
 
+struct DecoderPool {
+  BufferPool pool;
+  uint64_t user = BufferPool::new_user();
+};
+
 // Lets the decoder write straight into pinned memory. Its threads call this.
 int get_pooled_buffer(AVCodecContext* context, AVFrame* frame, int flags) {
   if (!decodes_in_place(*context) || !is_picture_format(static_cast<AVPixelFormat>(frame->format))) {
@@ -44,7 +49,8 @@ int get_pooled_buffer(AVCodecContext* context, AVFrame* frame, int flags) {
   int row_alignments[AV_NUM_DATA_POINTERS];
   avcodec_align_dimensions2(context, &width, &height, row_alignments);
   try {
-    allocate_planes(*frame, width, height, *static_cast<const BufferPool*>(context->opaque));
+    const auto& [pool, user] = *static_cast<const DecoderPool*>(context->opaque);
+    allocate_planes(*frame, width, height, pool, user);
     return 0;
   } catch (const std::exception&) {
     return AVERROR(ENOMEM);
@@ -63,7 +69,7 @@ void orient(Picture& picture, const DisplayMatrix& matrix) {
 
 struct VideoDecoder::State {
   std::shared_ptr<const Track> track;
-  BufferPool pool;
+  DecoderPool blocks;
   DecoderOptions options;
   Owned<AVCodecContext> context;
   Owned<SwsContext> converter;
@@ -114,14 +120,24 @@ struct VideoDecoder::State {
     }
     last_time = time_of(*decoded);
 
-    const bool usable =
-        uses_nvdec ? !options.host_frames : decodes_in_place(*context) && is_single_block(*decoded);
-    if (!usable) decoded = repack(*decoded, pool, converter);
-    Frame frame{.picture = describe(*decoded), .time = *last_time, .arrived = arrived};
-    if (display_matrix) orient(frame.picture, *display_matrix);
     const AVRational aspect =
         track->pixel_aspect.num > 0 ? track->pixel_aspect : decoded->sample_aspect_ratio;
+    Frame frame = take_pixels(std::move(decoded));
+    frame.time = *last_time;
+    frame.arrived = arrived;
+    if (display_matrix) orient(frame.picture, *display_matrix);
     set_display_size(frame.picture, aspect.num > 0 && aspect.den > 0 ? av_q2d(aspect) : 1);
+    apply_range(frame.picture, options.rendering);
+    return frame;
+  }
+
+  Frame take_pixels(Owned<AVFrame> decoded) {
+    if (options.rendering.background && has_alpha(*decoded))
+      return render(to_raster(*decoded, converter), options.rendering, blocks.pool);
+    const bool usable = uses_nvdec ? !options.host_frames && !options.rendering.auto_range
+                                   : decodes_in_place(*context) && is_single_block(*decoded);
+    if (!usable) decoded = repack(*decoded, blocks.pool, converter);
+    Frame frame{.picture = describe(*decoded)};
     if (!decoded->hw_frames_ctx) frame.host_block = {decoded->buf[0]->data, decoded->buf[0]->size};
     frame.owner = std::move(decoded);
     return frame;
@@ -130,7 +146,7 @@ struct VideoDecoder::State {
 
 VideoDecoder::VideoDecoder(std::shared_ptr<const Track> track, const BufferPool& pool,
                            const DecoderOptions& options)
-    : state_(new State{std::move(track), pool, options}) {
+    : state_(new State{std::move(track), {pool}, options}) {
   start_ffmpeg();
   take_logged_error();
   const AVCodecParameters& video = *state_->track->parameters;
@@ -143,7 +159,7 @@ VideoDecoder::VideoDecoder(std::shared_ptr<const Track> track, const BufferPool&
   if (avcodec_parameters_to_context(&context, &video) < 0) throw std::bad_alloc();
   context.pkt_timebase = state_->track->time_base;
   context.max_pixels = kMaxPixels;
-  context.opaque = &state_->pool;
+  context.opaque = &state_->blocks;
   context.get_buffer2 = get_pooled_buffer;
 #if LIBAVCODEC_VERSION_MAJOR < 60
   // Or the decoder's threads would take turns to allocate. FFmpeg 6 assumes it.
@@ -194,6 +210,7 @@ std::optional<Frame> VideoDecoder::receive() {
 }
 
 const std::shared_ptr<const Track>& VideoDecoder::track() const { return state_->track; }
+bool VideoDecoder::has_timestamps() const { return state_->track->has_timestamps; }
 bool VideoDecoder::uses_nvdec() const { return state_->uses_nvdec; }
 const std::string& VideoDecoder::damage() const { return state_->damage; }
 int VideoDecoder::packets_since_sound_frame() const { return state_->packets_since_sound_frame; }

@@ -4,8 +4,8 @@
 #include <optional>
 #include <string>
 
-#include "media/buffer_pool.h"
 #include "media/packet.h"
+#include "media/rendering.h"
 #include "media/video/nvdec.h"
 
 namespace darter::media {
@@ -16,6 +16,7 @@ struct DecoderOptions {
   bool host_frames = false;  // Brings NVDEC's frames to the host.
   int threads = 1;
   bool low_delay = false;  // Threads share one frame, where otherwise each would hold one back.
+  Rendering rendering;
 };
 
 // Turns one Track's packets into frames, which lie in the pool or on the device. Damage does not stop it.
@@ -30,6 +31,8 @@ class VideoDecoder {
   std::optional<Frame> receive();
 
   const std::shared_ptr<const Track>& track() const;
+  // Otherwise the frames' times are only counted up at a guessed rate.
+  bool has_timestamps() const;
   bool uses_nvdec() const;
   // The first sign that the bitstream is damaged, or nothing.
   const std::string& damage() const;

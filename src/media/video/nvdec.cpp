@@ -32,6 +32,11 @@ CUcontext context_of(CUstream stream) {
 
 NvdecDevice open_nvdec(void* cuda_stream) {
   start_ffmpeg();
+  // FFmpeg would miss it only when a decoder starts, and then go on with a single CPU thread. It stays
+  // loaded.
+  if (!dlopen("libnvcuvid.so.1", RTLD_LAZY)) {
+    fail("libnvcuvid.so.1 is missing; in a container, set NVIDIA_DRIVER_CAPABILITIES=compute,utility,video");
+  }
   // av_hwdevice_ctx_create would refuse a primary context that is already active with the runtime's flags.
   Owned<AVBufferRef> device(av_hwdevice_ctx_alloc(AV_HWDEVICE_TYPE_CUDA));
   if (!device) fail("this FFmpeg was built without NVDEC");

@@ -1,15 +1,16 @@
 #include "onnx/file/file.h"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <future>
 #include <system_error>
 
+#include "base/cores.h"
 #include "base/format.h"
-#include "base/mapping.h"
+#include "base/pages.h"
 
 namespace darter::onnx {
 
@@ -57,21 +58,45 @@ const Function* File::function_for(const Node& node) const {
   return found == functions.end() ? nullptr : &found->second;
 }
 
-Bytes map_file(const std::string& path) {
+Bytes copy_of_file(const std::string& path) {
   // Without O_NONBLOCK, opening a named pipe would wait for a writer.
   const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (descriptor < 0) fail("cannot open {}: {}", path, std::generic_category().message(errno));
-  struct stat status {};
-  const bool regular = fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode);
-  const size_t size = regular ? status.st_size : 0;
-  void* data = size > 0 ? mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0) : nullptr;
-  const int error = errno;
-  close(descriptor);
-  if (!regular)
-    fail("{} is {}, not a regular file", path, S_ISDIR(status.st_mode) ? "a folder" : "a pipe or device");
-  if (data == MAP_FAILED) fail("cannot read {}: {}", path, std::generic_category().message(error));
+  const std::unique_ptr<const int, void (*)(const int*)> closer(&descriptor,
+                                                                [](const int* open) { close(*open); });
+  struct stat before {};
+  if (fstat(descriptor, &before) != 0 || !S_ISREG(before.st_mode)) {
+    fail("{} is {}, not a regular file", path, S_ISDIR(before.st_mode) ? "a folder" : "a pipe or device");
+  }
+  const size_t size = before.st_size;
   if (size == 0) return {};
-  return {{static_cast<const char*>(data), size}, own_mapping(data, size)};
+  if (size > size_t{1} * sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE))
+    fail("{} has {} MiB, which is more than this machine's memory", path, size >> 20);
+
+  const std::shared_ptr<std::byte> copy = allocate_pages(size);
+  const auto read_part = [&](size_t begin, size_t end) {
+    for (ssize_t count = 1; begin < end && count > 0; begin += count) {
+      count = pread(descriptor, copy.get() + begin, end - begin, static_cast<off_t>(begin));
+      if (count < 0) fail("cannot read {}: {}", path, std::generic_category().message(errno));
+    }
+  };
+  // Clearing and filling the pages is a good part of the time that a large model takes to start.
+  constexpr size_t kSmallestPart = 16 << 20, kMostReaders = 8;
+  const size_t part = std::max(
+      kSmallestPart, round_up(ceil_div(size, std::min<size_t>(usable_cores(), kMostReaders)), kHugePage));
+  std::vector<std::future<void>> others;
+  for (size_t begin = part; begin < size; begin += part)
+    others.push_back(std::async(read_part, begin, std::min(begin + part, size)));
+  read_part(0, std::min(part, size));
+  for (std::future<void>& other : others) other.get();
+
+  struct stat after {};
+  fstat(descriptor, &after);
+  if (after.st_size != before.st_size || after.st_mtim.tv_sec != before.st_mtim.tv_sec ||
+      after.st_mtim.tv_nsec != before.st_mtim.tv_nsec) {
+    fail("{} changed while it was being read; try again once it has been written", path);
+  }
+  return {{reinterpret_cast<const char*>(copy.get()), size}, copy};
 }
 
 }  // namespace darter::onnx

@@ -108,7 +108,8 @@ struct Bytes {
   std::shared_ptr<const void> owner;
 };
 
-Bytes map_file(const std::string& path);
+// Not a mapping, since weights are read again for new shapes, and the file may have been replaced by then.
+Bytes copy_of_file(const std::string& path);
 
 // External data is looked for beside the model at `path`, which is empty for a model in memory.
 File read_file(const Bytes& bytes, const std::string& path);

@@ -156,8 +156,8 @@ Array TensorReader::elements(const Fields& fields) {
 Bytes TensorReader::external_bytes(const Fields& fields, size_t expected) {
   auto file = external_files_.find(fields.location);
   if (file == external_files_.end()) {
-    file =
-        external_files_.emplace(fields.location, map_file(external_path(model_path_, fields.location))).first;
+    file = external_files_.emplace(fields.location, copy_of_file(external_path(model_path_, fields.location)))
+               .first;
   }
   const std::string_view all = file->second.view;
   const uint64_t offset = fields.offset.empty() ? 0 : parse_size(fields.offset, "offset");

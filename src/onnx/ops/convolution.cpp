@@ -67,10 +67,10 @@ std::vector<Crop> read_crops(const Call& call, const WindowAxes& window) {
     Crop crop{0, full};
     if (!asked.empty() || mode.starts_with("SAME")) {
       crop.extent = asked.empty() ? input * axis.stride : asked[index];
-      const int64_t total = std::max<int64_t>(full - bounded(crop.extent, 1, "the output's extent"), 0);
+      const int64_t total = std::max<int64_t>(full - bounded(crop.extent, 1, "the output's size"), 0);
       crop.begin = mode == "SAME_UPPER" ? total / 2 : total - total / 2;
     } else if (mode == "NOTSET") {
-      crop = {axis.pad_begin, bounded(full - axis.pad_begin - axis.pad_end, 1, "the output's extent")};
+      crop = {axis.pad_begin, bounded(full - axis.pad_begin - axis.pad_end, 1, "the output's size")};
     }
     crops.push_back(crop);
   }

@@ -40,7 +40,7 @@ Values squeeze(Builder& b, const Call& call) {
   Shape shape;
   for (int axis = 0; axis < input.size(); ++axis) {
     const bool dropped = axes.empty() ? input[axis] == 1 : std::count(axes.begin(), axes.end(), axis) > 0;
-    if (dropped && input[axis] != 1) fail("axis {} of {} does not have extent 1", axis, to_string(input));
+    if (dropped && input[axis] != 1) fail("axis {} of {} does not have size 1", axis, to_string(input));
     if (!dropped) shape.push_back(input[axis]);
   }
   return {b.reshape(call.input(0), shape)};

@@ -20,7 +20,7 @@ ResizeAxes unchanged_axes(const Call& call) {
 void set_scale(ResizeAxis& axis, float scale, float rounding = 0) {
   const float extent = std::floor(static_cast<float>(axis.input) * scale + rounding);
   if (!(scale > 0 && extent < static_cast<float>(kMaxElements)))
-    fail("cannot scale an extent of {} by {}", axis.input, scale);
+    fail("cannot scale a dimension of {} by {}", axis.input, scale);
   axis.scale = scale;
   axis.output = static_cast<int64_t>(extent);
 }
@@ -123,7 +123,7 @@ Values upsample(Builder& b, const Call& call) {
 // for someone.
 void refuse_ambiguous_corners(const ResizeAxis& axis) {
   if (std::abs(static_cast<float>(axis.input) * axis.scale - static_cast<float>(axis.output)) < 1e-3F) return;
-  fail("align_corners is ambiguous for an extent of {} scaled by {}; export with sizes instead of scales",
+  fail("align_corners is ambiguous for a dimension of {} scaled by {}; export with sizes instead of scales",
        axis.input, axis.scale);
 }
 

@@ -43,12 +43,12 @@ Values split(Builder& b, const Call& call) {
   Shape sizes = call.list("split", 1).value_or(Shape{});
   if (sizes.empty()) {
     if (!call.has("num_outputs") && extent % parts != 0)
-      fail("{} parts do not divide an extent of {}", parts, extent);
+      fail("{} parts do not divide a dimension of {}", parts, extent);
     sizes.assign(parts, ceil_div(extent, parts));
     sizes.back() = extent - sizes[0] * (parts - 1);
   }
   const auto refuse = [&] {
-    fail("cannot split an extent of {} into {} for {} outputs", extent, to_string(sizes), parts);
+    fail("cannot split a dimension of {} into {} for {} outputs", extent, to_string(sizes), parts);
   };
   if (sizes.size() != parts || call.integer("num_outputs", parts) != parts) refuse();
   Values outputs;

@@ -7,7 +7,7 @@ namespace darter::onnx {
 int64_t WindowAxis::output_extent(int64_t input_extent) const {
   const int64_t padded = input_extent + pad_begin + pad_end;
   if (padded < reach())
-    fail("a window of {} does not fit into a padded extent of {}; use a larger input", reach(), padded);
+    fail("a window of {} does not fit into a padded size of {}; use a larger input", reach(), padded);
   return (padded - reach()) / stride + 1;
 }
 

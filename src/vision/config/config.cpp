@@ -60,7 +60,8 @@ void Preprocessing::set_size(Size size) {
   if (size == recipe.size) return;
   // A recipe that kept each picture's own shape lost nothing of it, so neither does its stand-in.
   const bool unscaled = recipe.scaling == Recipe::Scaling::none && recipe.size == Size{};
-  if (unscaled || recipe.scaling == Recipe::Scaling::bounded) recipe.scaling = Recipe::Scaling::exact;
+  if (unscaled || recipe.scaling == Recipe::Scaling::bounded || recipe.scaling == Recipe::Scaling::least)
+    recipe.scaling = Recipe::Scaling::exact;
   recipe.size = size;
   recipe.frame = {static_cast<int>(std::floor(size.width / crop_share)),
                   static_cast<int>(std::floor(size.height / crop_share))};

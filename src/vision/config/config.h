@@ -31,6 +31,7 @@ struct Preprocessing {
   Recipe recipe;
   double crop_share = 1;  // Of the frame's sides, which the input keeps.
   std::string origin;     // Empty for a guess.
+  std::string doubt;      // Why the recipe may differ from the source's own, if it may.
 
   void set_size(Size size);
 };
@@ -44,7 +45,8 @@ struct Config {
   std::optional<Size> size;  // Of the input, where no more of the preprocessing is stated.
   bool multi_label = false;  // The classes do not exclude each other.
   int keypoints = 0, keypoint_values = 3;
-  std::string yolo_origin;  // Set when the metadata is Ultralytics'.
+  std::string yolo_origin;   // Set when the metadata is Ultralytics'.
+  bool from_yolov5 = false;  // Its repository's exports state less than those of the later package.
 };
 
 // `labels_path` may be empty. Fails, naming the file or key, on one that cannot be understood.

@@ -133,6 +133,8 @@ void read_ultralytics(const std::map<std::string, std::string>& metadata, Config
   if (!marked) return;
 
   config.yolo_origin = "the model's metadata (Ultralytics)";
+  config.from_yolov5 =
+      metadata.contains("stride") && !metadata.contains("task") && !metadata.contains("imgsz");
   if (named) config.labels = {parse_names(value("names")), config.yolo_origin};
   if (metadata.contains("imgsz")) {
     const auto [height, width] = parse_pair("imgsz", value("imgsz"));

@@ -71,10 +71,10 @@ void set_outputs(ref::Builder& builder, const std::vector<ir::ValueId>& values) 
 void require_finite(std::span<const float> values) {
   for (const float value : values) {
     if (!std::isfinite(value)) {
-      fail(
-          "the model's output is not finite ({}); `darter check` finds the layer at fault, and "
-          "--precision f32 or bf16 cures an overflow of f16",
-          std::isnan(value) ? "NaN" : "infinity");
+      throw NotFinite(
+          text("the model's output is not finite ({}); `darter check` finds the layer at fault, and "
+               "--precision f32 or bf16 cures an overflow of f16",
+               std::isnan(value) ? "NaN" : "infinity"));
     }
   }
 }

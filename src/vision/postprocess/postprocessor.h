@@ -13,6 +13,11 @@
 
 namespace darter::vision {
 
+class NotFinite : public Error {
+ public:
+  using Error::Error;
+};
+
 class Postprocessor {
  public:
   virtual ~Postprocessor() = default;
@@ -55,7 +60,7 @@ std::vector<const ir::Node*> producers_of(const ir::Graph& graph, ir::ValueId va
 bool is_probability(const ir::Graph& graph, ir::ValueId value);
 
 void set_outputs(ref::Builder& builder, const std::vector<ir::ValueId>& values);
-// Fails, pointing to `darter check`, on a NaN or an infinity.
+// Throws NotFinite, pointing to `darter check`, on a NaN or an infinity.
 void require_finite(std::span<const float> values);
 
 }  // namespace darter::vision

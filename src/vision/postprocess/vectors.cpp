@@ -154,8 +154,10 @@ class RawReader : public Postprocessor {
         shape[ports_[i].counted_axis] = outputs[ports_[i].count_output].ints()[0];
       }
       std::vector<double> data(element_count(shape));
-      outputs[i].view(shape, outputs[i].strides()).copy_to(DType::f64, data.data());
-      result.outputs.push_back({ports_[i].name, std::move(shape), std::move(data)});
+      const Array whole = outputs[i].view(shape, outputs[i].strides());
+      whole.copy_to(DType::f64, data.data());
+      result.outputs.push_back({ports_[i].name, std::move(shape), std::move(data),
+                                whole.dtype() == DType::i64 ? whole.ints() : std::vector<int64_t>{}});
     }
   }
 

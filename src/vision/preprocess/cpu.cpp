@@ -14,6 +14,7 @@
 
 #include "base/shape.h"
 #include "vision/preprocess/kernels.h"
+#include "vision/preprocess/tone.h"
 
 #define DARTER_INLINE [[gnu::always_inline]] inline
 
@@ -139,7 +140,15 @@ struct Kernel {
     }
   }
 
+  DARTER_INLINE static void map_lanes(const float* curves, Floats (&rgb)[3]) {
+    float lanes[3][L];
+    std::memcpy(lanes, rgb, sizeof lanes);
+    for (int lane = 0; lane < L; ++lane) map_tones(curves, lanes[0][lane], lanes[1][lane], lanes[2][lane]);
+    std::memcpy(rgb, lanes, sizeof lanes);
+  }
+
   // Replaces the components by the output's channels.
+  template <bool kMapsTones>
   DARTER_INLINE static void convert_colours(const Band& band, float* components) {
     const Affine to_rgb = band.resampling.to_rgb, from_rgb = band.normalisation.from_rgb;
     const int width = band.resampling.width;
@@ -153,6 +162,7 @@ struct Kernel {
         rgb[i] = rgb[i] > 0 ? rgb[i] : 0;
         rgb[i] = rgb[i] < 255 ? rgb[i] : 255;
       }
+      if constexpr (kMapsTones) map_lanes(band.tables + band.resampling.tone_curves, rgb);
 #pragma GCC unroll 3
       for (int i = 0; i < 3; ++i) {
         const float* m = from_rgb.rows[i];
@@ -190,7 +200,11 @@ struct Kernel {
         resample_plane(band, plane, row, rows, next);
         next += plane.channels * resampling.width * L;
       }
-      convert_colours(band, components.data());
+      if (resampling.tone_curves >= 0) {
+        convert_colours<true>(band, components.data());
+      } else {
+        convert_colours<false>(band, components.data());
+      }
       if (band.dtype == DType::u8) {
         store<uint8_t>(band, row, rows, components.data());
       } else {

@@ -15,6 +15,7 @@
 #include "base/dtype.h"
 #include "cuda/error.h"
 #include "vision/preprocess/kernels.h"
+#include "vision/preprocess/tone.h"
 
 namespace darter::vision {
 namespace {
@@ -146,6 +147,7 @@ __global__ void __launch_bounds__(kThreads, 4) preprocess(const __grid_constant_
   for (int i = 0; i < 3; ++i) {
     rgb[i] = fminf(fmaxf(resampling.to_rgb.apply(i, components.x, components.y, components.z), 0), 255);
   }
+  if (resampling.tone_curves >= 0) map_tones(batch.tables + resampling.tone_curves, rgb[0], rgb[1], rgb[2]);
   const bool covered = block_covered && x >= x_low && x <= x_high;
   const Normalisation& normalisation = batch.normalisation;
   const size_t pixel = size_t{blockIdx.z} * resampling.rows * resampling.columns + row * resampling.row_step +

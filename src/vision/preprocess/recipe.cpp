@@ -31,6 +31,17 @@ Size bound_sides(const Recipe& recipe, Size picture) {
   return picture.width < picture.height ? Size{new_shorter, new_longer} : Size{new_longer, new_shorter};
 }
 
+Size scale_least(const Recipe& recipe, Size picture) {
+  const double across = 1.0 * recipe.frame.width / picture.width,
+               down = 1.0 * recipe.frame.height / picture.height;
+  const double scale = std::abs(1 - across) < std::abs(1 - down) ? across : down;
+  const auto side = [&](int extent) {
+    return whole_pixels(std::min<double>(scale * extent, 2 * kMaxInputSide) / recipe.multiple, true) *
+           recipe.multiple;
+  };
+  return {side(picture.width), side(picture.height)};
+}
+
 int offset(Recipe::Anchor anchor, int input, int scaled) {
   if (anchor == Recipe::Anchor::top_left) return 0;
   if (anchor == Recipe::Anchor::centre_even && scaled > input) {
@@ -51,7 +62,9 @@ Geometry place(const Recipe& recipe, Size picture) {
     geometry.scaled = picture;
   } else if (recipe.scaling == Recipe::Scaling::bounded) {
     geometry.scaled = bound_sides(recipe, picture);
-  } else if (recipe.scaling != Recipe::Scaling::exact) {
+  } else if (recipe.scaling == Recipe::Scaling::least) {
+    geometry.scaled = scale_least(recipe, picture);
+  } else if (recipe.scaling != Recipe::Scaling::exact && recipe.scaling != Recipe::Scaling::square) {
     geometry.scaled = keep_aspect(recipe, picture);
   }
   if (recipe.size == Size{}) geometry.input = geometry.scaled;
@@ -64,6 +77,13 @@ Geometry place(const Recipe& recipe, Size picture) {
   return geometry;
 }
 
+Picture part_used(const Recipe& recipe, const Picture& picture) {
+  if (recipe.scaling != Recipe::Scaling::square) return picture;
+  const int side = std::min(picture.display_width, picture.display_height);
+  const int left = (picture.display_width - side) / 2, top = (picture.display_height - side) / 2;
+  return region_of(picture, left, top, left + side, top + side);
+}
+
 std::string describe(const Recipe& recipe) {
   constexpr const char* kFilters[] = {
       "nearest", "bilinear without antialiasing", "box", "bilinear", "Hamming", "bicubic", "Lanczos"};
@@ -74,8 +94,12 @@ std::string describe(const Recipe& recipe) {
   switch (recipe.scaling) {
     case Recipe::Scaling::none: steps = "keep the size"; break;
     case Recipe::Scaling::exact: steps = "stretch to " + frame; break;
+    case Recipe::Scaling::square: steps = "scale the centre square to " + frame; break;
     case Recipe::Scaling::cover: steps = "scale to cover " + frame; break;
     case Recipe::Scaling::fit: steps = (open ? "scale to fit " : "letterbox to ") + frame; break;
+    case Recipe::Scaling::least:
+      steps = text("scale towards {}, to multiples of {}", frame, recipe.multiple);
+      break;
     case Recipe::Scaling::bounded:
       steps = text("scale the short side to {} and the long one to at most {}", recipe.frame.height,
                    recipe.frame.width);
@@ -83,7 +107,7 @@ std::string describe(const Recipe& recipe) {
   if (recipe.anchor == Recipe::Anchor::top_left) steps += " at the top left";
   steps += text(" ({})", kFilters[static_cast<int>(recipe.filter)]);
   if (!open && (recipe.scaling == Recipe::Scaling::cover || recipe.frame != recipe.size)) {
-    steps += ", crop to " + size;
+    steps += (recipe.anchor == Recipe::Anchor::top_left ? ", pad to " : ", crop to ") + size;
   }
   const char* colours = recipe.bgr ? "BGR" : "RGB";
   return text("{}, {}, mean {}, std {}", steps, recipe.channels == 1 ? "grey" : colours, list(recipe.mean),

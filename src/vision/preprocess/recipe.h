@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <string>
 
+#include "base/picture.h"
+
 namespace darter::vision {
 
 struct Size {
@@ -29,6 +31,9 @@ struct Recipe {
     fit,    // Keeping the aspect, until it fits into the frame.
     // The short side to the frame's height, unless the long one would then exceed the frame's width.
     bounded,
+    // Keeping the aspect, until one side is the frame's: that which changes the picture's size less.
+    least,
+    square,  // The largest square in the middle is cut out first, and then scaled to the frame's size.
   };
   enum class Anchor : uint8_t {
     top_left,
@@ -40,6 +45,7 @@ struct Recipe {
   Size frame;
   Scaling scaling = Scaling::exact;
   bool round_size = false;  // To the nearest pixel, rather than down.
+  int multiple = 1;         // With `least`, each side is rounded to the nearest multiple of this.
   Anchor anchor = Anchor::centre;
   Filter filter = Filter::bilinear;
 
@@ -65,6 +71,8 @@ struct Geometry {
   float to_input_y(float y) const { return y * float(scaled.height) / float(picture.height) + float(top); }
 };
 
+// What place() and the kernels are to be given of a picture.
+Picture part_used(const Recipe& recipe, const Picture& picture);
 Geometry place(const Recipe& recipe, Size picture);
 
 // As in "scale to cover 256x256, bicubic; 224x224 RGB, mean 0.485,0.456,0.406, std 0.229,0.224,0.225".

@@ -33,8 +33,9 @@ struct Affine {
 struct Resampling {
   PlaneTaps planes[3];
   int plane_count = 0;
-  bool wide = false;  // A sample takes two bytes.
-  Affine to_rgb;      // From the components to 0..255, where the values are clamped.
+  bool wide = false;     // A sample takes two bytes.
+  Affine to_rgb;         // From the components to 0..255, where the values are clamped.
+  int tone_curves = -1;  // Their offset in the tables, if the picture has a high dynamic range.
 
   int columns = 0, rows = 0;                     // Of the output.
   int column_step = 0, row_step = 0;             // In its pixels. Swapping them transposes.

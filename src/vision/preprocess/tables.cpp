@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "vision/preprocess/tone.h"
+
 namespace darter::vision {
 namespace {
 
@@ -56,7 +58,7 @@ Window window_at(Filter filter, int source, int scaled, int output) {
 // Of red and blue in luma, by ITU-R BT.601, BT.709 and BT.2020.
 constexpr float kLumaShares[3][2] = {{0.299F, 0.114F}, {0.2126F, 0.0722F}, {0.2627F, 0.0593F}};
 
-Affine colour_matrix(const Picture& picture) {
+Affine nominal_matrix(const Picture& picture) {
   // Limited range puts its levels at multiples of the 8-bit ones, while full range uses every code.
   const auto level = static_cast<float>(1 << (picture.bits - 8 + picture.bit_shift));
   const auto highest = static_cast<float>(((1 << picture.bits) - 1) << picture.bit_shift);
@@ -77,6 +79,20 @@ Affine colour_matrix(const Picture& picture) {
   return matrix;
 }
 
+Affine colour_matrix(Picture picture) {
+  if (picture.black == picture.white) return nominal_matrix(picture);
+  // The points are raw values of a grey sample, and otherwise levels of red, green and blue on that scale.
+  picture.full_range |= picture.format == Picture::Format::grey;
+  const float level = 255 / static_cast<float>((1 << picture.bits) - 1);
+  const float gain = 255 / ((picture.white - picture.black) * level);
+  Affine matrix = nominal_matrix(picture);
+  for (auto& row : matrix.rows) {
+    row[3] -= picture.black * level;
+    for (float& value : row) value *= gain;
+  }
+  return matrix;
+}
+
 }  // namespace
 
 Taps Tables::taps_for(const Axis& axis) {
@@ -85,7 +101,7 @@ Taps Tables::taps_for(const Axis& axis) {
   }
 
   const auto sample_of = [&](int pixel) {
-    return (axis.flip ? axis.source - 1 - pixel : pixel) >> axis.shift;
+    return (axis.flip ? axis.whole - 1 - axis.origin - pixel : axis.origin + pixel) >> axis.shift;
   };
   std::vector<Window> windows;
   Taps taps{.offset = static_cast<int>(values_.size())};
@@ -95,7 +111,7 @@ Taps Tables::taps_for(const Axis& axis) {
     taps.count = std::max(taps.count, std::abs(sample_of(window.last()) - sample_of(window.first)) + 1);
   }
 
-  const int samples = ((axis.source - 1) >> axis.shift) + 1;
+  const int samples = ((axis.whole - 1) >> axis.shift) + 1;
   values_.resize(values_.size() + static_cast<size_t>(axis.count) * (taps.count + 1));
   float* firsts = values_.data() + taps.offset;
   float* weights = firsts + axis.count;
@@ -112,6 +128,12 @@ Taps Tables::taps_for(const Axis& axis) {
   }
   known_.emplace_back(axis, taps);
   return taps;
+}
+
+int Tables::curves_for(Picture::Transfer transfer) {
+  const auto [entry, is_new] = curves_.try_emplace(transfer, values_.size());
+  if (is_new) append_tone_curves(transfer, values_);
+  return entry->second;
 }
 
 Resampling Tables::resampling_for(const Picture& picture, const Geometry& geometry, Filter filter) {
@@ -132,6 +154,9 @@ Resampling Tables::resampling_for(const Picture& picture, const Geometry& geomet
   resampling.width = std::min(left + scaled.width, input.width) - resampling.left;
   resampling.height = std::min(top + scaled.height, input.height) - resampling.top;
 
+  if (picture.transfer != Picture::Transfer::standard) resampling.tone_curves = curves_for(picture.transfer);
+  const Picture::Window window = picture.shown();
+
   constexpr int kChannels[][3] = {{1}, {3}, {1, 1, 1}, {1, 2}};  // Of each plane, by format.
   for (const int channels : kChannels[static_cast<int>(picture.format)]) {
     if (channels == 0) break;
@@ -140,10 +165,10 @@ Resampling Tables::resampling_for(const Picture& picture, const Geometry& geomet
         .data = picture.planes[plane],
         .pitch = picture.pitches[plane],
         .channels = channels,
-        .x = taps_for({filter, picture.width, scaled.width, resampling.left - left, resampling.width,
-                       picture.flip_x, plane > 0 ? picture.chroma_shift_x : 0}),
-        .y = taps_for({filter, picture.height, scaled.height, resampling.top - top, resampling.height,
-                       picture.flip_y, plane > 0 ? picture.chroma_shift_y : 0}),
+        .x = taps_for({filter, picture.width, window.left, window.width, scaled.width, resampling.left - left,
+                       resampling.width, picture.flip_x, plane > 0 ? picture.chroma_shift_x : 0}),
+        .y = taps_for({filter, picture.height, window.top, window.height, scaled.height, resampling.top - top,
+                       resampling.height, picture.flip_y, plane > 0 ? picture.chroma_shift_y : 0}),
     };
   }
   return resampling;
@@ -151,6 +176,7 @@ Resampling Tables::resampling_for(const Picture& picture, const Geometry& geomet
 
 void Tables::clear() {
   known_.clear();
+  curves_.clear();
   values_.clear();
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <span>
 #include <vector>
 
@@ -21,6 +22,7 @@ class Tables {
  private:
   struct Axis {
     Filter filter;
+    int whole, origin;   // The stored extent, and where the source starts in it.
     int source, scaled;  // The extents before and after.
     int begin, count;    // The outputs that are wanted.
     bool flip;
@@ -28,8 +30,10 @@ class Tables {
     bool operator==(const Axis&) const = default;
   };
   Taps taps_for(const Axis& axis);
+  int curves_for(Picture::Transfer transfer);
 
   std::vector<std::pair<Axis, Taps>> known_;
+  std::map<Picture::Transfer, int> curves_;
   std::vector<float> values_;
 };
 

@@ -1,5 +1,6 @@
 """`darter infer`, and the .npy files that go in and out."""
 
+import json
 import io
 
 import numpy as np
@@ -138,7 +139,9 @@ def test_too_old_a_driver_is_named_and_only_auto_passes_it_over(darter, infer, m
     (tmp_path / "libcuda.so.1").symlink_to(darter.library("mock_old_driver"))
     monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
     assert "the NVIDIA driver supports CUDA 11.4" in infer(model, "--device", "cuda", x=X, status=2)
-    assert darter.json("bench", model, "--repeats", 1, "--json")["device"] == "cpu"
+    done = darter("bench", model, "--repeats", 1, "--json")
+    assert json.loads(done.stdout)["device"] == "cpu"
+    assert "warning: the model runs on the CPU" in done.stderr and "supports CUDA 11.4" in done.stderr
 
 
 def test_a_folder_that_cannot_be_made(infer, tmp_path, model):

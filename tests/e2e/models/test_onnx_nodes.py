@@ -15,7 +15,7 @@ CASES = Path(os.environ.get("DARTER_TEST_NODES", Path(onnx.__file__).parent / "b
 TYPES = {
     getattr(TensorProto, name) for name in ["FLOAT", "FLOAT16", "INT8", "UINT8", "INT32", "INT64", "BOOL"]
 }
-LEAST_PASSING = 1139
+REFUSED = Path(__file__).with_name("refused_node_tests.txt")
 
 
 class Case:
@@ -71,7 +71,6 @@ def assert_none_fails(results, allowed):
     print(dict(counts))
     failures = [f"{case.name}: {reason}" for case, verdict, reason in results if verdict not in allowed]
     assert not failures, "\n".join(failures)
-    assert counts["passed"] >= LEAST_PASSING
 
 
 @pytest.fixture(scope="session")
@@ -84,6 +83,10 @@ def cpu_results(darter):
 
 def test_node_tests_pass_or_are_refused(cpu_results):
     assert_none_fails(cpu_results, {"passed", "refused"})
+    refused = {case.name for case, verdict, _ in cpu_results if verdict == "refused"}
+    listed = set(REFUSED.read_text().split())
+    assert not refused - listed, "these used to pass"
+    assert not listed - refused, f"these pass now: take them out of {REFUSED.name}"
 
 
 def test_node_tests_pass_side_by_side(darter, device, cpu_results):

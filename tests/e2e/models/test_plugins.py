@@ -286,6 +286,19 @@ def test_new_op_writes_a_project_that_checks_itself(darter, tmp_path):
     assert done.returncode == 1 and "output 0 is wrong" in done.stdout
 
 
+def test_a_plugin_built_with_the_first_releases_headers_loads(darter, tmp_path):
+    archive = ["git", "-C", FAULTS.parents[2], "archive", "4c0e5e0", "include", "examples"]
+    if not shutil.which("git") or (release := subprocess.run(archive, capture_output=True)).returncode:
+        pytest.skip("this checkout has no history")
+    subprocess.run(["tar", "x"], input=release.stdout, cwd=tmp_path, check=True)
+    build = "c++ -std=c++20 -shared -fPIC -fvisibility=hidden -Iinclude examples/add.cpp -o libold.so"
+    subprocess.run(build.split(), cwd=tmp_path, check=True)
+    flags = ["--device", "cpu", "--plugin", tmp_path / "libold.so"]
+    node = helper.make_node("Add", ["a", "b"], ["y"], domain=EXAMPLES)
+    found = infer(darter, tmp_path, flags, [node], {"a": normal(5000), "b": normal(5000)})[1]
+    np.testing.assert_array_equal(found[0], 2 * normal(5000))
+
+
 def test_new_op_overwrites_nothing(darter, tmp_path):
     (tmp_path / "Mine").mkdir()
     (tmp_path / "Mine/kernel.cpp").write_text("precious")

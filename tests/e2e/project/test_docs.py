@@ -19,8 +19,9 @@ def blocks(page, language):
 
 
 def commands():
-    """Each command of the README, with the lines that are shown below it."""
-    return [example.splitlines() for example in "".join(blocks("README.md", "console")).split("$ ")[1:]]
+    """Each block of commands, and for each command the lines that are shown below it."""
+    found = [*blocks("README.md", "console"), *blocks("docs/recipes.md", "console")]
+    return [[example.splitlines() for example in block.split("$ ")[1:]] for block in found]
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +41,7 @@ def run(darter, demo, tmp_path_factory):
     (folder / "photos/cat.png").symlink_to(SAMPLES / "chelsea.png")
     (folder / "cockatoo.mp4").symlink_to(SAMPLES / "cockatoo.mp4")
     (folder / "build").symlink_to(ROOT / "build")
-    environment = os.environ | {"PATH": f"{darter.binary.parent}:{os.environ['PATH']}"}
+    environment = os.environ | {"PATH": f"{darter.binary.parent}:{Path(sys.executable).parent}:{os.environ['PATH']}"}
 
     def run(*command, **options):
         done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, **options)
@@ -56,11 +57,14 @@ def test_the_demo_sees_a_cockatoo(demo):
     assert "cockatoo" in label
 
 
-@pytest.mark.parametrize("example", commands(), ids=lambda example: example[0].split()[1])
-def test_commands(run, example):
-    command, *shown = example
-    pattern = ".*".join(map(re.escape, "\n".join(shown).split("...")))
-    assert re.match(pattern, run("bash", "-c", command), re.S)
+@pytest.mark.parametrize("block", commands(), ids=lambda block: block[0][0].split()[1])
+def test_commands(run, block):
+    for command, *shown in block:
+        if command.startswith("darter export"):
+            pytest.importorskip("darter", reason="the Python package is not built")
+            pytest.importorskip("transformers")
+        pattern = ".*".join(map(re.escape, "\n".join(shown).split("...")))
+        assert re.match(pattern, run("bash", "-o", "pipefail", "-c", command), re.S)
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/python.md"])

@@ -106,7 +106,7 @@ def test_every_missing_package_is_named(tmp_path):
     command = ["cmake", "-G", "Ninja", "-S", ROOT, "-B", tmp_path, "-DDARTER_PORTABLE=ON", *hide_headers]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode != 0
-    assert re.search(r"apt-get install .*libfmt-dev .*libmbedtls-dev", done.stderr)
+    assert re.search(r"apt-get install .*libfmt-dev .*libssl-dev", done.stderr)
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])

@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 from colour_model import save_clip, save_colour_model
 from PIL import Image
+from web_kit import Web
 
 api = pytest.importorskip("darter", reason="the Python package is not built")
 ray = pytest.importorskip("ray")
@@ -114,6 +115,26 @@ def test_starts_a_local_cluster_and_does_only_what_is_new(tmp_path):
     ]
     found = sorted((Path(row["source"]).name, row["classes"][0]["label"]) for row in rows)
     assert found == [("a b.png", "red"), ("caf\ufffd.jpg", "blue"), ("late.png", "green")]
+
+
+def signed_addresses():
+    import darter.ray
+
+    def run(signature):
+        sources = [f"{web.url}/{name}.png?X-Amz-Signature={signature}" for name in ("red", "blue")]
+        return darter.ray.run("colours.onnx", sources, "out", format="jsonl", device="cpu", workers=1)
+
+    with Web(Path.cwd()) as web:
+        assert run("one") == darter.ray.Summary(frames=2, failed=0, skipped=0)
+        assert run("one") == run("renewed") == darter.ray.Summary(frames=0, failed=0, skipped=2)
+
+
+def test_signed_addresses_are_done_once(tmp_path):
+    for colour in ("red", "blue"):
+        Image.new("RGB", (8, 8), colour).save(tmp_path / f"{colour}.png")
+    play(signed_addresses, tmp_path)
+    written = "".join(part.read_text() for part in (tmp_path / "out").iterdir())
+    assert written.count("Signature=***") == 2
 
 
 if __name__ == "__main__":

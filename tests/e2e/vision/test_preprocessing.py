@@ -7,6 +7,7 @@ import json
 
 import numpy as np
 import pytest
+from media_kit import colour_model
 from onnx import helper
 from PIL import Image
 from vision_support import (
@@ -140,6 +141,8 @@ def test_an_open_size_follows_each_picture(darter, device, tmp_path):
         {"crop_mode": "squash", "crop_pct": 0.9, "mean": [0.5] * 3, "std": [0.5] * 3},
         {"crop_mode": "border"},
         {"input_size": [3, 48, 80]},
+        {"crop_pct": 1.15, "crop_mode": "squash"},
+        {"crop_pct": 1.1},
     ],
 )
 def test_as_timm(darter, tmp_path, stated, source):
@@ -172,6 +175,11 @@ def test_as_timm(darter, tmp_path, stated, source):
         ("Detr", {"size": {"shortest_edge": 80, "longest_edge": 133}}),
         ("Detr", {"size": {"shortest_edge": 80, "longest_edge": 101}}),
         ("Detr", {"size": {"max_height": 64, "max_width": 64}, "pad_size": {"height": 64, "width": 64}}),
+        ("Detr", {"size": {"shortest_edge": 40, "longest_edge": 70}, "pad_size": {"height": 80, "width": 72}}),
+        ("Detr", {"size": {"max_height": 64, "max_width": 64}, "do_pad": False}),
+        ("Levit", {"size": {"shortest_edge": 64}, "crop_size": {"height": 64, "width": 64}}),
+        ("DPT", {"size": {"height": 70, "width": 70}, "keep_aspect_ratio": True, "ensure_multiple_of": 14}),
+        ("DPT", {"size": {"height": 60, "width": 90}, "ensure_multiple_of": 32}),
         ("RTDetr", {"size": {"height": 64, "width": 64}, "image_mean": IMAGENET_MEAN, "do_normalize": False}),
     ],
 )
@@ -189,17 +197,41 @@ def test_as_transformers(darter, tmp_path, kind, stated, source):
 
 
 @pytest.mark.parametrize("source", [(451, 300), (203, 310), (50, 31)])
-@pytest.mark.parametrize("task", ["detect", "classify"])
-def test_as_ultralytics(darter, tmp_path, task, source):
+@pytest.mark.parametrize(("task", "size"), [("detect", [64, 96]), ("classify", [64, 64]), ("classify", [48, 80])])
+def test_as_ultralytics(darter, tmp_path, task, size, source):
     augment = ultralytics_module("data.augment")
     picture = photo(tmp_path, source)
-    size = [64, 96] if task == "detect" else [64, 64]
     model = echo_model(tmp_path, ["n", 3, "h", "w"], metadata={"task": task, "imgsz": size})
     if task == "detect":
         expected = planes(augment.LetterBox(size)(image=np.asarray(Image.open(picture))))
     else:
         expected = augment.classify_transforms(size)(Image.open(picture))
     assert_close(fed(darter, model, picture), expected)
+
+
+def test_a_yolov5_classifier_sees_the_central_square(darter, tmp_path):
+    nodes = [helper.make_node("Flatten", ["images"], ["output0"])]
+    ports = [tensor("images", np.float32, [1, 3, 32, 32])], [tensor("output0", np.float32, [1, 3072])]
+    model = save(tmp_path / "m.onnx", nodes, *ports, metadata={"stride": 32, "names": {0: "a", 1: "b"}})
+    picture = photo(tmp_path, (80, 64))
+    (line,) = darter.lines("run", model, picture, "--task", "raw")
+    # Halving a side bilinearly, without antialiasing, averages pairs of pixels.
+    square = planes(Image.open(picture).crop((8, 0, 72, 64)).reduce(2))
+    expected = (square - np.reshape(IMAGENET_MEAN, (3, 1, 1))) / np.reshape(IMAGENET_STD, (3, 1, 1))
+    assert_close(raw(line, "output0").reshape(3, 32, 32), expected, IMAGENET_STD)
+
+
+def test_a_mean_on_the_scale_of_bytes_is_warned_of(darter, tmp_path):
+    arguments = "run", echo_model(tmp_path, [1, 3, 8, 8]), photo(tmp_path), "--std", "1,1,1", "--mean"
+    assert "warning: --mean" in darter(*arguments, "123.7,116.3,103.5").stderr
+    assert "warning: --mean" not in darter(*arguments, "0.485,0.456,0.406").stderr
+
+
+def test_timms_label_names_may_be_a_dictionary(darter, tmp_path):
+    config = {"pretrained_cfg": {"input_size": [3, 8, 8]}, "label_names": {"2": "sky", "0": "rose", "1": "leaf"}}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    Image.new("RGB", (8, 8), "blue").save(tmp_path / "a.png")
+    assert darter.lines("run", colour_model(tmp_path), tmp_path / "a.png")[0]["classes"][0]["label"] == "sky"
 
 
 @pytest.mark.parametrize(

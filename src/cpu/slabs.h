@@ -1,14 +1,9 @@
-// Memory straight from the system, in huge pages where it grants them. They take far fewer faults to fill,
-// and streaming through them misses no translation.
 #pragma once
 
 #include <cstddef>
 #include <memory>
 
 namespace darter::cpu {
-
-// Zeroed. Fails when the system refuses.
-std::shared_ptr<std::byte> allocate_pages(size_t bytes);
 
 // Cuts packed weights out of large runs of pages, so that small ones get huge pages too. A run is freed with
 // the last piece of it.

@@ -5,7 +5,7 @@
 
 #include "darter/pipeline.h"
 
-namespace darter::cli {
+namespace darter::serve {
 
 // Serves /metrics in Prometheus's text format, and /healthz.
 class MetricsServer {
@@ -22,4 +22,4 @@ class MetricsServer {
   std::unique_ptr<State> state_;
 };
 
-}  // namespace darter::cli
+}  // namespace darter::serve

@@ -1,0 +1,1 @@
+darter_module(options COLD USES base)

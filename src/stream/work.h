@@ -1,0 +1,67 @@
+// What goes through a model, and who gets the results.
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "media/frame.h"
+#include "stream/entry.h"
+#include "stream/meter.h"
+
+namespace darter::stream {
+
+struct Channel;
+
+// One place in a batch. Its picture is a whole frame, or a region of one.
+struct Item {
+  enum class Kind : uint8_t { picture, recorded, live };  // A page of a document is a picture too.
+
+  media::Frame frame;
+  EntryPointer source;
+  int64_t number = 0;
+  Kind kind = Kind::recorded;
+  bool ends_source = false;          // Set on the last item of a picture file.
+  std::shared_ptr<Channel> channel;  // Set when it enters a batch.
+};
+
+struct StageTime {
+  Stage stage;
+  Clock::time_point start;
+  Seconds length;
+};
+
+// Whoever puts items into a Scheduler. The calls that take an item come from one thread, in the order of each
+// channel. None may throw.
+class Client {
+ public:
+  virtual ~Client() = default;
+
+  // Its items wait while it has no room for their results, and are thrown away once it has ended.
+  virtual bool has_room() const = 0;
+  virtual bool has_ended() const = 0;
+
+  // A batch that held some of its items is done.
+  virtual void note_batch(std::span<const StageTime> stages, int items) = 0;
+  // `postprocessing` is the time that it took to make the result.
+  virtual void accept(const Item& item, Result result, const StageTime& postprocessing) = 0;
+  // The model cannot take this item. Others may be fine.
+  virtual void reject(const Item& item, const std::string& cause) = 0;
+  virtual void warn(const Item& item, const std::string& message) = 0;
+  // The model or its device has failed.
+  virtual void abort(const std::string& error) = 0;
+};
+
+// Where a run's results go, besides to its reader. Any thread may call it. What it throws ends the run.
+class Sink {
+ public:
+  virtual ~Sink() = default;
+  virtual void open_source(const Entry& source) = 0;
+  // In each source's order.
+  virtual void write(const Item& item, const Result& result) = 0;
+  // After the source's last result. It may come twice.
+  virtual void end_source(const Entry& source) = 0;
+  // Nothing is written after it.
+  virtual void close() = 0;
+};
+
+}  // namespace darter::stream
