@@ -43,13 +43,20 @@ def entries(source: Callable[..., Any], names: str, *sizes: Any, **options: Any)
     return {name: Architecture(functools.partial(source, name, **options), *sizes) for name in names.split()}
 
 
+def words(text: str) -> list[str]:
+    return text.split()
+
+
 def square(side: int) -> tuple[int, ...]:
     return 3, side, side
 
 
 # The classifiers that the kernels were first tuned on. They are no part of the wide set.
 CLASSIC = entries(
-    from_torchvision, "resnet50 resnet18 mobilenet_v2 efficientnet_b0 convnext_tiny vit_b_16", square(224), 128
+    from_torchvision,
+    "resnet50 resnet18 mobilenet_v2 efficientnet_b0 convnext_tiny vit_b_16",
+    square(224),
+    128,
 )
 
 WIDE = {
@@ -58,16 +65,26 @@ WIDE = {
     **entries(from_timm, "hrnet_w18_small resnetv2_50d_gn seresnet50"),
     **entries(from_torchvision, "mobilenet_v3_large shufflenet_v2_x1_0 efficientnet_v2_s"),
     **entries(from_timm, "ghostnet_100 convnextv2_nano mobilenetv4_conv_small poolformer_s12 mixer_b16_224"),
-    **entries(from_timm, "repvit_m1 levit_128 efficientvit_b1 tiny_vit_5m_224 xcit_tiny_12_p16_224 pvt_v2_b1"),
+    **entries(
+        from_timm, "repvit_m1 levit_128 efficientvit_b1 tiny_vit_5m_224 xcit_tiny_12_p16_224 pvt_v2_b1"
+    ),
     **entries(from_timm, "mobilevit_s fastvit_t8 edgenext_small swinv2_tiny_window8_256", square(256)),
     **entries(from_timm, "swin_tiny_patch4_window7_224 eva02_small_patch14_224 maxvit_tiny_rw_224"),
     **entries(from_timm, "vit_small_patch14_dinov2", square(518), 16),
     **entries(from_timm, "vit_large_patch14_clip_224", square(224), 32),
     **entries(
-        from_torchvision, "deeplabv3_resnet50 lraspp_mobilenet_v3_large", square(512), 8, weights_backbone=None
+        from_torchvision,
+        "deeplabv3_resnet50 lraspp_mobilenet_v3_large",
+        square(512),
+        8,
+        weights_backbone=None,
     ),
-    "segformer_b0": Architecture(lambda: from_transformers("Segformer", "ForSemanticSegmentation"), square(512), 8),
-    "depth_anything": Architecture(lambda: from_transformers("DepthAnything", "ForDepthEstimation"), square(518), 8),
+    "segformer_b0": Architecture(
+        lambda: from_transformers("Segformer", "ForSemanticSegmentation"), square(512), 8
+    ),
+    "depth_anything": Architecture(
+        lambda: from_transformers("DepthAnything", "ForDepthEstimation"), square(518), 8
+    ),
     "yolos": Architecture(lambda: from_transformers("Yolos", "ForObjectDetection"), (3, 512, 864), 4),
     "unet": Architecture(lambda: small_nets.UNet(2, (32, 64, 128, 256, 512)), (1, 512, 512), 8),
     "unet_3d": Architecture(lambda: small_nets.UNet(3, (32, 64, 128, 256)), (1, 64, 64, 64), 4),
@@ -79,7 +96,9 @@ WIDE = {
 }
 
 # No kernel is tuned on these, so they tell what a user's own model can expect.
-SET_ASIDE = """vgg16 squeezenet1_1 resnetv2_50d_gn shufflenet_v2_x1_0 mobilenetv4_conv_small mixer_b16_224
+SET_ASIDE = words(
+    """vgg16 squeezenet1_1 resnetv2_50d_gn shufflenet_v2_x1_0 mobilenetv4_conv_small mixer_b16_224
     tiny_vit_5m_224 pvt_v2_b1 edgenext_small eva02_small_patch14_224 segformer_b0 yolos unet_3d
-    super_resolution mc3_18 yolov5s""".split()
+    super_resolution mc3_18 yolov5s"""
+)
 ALL = CLASSIC | WIDE

@@ -1,6 +1,9 @@
 """Times whole models beside PyTorch with cuDNN, and checks their accuracy in the same run.
 
-Usage: DARTER_BIN=... python bench/gpu_models.py [NAME:BATCH[,BATCH...] ...]
+Usage: DARTER_BIN=... python bench/gpu_models.py [--wide | NAME:BATCH[,BATCH...] ...]
+
+--wide takes the architectures of bench/architectures.py, at batch 1 and at a large batch, also with the
+portable kernels. It needs about a quarter of an hour.
 
 The peer is the fastest of PyTorch 2.11's eager mode, torch.jit.optimize_for_inference and torch.compile,
 each in fp16, channels-last, with BatchNorm folded and cudnn.benchmark on, replayed as a CUDA graph. Darter's
@@ -8,6 +11,7 @@ error against PyTorch's fp32 output may be 1.5 times the peer's own plus 1e-3. E
 that they compile side by side; then they take the GPU in turn.
 """
 
+import contextlib
 import copy
 import functools
 import itertools
@@ -18,19 +22,21 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import architectures
 import numpy as np
 import torch
 import zoo
 from torch import nn
 
-CLASSIFIERS = ["resnet50", "resnet18", "mobilenet_v2", "efficientnet_b0", "convnext_tiny", "vit_b_16"]
+CLASSIFIERS = list(architectures.CLASSIC)
 DEFAULT_CASES = [f"{name}:1,128" for name in CLASSIFIERS] + ["resnet50:8", "yolov8n:1,32", "yolo11s:1,32"]
 # Also timed with the kernels for other GPUs than Hopper.
-PORTABLE = "resnet50"
+PORTABLE = ["resnet50", *architectures.WIDE]
+CASES_AT_ONCE = 20
 SECONDS = 0.3
 BURST_MILLISECONDS, LONGEST_BURST = 20, 64
 
@@ -70,8 +76,11 @@ def graph_milliseconds(function: Callable[[], object], seconds: float) -> float:
 def fold_batch_norm(model: nn.Module) -> nn.Module:
     from torch.fx.experimental.optimization import fuse
 
-    has_norm = any(isinstance(module, nn.BatchNorm2d) for module in model.modules())
-    folded: nn.Module = fuse(model) if has_norm else copy.deepcopy(model)
+    folded = copy.deepcopy(model)
+    if any(isinstance(module, nn.BatchNorm2d | nn.BatchNorm3d) for module in model.modules()):
+        # Not every model can be traced so. torch.jit.optimize_for_inference folds the others' norms.
+        with contextlib.suppress(Exception):
+            folded = fuse(model)
     return folded.eval()
 
 
@@ -110,14 +119,15 @@ def measure(name: str, batch: int, folder: Path, take_turn: Callable[[], None]) 
     model = zoo.build(name)
     images = torch.randn(zoo.input_shape(name, batch)).half().float()
     expected = copy.deepcopy(model).cuda()(images.cuda()).cpu().numpy()
-    paths = [False, True] if name == PORTABLE else [False]
+    paths = [False, True] if name in PORTABLE else [False]
     errors = own_errors(path, images, expected, paths)
 
     peer: Any = fold_batch_norm(model).cuda().half()
-    peer.to(memory_format=torch.channels_last)
-    x = images.cuda().half().contiguous(memory_format=torch.channels_last)
+    layout = torch.channels_last if images.ndim == 4 else torch.channels_last_3d
+    peer.to(memory_format=layout)
+    x = images.cuda().half().contiguous(memory_format=layout)
     # cuDNN keeps its first choice for a shape, so it must not meet this batch while the GPU is shared.
-    other_batch = torch.cat([x[:1], x[:1], x[:1]]).contiguous(memory_format=torch.channels_last)
+    other_batch = torch.cat([x[:1], x[:1], x[:1]]).contiguous(memory_format=layout)
     # A YOLO makes its anchors on the first call with a shape, which must be neither traced nor compiled.
     peer(other_batch)
     traced = torch.jit.trace(copy.deepcopy(peer), other_batch, check_trace=False)
@@ -158,40 +168,53 @@ def worker(name: str, batch: int, ready: Any, turn: Any, results: Any) -> None:
     turn.release()
 
 
-def main() -> int:
-    specs = [spec.split(":") for spec in sys.argv[1:] or DEFAULT_CASES]
-    cases = [(name, int(batch)) for name, batches in specs for batch in batches.split(",")]
+def results_of(cases: list[tuple[str, int]]) -> Iterator[tuple[str, int, Any]]:
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
     context = multiprocessing.get_context("fork")
-    ready, turn, queue = context.Barrier(len(cases)), context.Lock(), context.Queue()
-    for case in cases:
-        context.Process(target=worker, args=(*case, ready, turn, queue)).start()
+    for first in range(0, len(cases), CASES_AT_ONCE):
+        group = cases[first : first + CASES_AT_ONCE]
+        ready, turn, queue = context.Barrier(len(group)), context.Lock(), context.Queue()
+        for case in group:
+            context.Process(target=worker, args=(*case, ready, turn, queue)).start()
+        yield from (queue.get() for _ in group)
+
+
+def groups_of(name: str, batch: int) -> list[str]:
+    """The summaries that a case counts in."""
+    if name in CLASSIFIERS:
+        return ["six classifiers"] if batch in (1, 128) else []
+    return ["wide set"] * (name in architectures.WIDE) + ["set aside"] * (name in architectures.SET_ASIDE)
+
+
+def main() -> int:
+    specs = sys.argv[1:] or DEFAULT_CASES
+    if specs == ["--wide"]:
+        specs = [f"{name}:1,{entry.large_batch}" for name, entry in architectures.WIDE.items()]
+    pairs = [spec.split(":") for spec in specs]
+    cases = [(name, int(batch)) for name, batches in pairs for batch in batches.split(",")]
 
     print("| Model | Batch | Peer, ms | Darter, ms | Ratio | Error | Peer's error |")
     print("|---|--:|--:|--:|--:|--:|--:|")
-    ratios = []
+    ratios: dict[str, list[float]] = {}
     accurate = True
-    for _ in cases:
-        name, batch, result = queue.get()
+    for name, batch, result in results_of(cases):
         if result is None:
             accurate = False
             continue
         set_up, peer_ms = min(result["peer"].items(), key=lambda item: item[1])
-        for label, ms, error in zip(
-            [name, f"{name}, portable"], result["ours"], result["errors"], strict=False
-        ):
+        for path, ms, error in zip(["", ", portable"], result["ours"], result["errors"], strict=False):
+            for group in groups_of(name, batch):
+                ratios.setdefault(group + path, []).append(peer_ms / ms)
             within = error <= 1.5 * result["peer_error"] + 1e-3
             accurate &= within
             print(
-                f"| {label} | {batch} | {peer_ms:.3f} ({set_up}) | {ms:.3f} | {peer_ms / ms:.2f} "
+                f"| {name}{path} | {batch} | {peer_ms:.3f} ({set_up}) | {ms:.3f} | {peer_ms / ms:.2f} "
                 f"| {error:.1e}{'' if within else ' (too large)'} | {result['peer_error']:.1e} |",
                 flush=True,
             )
-        if name in CLASSIFIERS and batch in (1, 128):
-            ratios.append(peer_ms / result["ours"][0])
-    if ratios:
-        mean = statistics.geometric_mean(ratios)
-        print(f"\n{len(ratios)} classifier cases: geometric mean {mean:.2f}, worst {min(ratios):.2f}")
+    for group, found in ratios.items():
+        mean = statistics.geometric_mean(found)
+        print(f"{group}, {len(found)} cases: geometric mean {mean:.2f}, worst {min(found):.2f}")
     print(torch.cuda.get_device_name(), "PyTorch", torch.__version__, "cuDNN", torch.backends.cudnn.version())
     return 0 if accurate else 1
 

@@ -1,5 +1,6 @@
 """Common kinds of network that no model library of the benchmarks has."""
 
+import itertools
 from typing import Any
 
 import torch
@@ -19,7 +20,7 @@ class UNet(nn.Module):
                 layers += [conv(first, width, 3, step, 1), norm(width, affine=True), nn.LeakyReLU()]
             return nn.Sequential(*layers)
 
-        pairs = list(zip(widths, widths[1:], strict=False))
+        pairs = list(itertools.pairwise(widths))
         self.down = nn.ModuleList([block(1, widths[0], 1), *(block(a, b, 2) for a, b in pairs)])
         self.up = nn.ModuleList(up(b, a, 2, 2) for a, b in reversed(pairs))
         self.merge = nn.ModuleList(block(2 * a, a, 1) for a, _ in reversed(pairs))

@@ -16,6 +16,8 @@ class Profile : public Command {
     limit_.declare(flags);
     targets_.declare(flags);
     flags.add("--html", "FILE", "Also write the report as one interactive page", html_);
+    flags.add_switch("--kernel-advice", "Also suggest changes to Darter's own kernels and fusions",
+                     kernel_advice_);
     flags.add(options::table_of(task_));
   }
 
@@ -27,7 +29,7 @@ class Profile : public Command {
     runtime::Engine engine(model, model_.options);
     profile::Profile result = profile::profile(engine, model_.stand_ins(model.header()), limit_.limit());
     result.pipeline = std::move(pipeline);
-    result.suggestions = suggest(result);
+    result.suggestions = suggest(result, kernel_advice_);
 
     const std::vector<profile::TargetBounds> bounds = targets_.bounds_for(result.inspection);
     print(model_.json ? to_json(result, bounds) : to_text(result, bounds));
@@ -61,6 +63,7 @@ class Profile : public Command {
   LimitArguments limit_;
   TargetArguments targets_;
   TaskOptions task_;
+  bool kernel_advice_ = false;
   std::string source_, html_;
 };
 

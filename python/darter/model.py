@@ -62,7 +62,9 @@ class Model:
         **call_options: Any,
     ) -> None:
         keywords = locals()
-        options = _core.PipelineOptions(spell({name: keywords[name] for name in _core.PipelineOptions.names()}))
+        options = _core.PipelineOptions(
+            spell({name: keywords[name] for name in _core.PipelineOptions.names()})
+        )
         _core.RunOptions(spell(call_options))  # Refuses a wrong one now.
         self._call_options = call_options
         self._pipeline = _core.Pipeline(os.fsencode(path), options)
@@ -138,7 +140,7 @@ class Model:
 
 
 class Results(Generator[Result, None, None]):
-    """The results of one call. Unlike a plain generator, it may be closed while another thread waits in it."""
+    """The results of one call. Unlike a generator, it may be closed while another thread waits in it."""
 
     def __init__(self, frames: Generator[_core.Frame, None, None], stop: threading.Event) -> None:
         self._frames = frames
@@ -169,5 +171,3 @@ def _report(notices: list[tuple[str, str, bool]], on_error: Callable[[SourceErro
             on_error(SourceError(source, message))
         else:
             raise SourceError(source, message)
-
-

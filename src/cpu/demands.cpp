@@ -18,7 +18,8 @@ Demand widest(DType dtype) { return dense(is_float(dtype) ? DType::f32 : DType::
 // What a node asks of every operand that it has no rule of its own for.
 Demand usual(const ir::Node& node, DType dtype) {
   if (node.as<ir::Map>()) return {Form::any};
-  if (node.as<ir::Conv>() || node.as<ir::Pool>() || node.as<ir::Norm>() || node.as<ir::Resize>()) {
+  if (node.as<ir::Conv>() || node.as<ir::Pool>() || node.as<ir::Norm>() || node.as<ir::GroupNorm>() ||
+      node.as<ir::Resize>()) {
     return floats(Form::rows);
   }
   if (node.as<ir::Attention>()) return floats(Form::unit_last);

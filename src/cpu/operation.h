@@ -128,6 +128,7 @@ Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Redu
 Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Scan& op);
 Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Pool& op);
 Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Norm& op);
+Operation prepare(Preparation& preparation, const ir::Node& node, const ir::GroupNorm& op);
 Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Softmax& op);
 Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Resize& op);
 Operation prepare(Preparation& preparation, const ir::Node& node, const ir::GridSample& op);

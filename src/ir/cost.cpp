@@ -67,6 +67,7 @@ class Rule {
   }
   // Sum and subtract for the mean; square, sum and divide for the deviation; scale and shift.
   Cost operator()(const Norm& op) const { return plain(outputs_ * (op.centred ? 7 : 5)); }
+  Cost operator()(const GroupNorm& /*op*/) const { return (*this)(Norm{}); }
   Cost operator()(const Softmax& /*op*/) const { return plain(outputs_ * kSoftmaxOperations); }
   Cost operator()(const Resize& /*op*/) const {
     const int64_t taps = times(shape(Resize::kRows)[1], shape(Resize::kColumns)[1]);

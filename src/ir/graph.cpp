@@ -25,9 +25,9 @@ std::string describe(const Graph& graph, const std::vector<ValueId>& ids) {
 
 std::string_view name_of(const Op& op) {
   constexpr std::string_view kNames[] = {
-      "Reshape",   "Transpose", "Slice", "Broadcast", "Concat",    "Map",     "Conv",   "MatMul",
-      "Attention", "Reduce",    "Scan",  "Pool",      "Norm",      "Softmax", "Resize", "GridSample",
-      "Gather",    "Scatter",   "TopK",  "Nms",       "Recurrent", "Custom"};
+      "Reshape",    "Transpose", "Slice",   "Broadcast", "Concat", "Map",       "Conv",    "MatMul",
+      "Attention",  "Reduce",    "Scan",    "Pool",      "Norm",   "GroupNorm", "Softmax", "Resize",
+      "GridSample", "Gather",    "Scatter", "TopK",      "Nms",    "Recurrent", "Custom"};
   static_assert(std::size(kNames) == std::variant_size_v<Op>);
   return kNames[op.index()];
 }

@@ -164,6 +164,13 @@ class Rule {
     return {{DType::f32, shape(0)}};
   }
 
+  Types operator()(const GroupNorm& op) const {
+    Types types = (*this)(Norm{});
+    require(shape(0).size() == 3 && op.groups > 0 && shape(0)[2] % op.groups == 0,
+            "the groups must divide the channels of a tensor of rank 3");
+    return types;
+  }
+
   Types operator()(const Softmax& op) const {
     count(1, 1);
     floats();

@@ -107,6 +107,14 @@ struct Norm {
   bool centred = true;
 };
 
+// Normalises [N, pixels, C] over all pixels and each of `groups` runs of channels. Its inputs are Norm's.
+// Instance normalisation has a group for each channel.
+struct GroupNorm {
+  int groups = 1;
+  float epsilon = 0;
+  Activation activation;
+};
+
 struct Softmax {
   int axis = 0;
   bool log = false;
@@ -175,9 +183,9 @@ struct Custom {
   std::shared_ptr<const CustomCall> call;
 };
 
-using Op =
-    std::variant<Reshape, Transpose, Slice, Broadcast, Concat, Map, Conv, MatMul, Attention, Reduce, Scan,
-                 Pool, Norm, Softmax, Resize, GridSample, Gather, Scatter, TopK, Nms, Recurrent, Custom>;
+using Op = std::variant<Reshape, Transpose, Slice, Broadcast, Concat, Map, Conv, MatMul, Attention, Reduce,
+                        Scan, Pool, Norm, GroupNorm, Softmax, Resize, GridSample, Gather, Scatter, TopK, Nms,
+                        Recurrent, Custom>;
 
 std::string_view name_of(const Op& op);
 

@@ -20,7 +20,9 @@ constexpr float kLargestModerate = 1e4F;
 bool multiplies(const Node& node) {
   return node.as<ir::Conv>() || node.as<ir::MatMul>() || node.as<ir::Attention>();
 }
-bool is_layer(const Node& node) { return multiplies(node) || node.as<ir::Norm>() || node.as<ir::Pool>(); }
+bool is_layer(const Node& node) {
+  return multiplies(node) || node.as<ir::Norm>() || node.as<ir::GroupNorm>() || node.as<ir::Pool>();
+}
 
 template <class Test>
 bool has_link(const Node& node, Test test) {
@@ -61,7 +63,7 @@ class Assignment {
       : graph_(graph), precision_(precision), facts_(graph.values.size()) {}
 
   void run() {
-    for (const Node& node : graph_.nodes) classify(node);
+    for (Node& node : graph_.nodes) classify(node);
     for (const ir::Port& output : graph_.outputs) facts_[output.value].exact = true;
     for (auto node = graph_.nodes.rbegin(); node != graph_.nodes.rend(); ++node) pass_needs_back(*node);
     for (const Node& node : graph_.nodes) narrow(node);
@@ -74,19 +76,24 @@ class Assignment {
     bool feature = false;
     bool huge = false;  // It may hold a mask's huge numbers.
     bool probabilities = false;
-    bool logits = false;  // Straight from Convs, through views and Concats alone.
+    bool token_sums = false;  // Straight from a MatMul that is no weighted mean, through views alone.
+    bool logits = false;      // Straight from Convs, through views and Concats alone.
     // From the readers.
     bool exact = false;        // It must be f32, and so must what it is computed from, back to a layer.
     bool pinned = false;       // It must be f32 itself.
     bool read_as_f32 = false;  // Some reader would not round it anyway.
   };
 
-  void classify(const Node& node) {
+  void classify(Node& node) {
     Facts facts;
     if (is_view(node)) {
       facts = facts_[node.inputs[0]];
+    } else if (multiplies_token_sums(node)) {
+      node.precision = Precision::tf32;
     } else if (is_layer(node)) {
       facts.feature = true;
+      facts.token_sums = node.as<ir::MatMul>() && !facts_[node.inputs[0]].probabilities &&
+                         !facts_[node.inputs[1]].probabilities;
       facts.logits = node.as<ir::Conv>() != nullptr;
     } else {
       facts.logits = node.as<ir::Concat>() != nullptr;
@@ -100,6 +107,13 @@ class Assignment {
       facts.feature &= !magnifies(node);
     }
     for (const ValueId id : node.outputs) facts_[id] = facts;
+  }
+
+  // Linear attention sums k^T v over every token, and divides only after the next product. Both leave the
+  // range of f16.
+  bool multiplies_token_sums(const Node& node) const {
+    return node.precision == Precision::f16 && node.as<ir::MatMul>() &&
+           (facts_[node.inputs[0]].token_sums || facts_[node.inputs[1]].token_sums);
   }
 
   // A softmax over bins, weighted by their positions, is how many detectors give a distance.

@@ -1,5 +1,6 @@
 // Moves the Maps that follow a Conv into its scale, bias, residual and activation, and those that follow a
-// Norm into its scale and bias. A Reshape between the two does not stand in the way.
+// Norm or GroupNorm into its scale, bias and any activation. A Reshape between the two does not stand in the
+// way.
 #include <algorithm>
 #include <cmath>
 
@@ -24,6 +25,12 @@ struct Fusion {
   Shape shape, map_shape;
 };
 
+ir::Activation* activation_of(ir::Op& op) {
+  if (auto* conv = std::get_if<Conv>(&op)) return &conv->activation;
+  auto* norm = std::get_if<ir::GroupNorm>(&op);
+  return norm != nullptr ? &norm->activation : nullptr;
+}
+
 // The operand as one finite constant for each channel.
 std::optional<ValueId> per_channel(Rewriter& graph, const Fusion& fusion, ValueId operand, bool is_divisor) {
   if (!graph.is_constant(operand)) return std::nullopt;
@@ -39,7 +46,9 @@ bool fold_affine(Rewriter& graph, Fusion& fusion, Fn fn, ValueId operand) {
   const bool scales = fn == Fn::mul || fn == Fn::div;
   if (!scales && fn != Fn::add && fn != Fn::sub) return false;
   const auto* conv = std::get_if<Conv>(&fusion.op);
-  if (conv != nullptr && (conv->activation.fn != Fn::identity || conv->residual != Residual::none))
+  const ir::Activation* activation = activation_of(fusion.op);
+  if ((activation != nullptr && activation->fn != Fn::identity) ||
+      (conv != nullptr && conv->residual != Residual::none))
     return false;
   const std::optional<ValueId> channels = per_channel(graph, fusion, operand, fn == Fn::div);
   if (!channels) return false;
@@ -65,9 +74,10 @@ bool fuse_residual(Rewriter& graph, Fusion& fusion, ValueId operand) {
 
 bool fuse_activation(Fusion& fusion, const ir::Link& link) {
   auto* conv = std::get_if<Conv>(&fusion.op);
-  if (conv == nullptr || conv->activation.fn != Fn::identity) return false;
-  conv->activation = {link.fn, link.a, link.b};
-  if (conv->residual == Residual::after) conv->residual = Residual::before;
+  ir::Activation* activation = activation_of(fusion.op);
+  if (activation == nullptr || activation->fn != Fn::identity) return false;
+  *activation = {link.fn, link.a, link.b};
+  if (conv != nullptr && conv->residual == Residual::after) conv->residual = Residual::before;
   return true;
 }
 
@@ -77,7 +87,8 @@ Replacement fuse_into(Rewriter& graph, const Node& map, int side) {
   if (graph.graph().shape(id) != graph.graph().shape(map.outputs[0])) return std::nullopt;
   while (const Node* reshape = graph.made_only_for_reader<ir::Reshape>(id)) id = reshape->inputs[0];
   const Node* head = graph.readers(id) == 1 ? graph.producer(id) : nullptr;
-  if (head == nullptr || (!head->as<Conv>() && !head->as<ir::Norm>())) return std::nullopt;
+  if (head == nullptr || (!head->as<Conv>() && !head->as<ir::Norm>() && !head->as<ir::GroupNorm>()))
+    return std::nullopt;
 
   Fusion fusion{head->op, head->inputs, graph.shape(id), graph.shape(map.outputs[0])};
   const ir::Link& link = *sole_link(&map);

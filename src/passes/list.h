@@ -14,6 +14,8 @@ void recognise_attention(Rewriter& graph);
 void unfold_patches(Rewriter& graph);
 void sink_transposes(Rewriter& graph);
 void fold_padding(Rewriter& graph);
+void merge_branches(Rewriter& graph);
+void widen_few_filters(Rewriter& graph);
 void fuse_epilogues(Rewriter& graph);
 void upsample_late(Rewriter& graph);
 void merge_projections(Rewriter& graph);

@@ -20,6 +20,8 @@ ir::Graph optimise(ir::Graph graph, Memo& memo) {
       share_subexpressions,
       // Fusion. Convolutions choose first, and Maps share what is left.
       fold_padding,
+      merge_branches,
+      widen_few_filters,
       fuse_epilogues,
       upsample_late,
       merge_projections,

@@ -13,7 +13,8 @@ namespace {
 
 using ir::Fn;
 
-constexpr int kMostSteps = 12;  // Between the first MatMul and the Softmax.
+constexpr int kWidestHead = 128;  // The sums of a wider one do not fit in a GPU's registers.
+constexpr int kMostSteps = 12;    // Between the first MatMul and the Softmax.
 
 struct Bias {
   ValueId value;
@@ -181,6 +182,9 @@ Replacement attend(Rewriter& graph, const Node& node, ValueId weights, const Vie
   const Shape second = graph.shape(weights);
   if (!std::equal(second.begin(), second.end() - 1, result.begin())) {
     scores->objection = "several sets of values share the weights";
+  }
+  if (std::max(graph.shape(scores->product->inputs[0]).back(), result.back()) > kWidestHead) {
+    scores->objection = "heads of more than 128 channels run faster as two matrix multiplications";
   }
   if (!scores->objection.empty()) {
     graph.note_near_miss(node, "Attention", scores->objection);

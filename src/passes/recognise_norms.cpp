@@ -1,6 +1,8 @@
-// Turns spelled-out layer and RMS normalisation, along any one axis, into Norm. fuse_epilogues then folds in
-// the scale and the bias.
+// Turns spelled-out layer, RMS and L2 normalisation, along any one axis, into Norm. fuse_epilogues then folds
+// in the scale and the bias.
 #include <algorithm>
+#include <cmath>
+#include <limits>
 
 #include "base/format.h"
 #include "passes/list.h"
@@ -33,7 +35,32 @@ ValueId add_norm(Rewriter& graph, const ir::Norm& norm, ValueId input, int axis)
                          inverse(axis_last));
 }
 
+// x / max(|x|, least) is an RMS norm under a scale. The two differ only for vectors about as short as
+// `least`.
+Replacement recognise_unit_vectors(Rewriter& graph, const Node& node) {
+  constexpr float kNegligible = 1e-10F;
+  const Node* clip = computes(&node, Fn::div) ? graph.producer(node.inputs[1]) : nullptr;
+  if (!computes(clip, Fn::clip)) return std::nullopt;
+  const ir::Link bounds = *sole_link(clip);
+  const Node* root = graph.producer(clip->inputs[0]);
+  const Node* sum = computes(root, Fn::sqrt) ? graph.made_by<ir::Reduce>(root->inputs[0]) : nullptr;
+  const Node* square = sum != nullptr ? graph.producer(sum->inputs[0]) : nullptr;
+  const ValueId input = node.inputs[0];
+  if (!computes(square, Fn::square) || square->inputs[0] != input || graph.size(input) == 0)
+    return std::nullopt;
+  const ir::Reduce axes = *sum->as<ir::Reduce>();
+  const auto length = static_cast<float>(graph.shape(input)[axes.first]);
+  const float epsilon = bounds.a * bounds.a / length;
+  if (axes.kind != ir::Reduce::Kind::sum || axes.first != axes.last || !std::isnormal(epsilon) ||
+      bounds.a < 0 || bounds.a > kNegligible || bounds.b < std::numeric_limits<float>::max()) {
+    return std::nullopt;
+  }
+  return graph.map(
+      Fn::mul, {add_norm(graph, {epsilon, false}, input, axes.first), graph.scalar(1 / std::sqrt(length))});
+}
+
 Replacement recognise(Rewriter& graph, const Node& node) {
+  if (const Replacement unit = recognise_unit_vectors(graph, node)) return unit;
   if (!computes(&node, Fn::mul) && !computes(&node, Fn::div)) return std::nullopt;
   static const Pattern kNormalised = divided_by_root_mean_square();
   static const Pattern kCentred = call(Fn::sub, {x(), mean(x())});

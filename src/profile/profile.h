@@ -48,6 +48,7 @@ struct Profile {
 Profile profile(runtime::Engine& engine, std::vector<onnx::Binding> inputs, const Limit& limit);
 
 // The few changes that would gain the most.
-std::vector<Suggestion> suggest(const Profile& profile);
+// `for_developers` adds what only a change to Darter could gain.
+std::vector<Suggestion> suggest(const Profile& profile, bool for_developers);
 
 }  // namespace darter::profile

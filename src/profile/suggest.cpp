@@ -106,10 +106,12 @@ Suggestion slowest_stage(const PipelineTimes& pipeline, int64_t batch) {
 
 }  // namespace
 
-std::vector<Suggestion> suggest(const Profile& profile) {
-  std::vector<Suggestion> suggestions{larger_batch(profile), narrower_precision(profile),
-                                      fewer_passes(profile)};
-  add_slow_kernels(profile, suggestions);
+std::vector<Suggestion> suggest(const Profile& profile, bool for_developers) {
+  std::vector<Suggestion> suggestions{larger_batch(profile), narrower_precision(profile)};
+  if (for_developers) {
+    suggestions.push_back(fewer_passes(profile));
+    add_slow_kernels(profile, suggestions);
+  }
   // Steps that overlap in the plan give back less than their own times.
   const double overlap = profile.steps_ms > profile.plan_ms ? profile.plan_ms / profile.steps_ms : 1;
   for (Suggestion& suggestion : suggestions) suggestion.gain_ms *= overlap;

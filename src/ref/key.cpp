@@ -36,7 +36,8 @@ struct Writer {
     if constexpr (kIsAnyOf<T, ir::Conv>) {
       const auto& [a, b, c, d] = op;
       write(a, b, c, d);
-    } else if constexpr (kIsAnyOf<T, ir::Slice, ir::Map, ir::Reduce, ir::Scan, ir::GridSample, ir::Nms>) {
+    } else if constexpr (kIsAnyOf<T, ir::Slice, ir::Map, ir::Reduce, ir::Scan, ir::GridSample, ir::Nms,
+                                  ir::GroupNorm>) {
       const auto& [a, b, c] = op;
       write(a, b, c);
     } else if constexpr (kIsAnyOf<T, ir::Pool, ir::Norm, ir::Softmax, ir::TopK>) {

@@ -27,6 +27,7 @@ Outputs compute(const ir::Recurrent& op, Inputs in, const ir::Type& result);
 Outputs compute(const ir::Reduce& op, Inputs in, const ir::Type& result);
 Outputs compute(const ir::Scan& op, Inputs in, const ir::Type& result);
 Outputs compute(const ir::Norm& op, Inputs in, const ir::Type& result);
+Outputs compute(const ir::GroupNorm& op, Inputs in, const ir::Type& result);
 Outputs compute(const ir::Softmax& op, Inputs in, const ir::Type& result);
 
 // sampling.cpp

@@ -108,6 +108,27 @@ Outputs compute(const ir::Norm& op, Inputs in, const ir::Type& result) {
   })};
 }
 
+Outputs compute(const ir::GroupNorm& op, Inputs in, const ir::Type& result) {
+  const std::vector<float> scale = in[ir::Norm::kScale].floats();
+  const std::vector<float> bias = in[ir::Norm::kBias].floats();
+  const ir::Link activation{.fn = op.activation.fn, .a = op.activation.a, .b = op.activation.b};
+  const auto group_of = [&](size_t i) { return i % scale.size() / (scale.size() / op.groups); };
+  return {map_lines<double>(in[ir::Norm::kX], 1, 2, result, [&](std::vector<double>& image) {
+    const double count = static_cast<double>(image.size()) / op.groups;
+    std::vector<double> means(op.groups), variances(op.groups);
+    for (size_t i = 0; i < image.size(); ++i) means[group_of(i)] += image[i] / count;
+    for (size_t i = 0; i < image.size(); ++i) {
+      image[i] -= means[group_of(i)];
+      variances[group_of(i)] += image[i] * image[i] / count;
+    }
+    for (size_t i = 0; i < image.size(); ++i) {
+      const double standard = image[i] / std::sqrt(variances[group_of(i)] + op.epsilon);
+      image[i] =
+          apply(activation, static_cast<float>(standard * scale[i % scale.size()] + bias[i % scale.size()]));
+    }
+  })};
+}
+
 Outputs compute(const ir::Softmax& op, Inputs in, const ir::Type& result) {
   return {map_lines<double>(in[0], op.axis, op.axis, result, [&](std::vector<double>& line) {
     const double largest = reduce(ir::Reduce::Kind::max, line, DType::f64);

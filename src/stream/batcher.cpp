@@ -142,9 +142,16 @@ Batcher::~Batcher() {
 // A GPU loads a plan's kernels and captures its graph at the first run, which no live frame should wait for.
 void Batcher::warm_up(Flight& flight, int largest_batch) {
   constexpr int kSide = 64;
-  const media::BlankFrame blank = media::make_rgb_frame(kSide, kSide, device_pool_);
+  const std::shared_ptr<uint8_t> pixels = device_pool_.take(size_t{kSide} * kSide);
+  const Picture blank{.format = Picture::Format::grey,
+                      .width = kSide,
+                      .height = kSide,
+                      .planes = {pixels.get()},
+                      .pitches = {kSide},
+                      .display_width = kSide,
+                      .display_height = kSide};
   for (int count = largest_batch; count > 0; count = count * 3 / 4) {
-    flight.runner->preprocess(std::vector(count, blank.frame.picture));
+    flight.runner->preprocess(std::vector(count, blank));
     flight.runner->infer();
     context_.lanes().wait(Lane::compute);
   }

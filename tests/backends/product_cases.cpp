@@ -44,8 +44,13 @@ Case attention(const std::string& name, const Heads& size, const Shape& bias = {
     m.output(m.add(ir::Attention{0.6F}, operands));
   };
   Case result{.name = "attention_" + name, .build = build, .roundings = 2};
-  if (size.value_depth == 64 && bias.empty()) result.cuda_variants = {"flash_64x64", "flash_64x224"};
-  if (size.value_depth <= 64 && bias.empty()) result.cuda_variants.emplace_back("hopper_attention");
+  const int64_t depth = std::max(size.depth, size.value_depth);
+  for (const char* variant : {"x64", "x32_split4", "x64_split4", "x64_split2"}) {
+    if (depth <= 64)
+      result.cuda_variants.push_back(std::string(depth <= 32 ? "flash_32" : "flash_64") + variant);
+  }
+  if (size.value_depth == 64 && bias.empty()) result.cuda_variants.emplace_back("flash_64x224");
+  if (depth <= 64 && depth % 8 == 0 && bias.empty()) result.cuda_variants.emplace_back("hopper_attention");
   return result;
 }
 
@@ -79,14 +84,16 @@ void many_heads(Maker& m) {
 }
 
 Case recurrent(const std::string& name, ir::Recurrent::Kind kind, int64_t hidden) {
-  return {"recurrent_" + name, [=](Maker& m) {
+  return {"recurrent_" + name,
+          [=](Maker& m) {
             const bool lstm = kind == ir::Recurrent::Kind::lstm;
             const int64_t width = (lstm ? 4 : 3) * hidden;
             const std::vector operands{
-                m.input(m.random({6, 3, width})), m.constant(m.random({width, hidden}, -0.2F, 0.2F)),
-                m.input(m.random({3, hidden})), m.input(m.random(lstm ? Shape{3, hidden} : Shape{hidden}))};
+                m.input(m.random({6, 5, width})), m.constant(m.random({width, hidden}, -0.2F, 0.2F)),
+                m.input(m.random({5, hidden})), m.input(m.random(lstm ? Shape{5, hidden} : Shape{hidden}))};
             for (const ValueId result : m.add_all(ir::Recurrent{kind}, operands)) m.output(m.wide(result));
-          }};
+          },
+          {kind == ir::Recurrent::Kind::gru ? "recurrent_sequences" : "recurrent_steps"}};
 }
 
 const bool registered = add_cases({
@@ -109,10 +116,14 @@ const bool registered = add_cases({
     attention("whole_stages", {1, 256, 128, 1, 64, 64}),
     attention("past_the_ring", {2, 513, 601, 1, 32, 24}),
     attention("80", {1, 70, 65, 2, 80, 80}),
+    attention("36", {2, 70, 150, 3, 36, 36}),
+    attention("30", {1, 33, 401, 2, 30, 26}, {1, 2, 33, 401}),
+    attention("17", {2, 50, 67, 3, 17, 9}),
+    attention("100", {1, 20, 70, 2, 100, 100}),
     attention("one_key", {1, 3, 1, 2, 8, 16}),
     attention("odd", {2, 9, 37, 3, 13, 141}, {2, 3, 9, 37}),
     {"attention_many_heads", many_heads, {"hopper_attention"}, 4, true},
-    {.name = "attention_masked", .build = masked_attention, .roundings = 2},
+    {"attention_masked", masked_attention, {"flash_32x64", "flash_32x64_split4"}, 2},
     recurrent("lstm", ir::Recurrent::Kind::lstm, 37),
     recurrent("gru", ir::Recurrent::Kind::gru, 45),
     recurrent("gru_linear_before_reset", ir::Recurrent::Kind::gru_linear_before_reset, 16),

@@ -1,4 +1,4 @@
-// The primitives that work along an axis: Reduce, Scan, Softmax and Norm.
+// The primitives that work along an axis: Reduce, Scan, Softmax and the norms.
 #include <limits>
 
 #include "base/format.h"
@@ -106,7 +106,42 @@ Case norm(int64_t rows, int64_t channels) {
           }};
 }
 
+Case group_norm(const Shape& shape, int groups, ir::Activation activation = {}) {
+  return {text("group_norm_{}_in_{}", shape[2], groups), [=](Maker& m) {
+            const ValueId wider = m.input({shape[0], shape[1], shape[2] + 8}, 7, 9);
+            const ValueId x = m.add(ir::Slice{{0, 0, 8}, {1, 1, 1}, shape}, {wider});
+            m.output(m.add(ir::GroupNorm{groups, 1e-3F, activation},
+                           {x, m.constant(m.random({shape[2]})), m.constant(m.random({shape[2]}))}));
+          }};
+}
+
+void sums_of_squares(Maker& m) {
+  for (const auto& [shape, axis] :
+       {std::pair(Shape{2, 5003, 24}, 1), {Shape{3, 70, 64}, 2}, {Shape{2, 9, 5}, 1}}) {
+    const ValueId squares = m.wide(m.add(ir::Map{{{ir::Fn::square}}}, {m.input(shape)}));
+    m.output(m.add(ir::Reduce{ir::Reduce::Kind::mean, axis, axis}, {squares}));
+  }
+}
+
+// Large enough that a GPU's thread takes several vectors, with operands that repeat along each axis.
+void long_chain(Maker& m) {
+  using ir::Fn;
+  for (const Shape& shape : {Shape{3, 8204, 88}, Shape{4, 3001, 200}}) {
+    const ir::Map chain{
+        {{Fn::mul, 1}, {.fn = Fn::sub, .y = 2, .swapped = true}, {Fn::add, 3}, {Fn::div, 4}, {Fn::relu}}};
+    m.output(m.add(chain, {m.input(shape), m.constant(m.random({shape[2]})), m.input({shape[0], 1, shape[2]}),
+                           m.input(shape), m.input({shape[0], shape[1], 1}, 1, 2)}));
+  }
+}
+
 const bool registered = add_cases({
+    group_norm({2, 3001, 32}, 32, {ir::Fn::leaky_relu, 0.1F}),
+    group_norm({3, 197, 320}, 32, {ir::Fn::silu, 1}),
+    group_norm({2, 1500, 72}, 1),
+    group_norm({5, 333, 3}, 3),
+    group_norm({1, 50, 70}, 7),
+    {"sums_of_squares", sums_of_squares, {"reduce_vectors+square"}},
+    {.name = "long_chain", .build = long_chain, .gpu_only = true},
     reduce("pixels", {3, 7, 7, 200}, 1, 2),
     reduce("pixels_odd", {2, 13, 9, 37}, 1, 2),
     reduce("many_pixels", {1, 75, 71, 24}, 1, 2),

@@ -57,6 +57,20 @@ const Example kExamples[] = {
        return net.map(Fn::relu, {net.map(Fn::add, {x, net.batch_norm(y)})});
      },
      "Conv Conv Conv"},
+    {"parallel branches",
+     [](Network& net, ValueId x) {
+       const ValueId narrow = net.map(Fn::add, {net.batch_norm(x), net.batch_norm(net.conv(x, 16))});
+       const ValueId mixed = net.map(Fn::add, {narrow, net.batch_norm(net.conv(x, 16, 3))});
+       const ValueId change = net.map(Fn::sub, {mixed, net.batch_norm(x)});
+       return net.map(Fn::relu, {net.map(Fn::add, {x, net.map(Fn::mul, {net.weights({16, 1, 1}), change})})});
+     },
+     "Conv Conv"},
+    {"unit vectors",
+     [](Network& net, ValueId x) {
+       const ValueId squares = net.add(ir::Reduce{ir::Reduce::Kind::sum, 1, 1}, {net.map(Fn::square, {x})});
+       return net.map(Fn::div, {x, net.with(Fn::max, net.map(Fn::sqrt, {squares}), 1e-12F)});
+     },
+     "Conv Norm"},
     {"residual after SiLU",
      [](Network& net, ValueId x) {
        const ValueId y = net.conv(x, 16, 3);
@@ -184,6 +198,14 @@ TEST(Optimise, TurnsAPatchEmbeddingIntoALinearLayer) {
   }
 }
 
+TEST(Optimise, GivesEachColumnOfAFewFiltersItsOwn) {
+  Network net;
+  net.output(net.conv(net.input({1, 24, 127, 131}), 2, 5));
+  for (const ir::Node& node : optimised(net).nodes) {
+    EXPECT_TRUE(!node.as<ir::Conv>() || node.as<ir::Conv>()->window.size == (std::array{5, 1}));
+  }
+}
+
 TEST(Optimise, SaysWhyAPatternDidNotMatch) {
   Network net;
   net.set_origins({"act"});
@@ -247,6 +269,15 @@ TEST(AssignPrecision, KeepsStatisticsAndMasksInF32) {
   net.output(net.linear(net.add(ir::Softmax{0}, {masked}), 8));
   EXPECT_EQ(precisions(net),
             "Conv:f16 Map:f32 Reduce:f32 Map:f32 Map:f16 Reduce:f16 Map:f32 Softmax:f16 Conv:f32 ");
+}
+
+TEST(AssignPrecision, KeepsLinearAttentionInRange) {
+  Network net;
+  const ValueId x = net.linear(net.input({64, 8}), 8);
+  const ValueId sums = net.add(ir::MatMul{}, {net.transpose(x, {1, 0}), x});
+  const ValueId y = net.add(ir::MatMul{}, {x, sums});
+  net.output(net.linear(net.map(Fn::div, {y, net.with(Fn::add, net.slice(y, 1, 0, 1), 1e3F)}), 8));
+  EXPECT_EQ(precisions(net), "Conv:f32 MatMul:f32 MatMul:f32 Map:f32 Map:f16 Conv:f32 ");
 }
 
 TEST(AssignPrecision, KeepsANamedNodeAndItsOperandsInF32) {

@@ -25,6 +25,9 @@ void fold_columns(Fold fold, Source x, int64_t rows, int64_t columns, float* y);
 void attention_weights(Destination scores, float factor, Source bias, int64_t rows, int64_t columns);
 void softmax_row(const float* x, int64_t count, bool log, float* y);
 void softmax_columns(Source x, int64_t rows, int64_t columns, bool log, Destination y);
+void column_moments(Source x, int64_t rows, int64_t columns, float* means, float* squares);
+void affine(Source x, const float* factors, const float* offsets, const ir::Activation& activation,
+            int64_t rows, int64_t columns, Destination y);
 void norm_row(const float* x, const float* scale, const float* bias, int64_t count, float epsilon,
               bool centred, float* y);
 

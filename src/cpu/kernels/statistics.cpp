@@ -155,6 +155,35 @@ void softmax_columns(Source x, int64_t rows, int64_t columns, bool log, Destinat
   }
 }
 
+void column_moments(Source x, int64_t rows, int64_t columns, float* means, float* squares) {
+  fold_columns(Fold::mean, x, rows, columns, means);
+  for (int64_t column = 0; column < columns; column += kLanes) {
+    const int64_t count = columns - column;
+    const Vec mean = load(means + column, count);
+    const auto square = [&](int64_t row) {
+      const Vec distance = load(x[row] + column, count) - mean;
+      return distance * distance;
+    };
+    store(squares + column, fold_vectors(rows, 0, square, kAdd), count);
+  }
+}
+
+void affine(Source x, const float* factors, const float* offsets, const ir::Activation& activation,
+            int64_t rows, int64_t columns, Destination y) {
+  constexpr int64_t kRowsInCache = 16;
+  for (int64_t first = 0; first < rows; first += kRowsInCache) {
+    const int64_t band = least(kRowsInCache, rows - first);
+    for (int64_t row = first; row < first + band; ++row) {
+      for (int64_t i = 0; i < columns; i += kLanes) {
+        const int64_t left = columns - i;
+        store(y[row] + i, load(x[row] + i, left) * load(factors + i, left) + load(offsets + i, left), left);
+      }
+    }
+    if (activation.fn != ir::Fn::identity)
+      activate(activation, {y[first], y.pitch}, {}, band, columns, y.from(first));
+  }
+}
+
 void norm_row(const float* x, const float* scale, const float* bias, int64_t count, float epsilon,
               bool centred, float* y) {
   const auto size = static_cast<float>(count);

@@ -27,6 +27,8 @@ Kernels kernels() {
       .attention_weights = attention_weights,
       .softmax_row = softmax_row,
       .softmax_columns = softmax_columns,
+      .column_moments = column_moments,
+      .affine = affine,
       .norm_row = norm_row,
   };
 }

@@ -148,6 +148,11 @@ struct Kernels {
   void (*attention_weights)(Destination scores, float factor, Source bias, int64_t rows, int64_t columns);
   void (*softmax_row)(const float* x, int64_t count, bool log, float* y);
   void (*softmax_columns)(Source x, int64_t rows, int64_t columns, bool log, Destination y);
+  // Each column's mean, and its sum of squared distances from that.
+  void (*column_moments)(Source x, int64_t rows, int64_t columns, float* means, float* squares);
+  // y[row, column] = activation(x[row, column] * factors[column] + offsets[column])
+  void (*affine)(Source x, const float* factors, const float* offsets, const ir::Activation& activation,
+                 int64_t rows, int64_t columns, Destination y);
   void (*norm_row)(const float* x, const float* scale, const float* bias, int64_t count, float epsilon,
                    bool centred, float* y);
 };

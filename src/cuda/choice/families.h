@@ -23,7 +23,7 @@ extern const Family kDepthwise, kExpandedDepthwise;
 // ---- IEEE f32 arithmetic, for any shape and storage type.
 
 extern const Family kScalarConv, kScalarMatMul, kScalarAttention;
-extern const Family kMap, kReduce, kScan, kPool, kNorm, kSoftmax, kResize, kGridSample, kGather, kScatter,
-    kTopK, kNms, kRecurrent, kCustom;
+extern const Family kMap, kReduce, kScan, kPool, kNorm, kGroupNorm, kSumOfSquares, kSoftmax, kResize,
+    kGridSample, kGather, kScatter, kTopK, kNms, kRecurrent, kCustom;
 
 }  // namespace darter::cuda

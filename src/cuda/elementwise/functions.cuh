@@ -51,7 +51,15 @@ __device__ __noinline__ inline float apply_rare(ir::Fn fn, float x, float y, flo
   }
 }
 
-// Everything but select. `y` is ignored by functions of one value.
+constexpr bool is_common(ir::Fn fn) {
+  using ir::Fn;
+  return ir::is_activation(fn) || fn == Fn::neg || fn == Fn::abs || fn == Fn::square || fn == Fn::exp ||
+         fn == Fn::add || fn == Fn::sub || fn == Fn::mul || fn == Fn::div || fn == Fn::min || fn == Fn::max ||
+         fn == Fn::prelu;
+}
+
+// Everything but select; beyond one vector, only the common functions. `y` is ignored by functions of one
+// value.
 template <int kWidth>
 __device__ __forceinline__ void apply(const ir::Link& link, float (&x)[kWidth], const float (&y)[kWidth]) {
   using ir::Fn;
@@ -72,7 +80,9 @@ __device__ __forceinline__ void apply(const ir::Link& link, float (&x)[kWidth], 
     case Fn::min: return each([](float u, float v) { return smaller(u, v); });
     case Fn::max: return each([](float u, float v) { return larger(u, v); });
     case Fn::prelu: return each([](float u, float v) { return u < 0 ? u * v : u; });
-    default: return each([&](float u, float v) { return apply_rare(link.fn, u, v, link.a); });
+    default:
+      if constexpr (kWidth <= kVector)
+        each([&](float u, float v) { return apply_rare(link.fn, u, v, link.a); });
   }
 }
 

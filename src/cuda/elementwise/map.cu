@@ -4,6 +4,7 @@
 // It holds one element, or one vector along the output's dense axis. Where the input is dense along another
 // axis, as between NCHW and NHWC, a block instead computes a tile along that axis and writes it along the
 // output's. In between the tile lies in shared memory, with a word of padding after every 32.
+#include <algorithm>
 #include <utility>
 
 #include "cuda/choice/families.h"
@@ -44,7 +45,7 @@ __device__ __forceinline__ void run_chain(const MapArguments& args, T (&x)[kWidt
     const ir::Link link = args.links[index];
     T y[kWidth] = {};
     if (ir::operand_count(link.fn) > 0) load(link.y, y);
-    if (link.fn == ir::Fn::select) {
+    if (kWidth <= kVector && link.fn == ir::Fn::select) {
       T z[kWidth];
       load(link.z, z);
 #pragma unroll
@@ -84,6 +85,75 @@ __global__ void __launch_bounds__(kThreads) map_kernel(const __grid_constant__ M
   } else {
     store_floats<kWidth>(args.tensors[kOutput], offsets[kOutput], x);
   }
+}
+
+// Interpreting a chain costs more instructions than its arithmetic does, so in a large tensor a thread takes
+// two vectors. They lie `steps` apart, and an operand that they share is read once.
+constexpr int kRepeats = 2;
+struct Steps {
+  Offsets of;
+};
+
+template <DType kType>
+__device__ __forceinline__ void load_repeats(void* data, int offset, int step, float* values) {
+  Fetched<kVector> fetched[kRepeats];
+#pragma unroll
+  for (int i = 0; i < kRepeats; ++i) fetched[i].fetch({data, kType}, offset + i * step);
+#pragma unroll
+  for (int i = 0; i < kRepeats; ++i) fetched[i].unpack(kType, values + i * kVector);
+}
+
+__global__ void __launch_bounds__(kThreads, 4)
+    map_repeats(const __grid_constant__ MapArguments args, const __grid_constant__ Steps steps) {
+  Offsets offsets;
+  args.indexer.locate(thread_index(args.backwards), offsets);
+  begin_kernel();
+  if (thread_index(args.backwards) >= args.count) return;
+
+  float x[kRepeats * kVector];
+  run_chain(args, x, [&](int input, float(&values)[kRepeats * kVector]) {
+    const Tensor tensor = args.tensors[input];
+    const int offset = offset_of(offsets, input), step = steps.of[input];
+    if (args.last_strides[input] == 0) {
+#pragma unroll
+      for (int i = 0; i < kRepeats * kVector; ++i)
+        values[i] = i % kVector == 0 ? load_float(tensor, offset + i / kVector * step) : values[i - 1];
+    } else if (step == 0) {
+      load_floats<kVector>(tensor, offset, values);
+#pragma unroll
+      for (int i = kVector; i < kRepeats * kVector; ++i) values[i] = values[i - kVector];
+    } else if (tensor.dtype == DType::f16) {
+      load_repeats<DType::f16>(tensor.data, offset, step, values);
+    } else if (tensor.dtype == DType::bf16) {
+      load_repeats<DType::bf16>(tensor.data, offset, step, values);
+    } else {
+      load_repeats<DType::f32>(tensor.data, offset, step, values);
+    }
+  });
+#pragma unroll
+  for (int i = 0; i < kRepeats; ++i)
+    store_floats<kVector>(args.tensors[kOutput], offsets[kOutput] + i * steps.of[kOutput], x + i * kVector);
+}
+
+// The axis along which a thread takes its vectors, or -1 if it should take only one.
+int axis_to_repeat(const Walk& walk, const ir::Map& op) {
+  constexpr int kLeastVectors = 1 << 18;
+  const auto common = [](const ir::Link& link) { return is_common(link.fn); };
+  if (walk.kind != Walk::Kind::vectors || count_of(walk.shape) < kLeastVectors || op.links.size() < 2 ||
+      !std::all_of(op.links.begin(), op.links.end(), common)) {
+    return -1;
+  }
+  int best = -1, most_shared = -1;
+  for (int axis = 0; axis < walk.shape.size(); ++axis) {
+    // A short last axis must stay whole, or a warp's reads would have gaps.
+    const bool breaks_lines = axis + 1 == walk.shape.size() && walk.shape[axis] < kRepeats * kWarp;
+    int shared = 0;
+    for (const Strides& strides : walk.strides) shared += strides[axis] == 0 ? 1 : 0;
+    if (walk.shape[axis] % kRepeats != 0 || breaks_lines || shared < most_shared) continue;
+    best = axis;
+    most_shared = shared;
+  }
+  return best;
 }
 
 // A plane is `width` along the input's dense axis and `height` along the output's.
@@ -175,8 +245,16 @@ void enqueue_map(const Site& site, const Addresses& addresses, cudaStream_t stre
     return launch(map_tiles, {blocks, kThreads}, stream, args, plane);
   }
   if (op.links.empty()) return launch_copy(args.tensors[0], args.tensors[kOutput], walk, stream);
+  const int repeated = axis_to_repeat(walk, op);
+  if (repeated >= 0) walk.shape[repeated] /= kRepeats;
   args.indexer = {walk.shape, walk.strides};
   args.count = count_of(walk.shape);
+  if (repeated >= 0) {
+    Steps steps;
+    for (int i = 0; i <= kOutput; ++i)
+      steps.of[i] = static_cast<int>(walk.strides[i][repeated] * walk.shape[repeated]);
+    return launch(map_repeats, {blocks_for(args.count), kThreads}, stream, args, steps);
+  }
   const auto kernel = op.integer                         ? map_kernel<int64_t, 1>
                       : walk.kind == Walk::Kind::vectors ? map_kernel<float, kVector>
                                                          : map_kernel<float, 1>;

@@ -14,7 +14,7 @@ bool suits(const Operand& operand) {
   for (int axis = 0; axis < 3; ++axis) {
     if (operand.extent(axis) != 1 && operand.stride(axis) <= 0) return false;
   }
-  return operand.channels() <= kDeepestHead;
+  return operand.channels() <= kDeepestHead && operand.channels() % kVector == 0;
 }
 
 Launcher bind_attention(const Card& card, int node, int jobs, Binder& binder) {

@@ -50,7 +50,9 @@ bool suits_gemm(const Card& card, const ir::Graph& graph, const ir::Node& node) 
   const ir::Conv& op = *node.as<ir::Conv>();
   const ir::ConvSizes sizes = ir::conv_sizes(graph, node);
   const bool depthwise = op.groups > 1 && sizes.c == op.groups;
-  return !depthwise && fits_im2col(op.window) && sizes.c > 0 && sizes.h * sizes.w > 0 &&
+  // Neither the stem nor the patch kernel takes such strides, and the GEMM would pad each tap to 64 channels.
+  const bool coarse_stem = sizes.c <= kVector && std::max(op.window.stride[0], op.window.stride[1]) > 2;
+  return !depthwise && !coarse_stem && fits_im2col(op.window) && sizes.c > 0 && sizes.h * sizes.w > 0 &&
          std::max(sizes.c, sizes.k) <= kMaxChannels &&
          sizes.n * std::max(sizes.h * sizes.w, sizes.p * sizes.q) <= kMaxPixels;
 }

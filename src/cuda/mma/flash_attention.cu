@@ -5,6 +5,11 @@
 // there are padded with zeros to kDepth channels, and by one more piece against bank conflicts. One barrier a
 // stage says both that it has landed and that the one before is free. The results leave through the rows that
 // held the warp's queries.
+//
+// Where there are too few queries to fill the GPU, kSplits warps share the same rows. They take the runs of
+// 32 keys in turn, and at the end the first merges the others' sums, which pass through the ring's memory.
+#include <numeric>
+
 #include "cuda/choice/families.h"
 #include "cuda/common/activation.cuh"
 #include "cuda/common/attention_operands.h"
@@ -16,7 +21,6 @@ namespace {
 
 using ptx::kPiece;
 
-constexpr int kStageKeys = 64;
 constexpr int kKeys = 32;
 constexpr int kDeepest = 128;
 // Seven warps cover the 197 tokens of a vision transformer, and leave registers for two blocks.
@@ -32,20 +36,27 @@ constexpr int kBlocksAtOnce = 1;
 constexpr int kQueriesAhead = 32 << 10;
 
 constexpr int row_bytes(int depth) { return 2 * depth + kPiece; }
+constexpr int stage_keys(int splits) { return kKeys * std::max(splits, 2); }
+// A lane's sums, with the peak and the total of its two rows.
+constexpr int state_floats(int depth) { return depth / 2 + 4; }
 constexpr int stages(int depth) { return depth > 64 ? 2 : 3; }
 
 struct Grid {
   Divisor query_tiles, heads;
   int queries;       // Of a block.
   int blocks_ahead;  // How far on the block lies whose operands this one asks L2 for.
+  int grain;         // The bytes to which every row is aligned, up to a piece.
   bool backwards;
 };
 
-template <DType kType, int kDepth, int kRowTiles>
+template <DType kType, int kDepth, int kRowTiles, int kSplits>
 class Block {
  public:
   __device__ __forceinline__ Block(const AttentionOperands& args, const Grid& grid, std::byte* shared)
-      : args_(args), shared_(shared), block_queries_(grid.queries) {
+      : args_(args),
+        shared_(shared),
+        block_queries_(grid.queries),
+        grain_(kRowTiles == 1 ? grid.grain : kPiece) {
     batch_ = block_index(grid.backwards);
     first_query_ = grid.query_tiles.peel(batch_) * block_queries_;
     head_ = grid.heads.peel(batch_);
@@ -61,23 +72,26 @@ class Block {
     for (int row = 0; row < kRows; ++row) peaks_[row] = -kInfinity;
     const bool has_queries = first_query_ + warp_row() < args_.queries;
 #pragma unroll 1
-    for (int first = 0; first < args_.keys; first += kKeys) {
-      if (first % kStageKeys == 0) {
+    for (int turn = 0; turn < args_.keys; turn += kKeys * kSplits) {
+      if (turn % kStageKeys == 0) {
         ptx::wait_for_groups<kStages - 2>();
         __syncthreads();
-        load_stage(first + (kStages - 1) * kStageKeys);
+        load_stage(turn + (kStages - 1) * kStageKeys);
       }
-      if (!has_queries) continue;
+      const int first = turn + split() * kKeys;
+      if (!has_queries || (kSplits > 1 && first >= args_.keys)) continue;
       Scores scores = {};
       score(first, scores);
       soften(scores, adjust(first, scores));
       gather(first, scores);
     }
-    if (has_queries) store();
+    if constexpr (kSplits > 1) merge_splits();
+    if (has_queries && split() == 0) store();
   }
 
  private:
   static constexpr int kStages = stages(kDepth);
+  static constexpr int kStageKeys = stage_keys(kSplits);
   static constexpr int kPitch = row_bytes(kDepth);
   static constexpr int kPieces = kDepth / kVector;
   // A lane sees row 8 r + lane / 4 of its warp as its row r.
@@ -86,8 +100,11 @@ class Block {
 
   __device__ __forceinline__ static int lane() { return static_cast<int>(threadIdx.x % kWarp); }
   __device__ __forceinline__ static int warp_row() {
-    return static_cast<int>(threadIdx.x / kWarp) * 16 * kRowTiles;
+    return static_cast<int>(threadIdx.x / kWarp / kSplits) * 16 * kRowTiles;
   }
+  __device__ __forceinline__ static int split() { return static_cast<int>(threadIdx.x / kWarp % kSplits); }
+  // While every key so far is masked, infinity must not be taken from itself.
+  __device__ __forceinline__ static float shift(float peak) { return peak == -kInfinity ? 0 : peak; }
   // Each stage holds its keys and then its values.
   __device__ __forceinline__ int key_row(unsigned key) const {
     return block_queries_ + key / kStageKeys % kStages * 2 * kStageKeys + key % kStageKeys;
@@ -104,9 +121,28 @@ class Block {
 #pragma unroll 1
     for (int row = threadIdx.x / kPieces; row < count; row += blockDim.x / kPieces) {
       const bool real = row < real_rows;
-      ptx::copy_async(address(to_row + row, piece),
-                      &element<uint16_t>(from.tensor, real ? start + row * from.token_stride : 0),
-                      real ? kPiece : 0);
+      const uint16_t* source = &element<uint16_t>(from.tensor, real ? start + row * from.token_stride : 0);
+      if (grain_ == kPiece) {
+        ptx::copy_async(address(to_row + row, piece), source, real ? kPiece : 0);
+      } else {
+        load_in_grains(to_row + row, piece, source, real ? depth - piece * kVector : 0);
+      }
+    }
+  }
+
+  // One piece of a head whose size is no multiple of a vector, of which `count` channels exist.
+  __device__ __forceinline__ void load_in_grains(int row, int piece, const uint16_t* source,
+                                                 int count) const {
+#pragma unroll 1
+    for (int i = 0; i < kVector; i += grain_ / 2) {
+      const uint16_t* from = source + (i < count ? i : 0);
+      if (grain_ == 8) {
+        ptx::copy_async_small<8>(address(row, piece) + 2 * i, from, i < count);
+      } else if (grain_ == 4) {
+        ptx::copy_async_small<4>(address(row, piece) + 2 * i, from, i < count);
+      } else {
+        reinterpret_cast<uint16_t*>(shared_ + row * kPitch)[piece * kVector + i] = i < count ? *from : 0;
+      }
     }
   }
 
@@ -198,8 +234,6 @@ class Block {
   __device__ __forceinline__ void soften(Scores& scores, float factor) {
     constexpr float kSlack = 8;
     const auto at = [&](int row, int j) -> float& { return scores[row / 2][j / 2][row % 2 * 2 + j % 2]; };
-    // While every key so far is masked, infinity must not be taken from itself.
-    const auto shift = [](float peak) { return peak == -kInfinity ? 0 : peak; };
     float highest[kRows];
     bool too_high = false;
 #pragma unroll
@@ -254,6 +288,43 @@ class Block {
     }
   }
 
+  __device__ __forceinline__ void merge_splits() {
+    const auto state = [&](int of_split, int index) -> float& {
+      const int warp = static_cast<int>(threadIdx.x) / kWarp / kSplits * (kSplits - 1) + of_split - 1;
+      return reinterpret_cast<float*>(
+          shared_ + block_queries_ * kPitch)[(warp * state_floats(kDepth) + index) * kWarp + lane()];
+    };
+    constexpr int kSums = 4 * kPieces;
+    __syncthreads();
+    if (split() > 0) {
+#pragma unroll
+      for (int i = 0; i < kSums; ++i) state(split(), i) = sums_[0][i / 4][i % 4];
+#pragma unroll
+      for (int row = 0; row < 2; ++row) {
+        state(split(), kSums + row) = peaks_[row];
+        state(split(), kSums + 2 + row) = totals_[row];
+      }
+    }
+    __syncthreads();
+    if (split() > 0) return;
+#pragma unroll
+    for (int other = 1; other < kSplits; ++other) {
+#pragma unroll
+      for (int row = 0; row < 2; ++row) {
+        const float peak = fmaxf(peaks_[row], state(other, kSums + row));
+        const float mine = exp2_fast(peaks_[row] - shift(peak));
+        const float theirs = exp2_fast(state(other, kSums + row) - shift(peak));
+        peaks_[row] = peak;
+        totals_[row] = totals_[row] * mine + state(other, kSums + 2 + row) * theirs;
+#pragma unroll
+        for (int j = 0; j < 2 * kPieces; ++j) {
+          float& sum = sums_[0][j / 2][row * 2 + j % 2];
+          sum = sum * mine + state(other, j / 2 * 4 + row * 2 + j % 2) * theirs;
+        }
+      }
+    }
+  }
+
   __device__ __forceinline__ void store() const {
     __syncwarp();
 #pragma unroll
@@ -277,53 +348,81 @@ class Block {
       if (first_query_ + row >= args_.queries || piece * kVector >= args_.value_depth) continue;
       const int index =
           args_.y.start(batch_, head_) + (first_query_ + row) * args_.y.token_stride + piece * kVector;
-      reinterpret_cast<uint4&>(element<uint16_t>(args_.y.tensor, index)) =
-          reinterpret_cast<const uint4*>(shared_ + row * kPitch)[piece];
+      uint16_t* to = &element<uint16_t>(args_.y.tensor, index);
+      const auto* from = reinterpret_cast<const uint16_t*>(shared_ + row * kPitch) + piece * kVector;
+      if (grain_ == kPiece) {
+        *reinterpret_cast<uint4*>(to) = *reinterpret_cast<const uint4*>(from);
+        continue;
+      }
+#pragma unroll 1
+      for (int c = 0; c < min(kVector, args_.value_depth - piece * kVector); c += grain_ == 8 ? 4 : 1) {
+        if (grain_ == 8) {
+          *reinterpret_cast<uint2*>(to + c) = *reinterpret_cast<const uint2*>(from + c);
+        } else {
+          to[c] = from[c];
+        }
+      }
     }
   }
 
   const AttentionOperands& args_;
   std::byte* shared_;
-  int block_queries_, batch_, head_, first_query_;
+  int block_queries_, grain_, batch_, head_, first_query_;
   float peaks_[kRows];
   float totals_[kRows] = {};  // Of this lane's columns alone, until the end.
   float sums_[kRowTiles][kPieces][4] = {};
 };
 
-template <DType kType, int kDepth, int kRowTiles>
-__global__ void __launch_bounds__(kMostWarps* kWarp, kDepth > 64 ? 1 : kBlocksAtOnce)
+template <DType kType, int kDepth, int kRowTiles, int kSplits>
+__global__ void __launch_bounds__((kSplits > 1 ? 4 * kSplits : kMostWarps) * kWarp,
+                                  kDepth > 64 || kSplits > 2 ? 1 : kBlocksAtOnce)
     flash_attention(const __grid_constant__ AttentionOperands args, const __grid_constant__ Grid grid) {
   extern __shared__ __align__(128) std::byte shared[];
-  Block<kType, kDepth, kRowTiles>(args, grid, shared).run(grid);
+  Block<kType, kDepth, kRowTiles, kSplits>(args, grid, shared).run(grid);
 }
 
-template <int kDepth, int kRowTiles, int kWarps>
+int grain_of(const ir::Graph& graph, const ir::Node& node) {
+  const auto depth = [&](int input) { return graph.shape(node.inputs[input])[3]; };
+  return 2 * static_cast<int>(
+                 std::gcd(std::gcd(depth(ir::Attention::kKey), depth(ir::Attention::kValue)), kVector));
+}
+
+int shared_bytes(int depth, int queries, int splits, int keys) {
+  const int ring = std::min(stages(depth), ceil_div(keys, stage_keys(splits))) * 2 * stage_keys(splits);
+  const int states =
+      queries / 16 * (splits - 1) * state_floats(depth) * kWarp * static_cast<int>(sizeof(float));
+  return queries * row_bytes(depth) + std::max(ring * row_bytes(depth), states);
+}
+
+template <int kDepth, int kRowTiles, int kWarps, int kSplits>
 void enqueue(const Site& site, const Addresses& addresses, cudaStream_t stream) {
   const AttentionOperands args = AttentionOperands::of(site, addresses);
   const int all_warps = ceil_div(args.queries, 16 * kRowTiles);
   const int query_tiles = ceil_div(all_warps, kWarps);
   const int warps = ceil_div(all_warps, query_tiles);
   const int queries = warps * 16 * kRowTiles;
-  const size_t rows = queries + std::min(stages(kDepth), ceil_div(args.keys, kStageKeys)) * 2 * kStageKeys;
-  launch(args.q.tensor.dtype == DType::f16 ? flash_attention<DType::f16, kDepth, kRowTiles>
-                                           : flash_attention<DType::bf16, kDepth, kRowTiles>,
+  launch(args.q.tensor.dtype == DType::f16 ? flash_attention<DType::f16, kDepth, kRowTiles, kSplits>
+                                           : flash_attention<DType::bf16, kDepth, kRowTiles, kSplits>,
          {static_cast<unsigned>(args.batches * args.heads * query_tiles),
-          static_cast<unsigned>(warps * kWarp), rows * row_bytes(kDepth)},
-         stream, args, {query_tiles, args.heads, queries, kQueriesAhead / queries, site.backwards()});
+          static_cast<unsigned>(warps * kSplits * kWarp),
+          static_cast<size_t>(shared_bytes(kDepth, queries, kSplits, args.keys))},
+         stream, args,
+         {query_tiles, args.heads, queries, kQueriesAhead / queries,
+          grain_of(site.layout().graph, site.node()), site.backwards()});
 }
 
 bool takes(const Card& /*card*/, const ir::Graph& graph, const ir::Node& node) {
   if (node.as<ir::Attention>() == nullptr || !is_short_float(storage_type(node.precision))) return false;
   const auto suits = [&](int input) {
     const Shape& shape = graph.shape(node.inputs[input]);
-    return shape[1] > 0 && shape[3] > 0 && shape[3] <= kDeepest && shape[3] % kVector == 0;
+    return shape[1] > 0 && shape[3] > 0 && shape[3] <= kDeepest;
   };
   return suits(ir::Attention::kKey) && suits(ir::Attention::kValue);
 }
 
-plan::Demand output_demand(const Card& /*card*/, const ir::Graph& /*graph*/, const ir::Node& node,
+plan::Demand output_demand(const Card& /*card*/, const ir::Graph& graph, const ir::Node& node,
                            int /*index*/) {
-  return {plan::Demand::Form::unit_last, kPiece, storage_type(node.precision)};
+  return {plan::Demand::Form::unit_last, grain_of(graph, node), storage_type(node.precision)};
 }
 
 plan::Demand input_demand(const Card& card, const ir::Graph& graph, const ir::Node& node, int index) {
@@ -331,19 +430,46 @@ plan::Demand input_demand(const Card& card, const ir::Graph& graph, const ir::No
                                        : output_demand(card, graph, node, 0);
 }
 
+// The first variant that pays is chosen. Splitting the keys does while every block has a multiprocessor to
+// itself.
+template <int kDepth>
+void offer_splits(const Start& start, Candidates& candidates) {
+  const Operand q = start.site().input(ir::Attention::kQuery);
+  const int keys = start.site().input(ir::Attention::kKey).extent(1);
+  const auto add = [&](int queries, int splits, Enqueue enqueue) {
+    if (shared_bytes(kDepth, queries, splits, keys) > start.card.shared_bytes_per_block) return;
+    const std::string name =
+        "flash_" + std::to_string(kDepth) + "x" + std::to_string(queries) + "_split" + std::to_string(splits);
+    const int64_t blocks = q.shape()[0] * q.shape()[2] * ceil_div(q.extent(1), queries);
+    candidates.emplace_back(plain_step(start.node, name, enqueue)).pays =
+        keys > kKeys * splits / 2 + kKeys && blocks * splits <= 4 * start.card.multiprocessors;
+  };
+  add(32, 4, enqueue<kDepth, 1, 2, 4>);
+  add(64, 4, enqueue<kDepth, 1, 4, 4>);
+  add(64, 2, enqueue<kDepth, 1, 4, 2>);
+}
+
 Candidates offer(const Start& start) {
   const Site site = start.site();
   const Operand q = site.input(ir::Attention::kQuery);
   const int depth = std::max(q.channels(), site.output().channels());
-  if (depth <= 32) return {plain_step(start.node, "flash_32x64", enqueue<32, 1, 4>)};
-  if (depth > 64) return {plain_step(start.node, "flash_128x64", enqueue<128, 1, 4>)};
-  const Candidate small = plain_step(start.node, "flash_64x64", enqueue<64, 1, 4>);
-  if (site.has_input(ir::Attention::kBias) || !(site.op<ir::Attention>().scale > 0)) return {small};
-  // Larger blocks read the keys less often, once there are enough of them to fill the GPU.
-  Candidate large = plain_step(start.node, "flash_64x224", enqueue<64, 2, kMostWarps>);
-  const int64_t large_blocks = q.shape()[0] * q.shape()[2] * ceil_div(q.extent(1), 224);
-  large.pays = q.extent(1) > 64 && large_blocks >= 2 * start.card.multiprocessors;
-  return {large, small};
+  if (depth > 64) return {plain_step(start.node, "flash_128x64", enqueue<128, 1, 4, 1>)};
+  Candidates candidates;
+  if (depth <= 32) {
+    offer_splits<32>(start, candidates);
+    candidates.push_back(plain_step(start.node, "flash_32x64", enqueue<32, 1, 4, 1>));
+    return candidates;
+  }
+  offer_splits<64>(start, candidates);
+  if (!site.has_input(ir::Attention::kBias) && site.op<ir::Attention>().scale > 0 &&
+      grain_of(start.layout.graph, site.node()) == kPiece) {
+    // Larger blocks read the keys less often, once there are enough of them to fill the GPU.
+    const int64_t blocks = q.shape()[0] * q.shape()[2] * ceil_div(q.extent(1), 224);
+    candidates.emplace_back(plain_step(start.node, "flash_64x224", enqueue<64, 2, kMostWarps, 1>)).pays =
+        q.extent(1) > 64 && blocks >= 2 * start.card.multiprocessors;
+  }
+  candidates.push_back(plain_step(start.node, "flash_64x64", enqueue<64, 1, 4, 1>));
+  return candidates;
 }
 
 }  // namespace

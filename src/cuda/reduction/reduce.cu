@@ -29,6 +29,7 @@ struct ReduceArguments {
   Kind kind;
   int divisor;          // Of a mean.
   bool across_vectors;  // The vectors lie along the reduced axis.
+  bool squares;         // The vector kernel squares what it reads.
 };
 
 // A thread's share of the work.
@@ -116,7 +117,9 @@ __global__ void __launch_bounds__(kThreads) reduce_vectors(const __grid_constant
       if (done + i >= share.count) continue;
       Sums next;
       fetched[i].unpack(args.x.dtype, next.values);
-      add(sums, next);
+#pragma unroll
+      for (int c = 0; c < kVector; ++c)
+        sums.values[c] += next.values[c] * (args.squares ? next.values[c] : 1);
     }
   }
   combine_lanes(args.geometry, sums, add);
@@ -232,17 +235,16 @@ struct Pass {
 
   AxisSplit result() const { return {split.outer, geometry.parts.value(), split.inner}; }
 
-  void enqueue(Tensor x, Tensor y, Kind kind, int divisor, cudaStream_t stream) const {
+  void enqueue(Tensor x, Tensor y, Kind kind, int divisor, bool squares, cudaStream_t stream) const {
     const auto kernel = vectors ? reduce_vectors
                                 : for_type(x.dtype, reduce_elements<float>, reduce_elements<double>,
                                            reduce_elements<int64_t>);
-    launch(kernel, {blocks, kThreads}, stream, {x, y, geometry, kind, divisor, split.inner == 1});
+    launch(kernel, {blocks, kThreads}, stream, {x, y, geometry, kind, divisor, split.inner == 1, squares});
   }
 };
 
-Pass first_pass(const Site& site) {
+Pass first_pass(const Site& site, const Operand& x) {
   const auto& op = site.op<ir::Reduce>();
-  const Operand x = site.input();
   const AxisSplit split = split_at(x.shape(), op.first, op.last);
   const bool aligned = x.starts_aligned() && (split.inner == 1 || site.output().starts_aligned());
   return {split, op.kind, fits_f32(x.dtype()) && aligned, true};
@@ -252,30 +254,62 @@ DType partial_type(DType input) {
   return fits_f32(input) ? DType::f32 : input == DType::f64 ? input : DType::i64;
 }
 
-void enqueue_reduce(const Site& site, const Addresses& addresses, cudaStream_t stream) {
+// `source` is the Reduce itself, or a Map that squares its input.
+void enqueue_reduce(const Site& site, const Site& source, const Addresses& addresses, cudaStream_t stream) {
   const Kind kind = site.op<ir::Reduce>().kind;
-  const Tensor x = site.input().at(addresses);
+  const Tensor x = source.input().at(addresses);
   const Tensor y = site.output().at(addresses);
-  const Pass first = first_pass(site);
+  const Pass first = first_pass(site, source.input());
   const int divisor = static_cast<int>(first.split.extent);
-  if (first.result().extent == 1) return first.enqueue(x, y, kind, divisor, stream);
+  const bool squares = source.index() != site.index();
+  if (first.result().extent == 1) return first.enqueue(x, y, kind, divisor, squares, stream);
   const Tensor partial{addresses.scratch(), partial_type(x.dtype)};
-  first.enqueue(x, partial, kind == Kind::mean ? Kind::sum : kind, divisor, stream);
-  Pass(first.result(), kind, first.vectors, false).enqueue(partial, y, kind, divisor, stream);
+  first.enqueue(x, partial, kind == Kind::mean ? Kind::sum : kind, divisor, squares, stream);
+  Pass(first.result(), kind, first.vectors, false).enqueue(partial, y, kind, divisor, false, stream);
+}
+
+size_t scratch_bytes(const Pass& first, DType input) {
+  const AxisSplit partial = first.result();
+  return partial.extent == 1 ? 0
+                             : partial.outer * partial.extent * partial.inner * size_of(partial_type(input));
 }
 
 Candidate offer_reduce(const Start& start) {
-  const Site site = start.site();
-  const Pass first = first_pass(site);
-  const AxisSplit partial = first.result();
-  const size_t partial_bytes =
-      partial.outer * partial.extent * partial.inner * size_of(partial_type(site.input().dtype()));
-  return plain_step(start.node, first.vectors ? "reduce_vectors" : "reduce_elements", enqueue_reduce,
-                    partial.extent == 1 ? 0 : partial_bytes);
+  const Operand x = start.site().input();
+  const Pass first = first_pass(start.site(), x);
+  const auto enqueue = [](const Site& site, const Addresses& addresses, cudaStream_t stream) {
+    enqueue_reduce(site, site, addresses, stream);
+  };
+  return plain_step(start.node, first.vectors ? "reduce_vectors" : "reduce_elements", enqueue,
+                    scratch_bytes(first, x.dtype()));
+}
+
+// The squares would be stored in f32, which is four times the traffic of reading their roots.
+Candidates offer_sum_of_squares(const Start& start) {
+  const Site map = start.site();
+  const auto* op = map.node().as<ir::Map>();
+  if (op == nullptr || op->integer || op->links.size() != 1 || op->links[0].fn != ir::Fn::square) return {};
+  const int reader = start.layout.sole_reader(map.output().id());
+  if (reader < 0 || start.taken[reader]) return {};
+  const Site reduce(start.layout, reader);
+  const Operand x = map.input();
+  if (!reduce.node().as<ir::Reduce>() || reduce.input().id() != map.output().id() || !x.is_rows() ||
+      x.shape().empty() || x.pitch() != x.channels() || !first_pass(reduce, x).vectors) {
+    return {};
+  }
+  const auto bind = [=](Binder& binder) -> Launcher {
+    binder.use(x.id());
+    return [=](const Addresses& addresses, cudaStream_t stream) {
+      enqueue_reduce(reduce, map, addresses, stream);
+    };
+  };
+  return {{{{start.node, reader}, "reduce_vectors+square", scratch_bytes(first_pass(reduce, x), x.dtype())},
+           bind}};
 }
 
 }  // namespace
 
 const Family kReduce{only<offer_reduce>, takes_every<ir::Reduce>, kDense, kDense};
+const Family kSumOfSquares{offer_sum_of_squares};
 
 }  // namespace darter::cuda

@@ -1,8 +1,12 @@
-// Recurrent. A block takes one sequence through every time step. Each step has a warp for each row of the
-// recurrent product, a barrier, a thread for each hidden unit, and another barrier.
-// A sequence's scratch holds its state [H], its cell or reset state [H], and the products [G, H].
+// Recurrent, in two ways. A large layer has a launch for each time step, in which a warp computes one hidden
+// unit of a few sequences.
+//
+// In a small one, a block takes one sequence through every time step. Each step has a warp for each row of
+// the recurrent product, a barrier, a thread for each hidden unit, and another barrier. A sequence's scratch
+// holds its state [H], its cell or reset state [H], and the products [G, H].
 #include "cuda/choice/families.h"
 #include "cuda/common/activation.cuh"
+#include "cuda/common/ptx/sm80.cuh"
 #include "cuda/common/team.cuh"
 
 namespace darter::cuda {
@@ -18,6 +22,7 @@ struct RecurrentArguments {
   float *states, *last_cell, *scratch;
   int steps, hidden;
   Kind kind;
+  bool constant_weights;
 };
 
 // The products of gates first..last with `vector`, ready for every thread to read.
@@ -35,10 +40,74 @@ __device__ __forceinline__ void multiply(const RecurrentArguments& args, int fir
   __syncthreads();
 }
 
+enum LstmGate { kInput, kOutput, kForget, kCell };
+enum GruGate { kUpdate, kReset, kHidden };
+
+// These give a unit's next state. sum(gate) is the input's part of a gate plus the recurrent product.
+template <class Sum>
+__device__ __forceinline__ float lstm_state(Sum sum, float& cell) {
+  cell = sigmoid(sum(kForget)) * cell + sigmoid(sum(kInput)) * tanhf(sum(kCell));
+  return sigmoid(sum(kOutput)) * tanhf(cell);
+}
+template <class Sum>
+__device__ __forceinline__ float gru_state(Sum sum, float candidate, float state) {
+  const float update = sigmoid(sum(kUpdate));
+  return (1 - update) * tanhf(candidate) + update * state;
+}
+
+constexpr int kUnitsOfABlock = 4, kSequencesOfAWarp = 4;
+
+template <int kGates>
+__global__ void __launch_bounds__(kUnitsOfABlock* kWarp)
+    recurrent_step(const __grid_constant__ RecurrentArguments args, int step, int batch) {
+  const int hidden = args.hidden, lane = threadIdx.x % kWarp;
+  const int warp = thread_index() / kWarp;
+  const int unit = warp % hidden, first = warp / hidden * kSequencesOfAWarp;
+  const auto weight = [&](int gate, int i) { return &args.weights[(gate * hidden + unit) * hidden + i]; };
+  release_dependents();
+  for (int i = lane * kVector; args.constant_weights && i < hidden; i += kWarp * kVector) {
+#pragma unroll
+    for (int gate = 0; gate < kGates; ++gate) ptx::prefetch_to_l1(weight(gate, i));
+  }
+  wait_for_inputs();
+  if (first >= batch) return;
+
+  // Each of the first lanes finishes one sequence. Its own operands are loaded beside those of the products.
+  const float* const before = step == 0 ? args.initial_state : args.states + (step - 1) * batch * hidden;
+  const int sequence = min(first + lane % kSequencesOfAWarp, batch - 1), own = sequence * hidden + unit;
+  float inputs[kGates], products[kGates] = {};
+#pragma unroll
+  for (int gate = 0; gate < kGates; ++gate)
+    inputs[gate] = args.gates[((step * batch + sequence) * kGates + gate) * hidden + unit];
+  float carried = kGates == 3 ? before[own] : step == 0 ? args.cell_or_bias[own] : args.last_cell[own];
+
+  float sums[kSequencesOfAWarp][kGates] = {};
+#pragma unroll 8
+  for (int i = lane; i < hidden; i += kWarp) {
+#pragma unroll
+    for (int j = 0; j < kSequencesOfAWarp * kGates; ++j)
+      sums[j / kGates][j % kGates] +=
+          *weight(j % kGates, i) * before[min(first + j / kGates, batch - 1) * hidden + i];
+  }
+#pragma unroll
+  for (int j = 0; j < kSequencesOfAWarp * kGates; ++j) {
+    const float total = team_reduce(sums[j / kGates][j % kGates], kWarp, Add{});
+    if (lane == j / kGates) products[j % kGates] = total;
+  }
+  if (lane >= kSequencesOfAWarp || first + lane >= batch) return;
+  const auto sum = [&](int gate) { return inputs[gate] + products[gate]; };
+  float& state = args.states[step * batch * hidden + own];
+  if constexpr (kGates == 4) {
+    state = lstm_state(sum, carried);
+    args.last_cell[own] = carried;
+  } else {
+    const float recurrent = sigmoid(sum(kReset)) * (products[kHidden] + args.cell_or_bias[unit]);
+    state = gru_state(sum, inputs[kHidden] + recurrent, carried);
+  }
+}
+
 __global__ void __launch_bounds__(kBlock, 1)
     recurrent_kernel(const __grid_constant__ RecurrentArguments args) {
-  enum LstmGate { kInput, kOutput, kForget, kCell };
-  enum GruGate { kUpdate, kReset, kHidden };
   const int hidden = args.hidden;
   const bool lstm = args.kind == Kind::lstm;
   float* const state = args.scratch + int64_t{blockIdx.x} * kScratchRows * hidden;
@@ -67,14 +136,13 @@ __global__ void __launch_bounds__(kBlock, 1)
       multiply(args, kHidden, kHidden, extra, products);
     }
     each_unit([&](int i) {
+      const auto own_sum = [&](int gate) { return sum(gate, i); };
       if (lstm) {
-        extra[i] = sigmoid(sum(kForget, i)) * extra[i] + sigmoid(sum(kInput, i)) * tanhf(sum(kCell, i));
-        state[i] = sigmoid(sum(kOutput, i)) * tanhf(extra[i]);
+        state[i] = lstm_state(own_sum, extra[i]);
       } else {
         const float reset = args.kind == Kind::gru ? 1 : sigmoid(sum(kReset, i));
         const float recurrent = reset * (products[kHidden * hidden + i] + args.cell_or_bias[i]);
-        const float update = sigmoid(sum(kUpdate, i));
-        state[i] = (1 - update) * tanhf(gates[kHidden * hidden + i] + recurrent) + update * state[i];
+        state[i] = gru_state(own_sum, gates[kHidden * hidden + i] + recurrent, state[i]);
       }
       args.states[row * hidden + i] = state[i];
     });
@@ -82,16 +150,37 @@ __global__ void __launch_bounds__(kBlock, 1)
   if (lstm) each_unit([&](int i) { args.last_cell[blockIdx.x * hidden + i] = extra[i]; });
 }
 
-void enqueue_recurrent(const Site& site, const Addresses& addresses, cudaStream_t stream) {
+RecurrentArguments arguments_for(const Site& site, const Addresses& addresses) {
   using ir::Recurrent;
   const auto floats = [&](const Operand& operand) { return static_cast<float*>(operand.at(addresses).data); };
   const Kind kind = site.op<Recurrent>().kind;
   const Operand states = site.output();
-  launch(recurrent_kernel, {static_cast<unsigned>(states.extent(1)), kBlock}, stream,
-         {floats(site.input(Recurrent::kGates)), floats(site.input(Recurrent::kWeights)),
-          floats(site.input(Recurrent::kState)), floats(site.input(Recurrent::kCellOrBias)), floats(states),
+  return {floats(site.input(Recurrent::kGates)),
+          floats(site.input(Recurrent::kWeights)),
+          floats(site.input(Recurrent::kState)),
+          floats(site.input(Recurrent::kCellOrBias)),
+          floats(states),
           kind == Kind::lstm ? floats(site.output(1)) : nullptr,
-          reinterpret_cast<float*>(addresses.scratch()), states.extent(0), states.extent(2), kind});
+          reinterpret_cast<float*>(addresses.scratch()),
+          states.extent(0),
+          states.extent(2),
+          kind,
+          static_cast<bool>(site.input(Recurrent::kWeights).constant())};
+}
+
+void enqueue_sequences(const Site& site, const Addresses& addresses, cudaStream_t stream) {
+  launch(recurrent_kernel, {static_cast<unsigned>(site.output().extent(1)), kBlock}, stream,
+         arguments_for(site, addresses));
+}
+
+void enqueue_steps(const Site& site, const Addresses& addresses, cudaStream_t stream) {
+  const RecurrentArguments args = arguments_for(site, addresses);
+  const int batch = site.output().extent(1);
+  const unsigned blocks = ceil_div(args.hidden * ceil_div(batch, kSequencesOfAWarp), kUnitsOfABlock);
+  for (int step = 0; step < args.steps; ++step) {
+    launch(args.kind == Kind::lstm ? recurrent_step<4> : recurrent_step<3>, {blocks, kUnitsOfABlock * kWarp},
+           stream, args, step, batch);
+  }
 }
 
 plan::Demand dense_f32(const Card& /*card*/, const ir::Graph& /*graph*/, const ir::Node& /*node*/,
@@ -99,14 +188,21 @@ plan::Demand dense_f32(const Card& /*card*/, const ir::Graph& /*graph*/, const i
   return {.dtype = DType::f32};
 }
 
-Candidate offer_recurrent(const Start& start) {
-  const Shape& state = start.site().input(ir::Recurrent::kState).shape();
-  return plain_step(start.node, "recurrent", enqueue_recurrent,
-                    count_of(state) * kScratchRows * sizeof(float));
+Candidates offer_recurrent(const Start& start) {
+  constexpr int kLeastHidden = 48, kMostLaunches = 2048;
+  const Operand states = start.site().output();
+  const Candidate by_sequence =
+      plain_step(start.node, "recurrent_sequences", enqueue_sequences,
+                 sizeof(float) * kScratchRows * states.extent(1) * states.extent(2));
+  // That kind of GRU needs every unit's reset gate before any unit's product.
+  if (start.site().op<ir::Recurrent>().kind == Kind::gru || states.size() == 0) return {by_sequence};
+  Candidate by_step = plain_step(start.node, "recurrent_steps", enqueue_steps);
+  by_step.pays = states.extent(2) >= kLeastHidden && states.extent(0) <= kMostLaunches;
+  return {by_step, by_sequence};
 }
 
 }  // namespace
 
-const Family kRecurrent{only<offer_recurrent>, takes_every<ir::Recurrent>, dense_f32, dense_f32};
+const Family kRecurrent{offer_recurrent, takes_every<ir::Recurrent>, dense_f32, dense_f32};
 
 }  // namespace darter::cuda

@@ -11,13 +11,13 @@ namespace {
 
 constexpr int64_t kMaxUnfoldedTaps = 4096;
 
-// For what the Conv primitive does not take: weights that are computed, and three spatial axes. It copies the
-// input once for each tap.
+// For what the Conv primitive does not take: weights that are computed, and more than three spatial axes. It
+// copies the input once for each tap.
 ValueId convolve_unfolded(Builder& b, ValueId x, ValueId weights, const WindowAxes& window, int64_t groups) {
   const Shape shape = b.shape(weights);
   const int64_t taps = element_count(part_of(shape, 2));
   if (taps > kMaxUnfoldedTaps)
-    fail("a computed or 3-D kernel has {} taps; the limit is {}", taps, kMaxUnfoldedTaps);
+    fail("a computed or 4-D kernel has {} taps; the limit is {}", taps, kMaxUnfoldedTaps);
   Values views{x};
   for (int index = 0; index < window.size(); ++index) {
     const WindowAxis& axis = window[index];
@@ -38,6 +38,57 @@ ValueId convolve_unfolded(Builder& b, ValueId x, ValueId weights, const WindowAx
       b.reshape(concat(b, views, 2), {batch, groups, shape[1] * taps, element_count(pixels)});
   const ValueId y = matmul(b, b.reshape(weights, {1, groups, shape[0] / groups, shape[1] * taps}), columns);
   return channels_last(b, b.reshape(y, joined({{batch, shape[0]}, pixels})));
+}
+
+ValueId add_conv(Builder& b, ValueId x, ValueId weights, ValueId bias, const WindowAxes& window,
+                 int64_t groups) {
+  return b.add(ir::Conv{to_primitive(window), static_cast<int>(groups)},
+               {x, weights, filled(b, b.shape(bias), 1), bias});
+}
+
+// The frames of x [N, D, H, W, C] that one tap along the depth meets, with zeros where it meets the padding.
+ValueId frames_under(Builder& b, ValueId x, const WindowAxis& axis, int64_t tap) {
+  const int64_t depth = b.shape(x)[1], count = axis.output_extent(depth);
+  const int64_t offset = tap * axis.dilation - axis.pad_begin;
+  const auto first_from = [&](int64_t frame) {
+    return std::min(ceil_div(std::max<int64_t>(frame - offset, 0), axis.stride), count);
+  };
+  const int64_t begin = first_from(0), end = first_from(depth);
+  const ValueId inside =
+      b.slice(x, 1, end > begin ? offset + begin * axis.stride : 0, end - begin, axis.stride);
+  return pad_axis(b, inside, 1, begin, count - end, b.scalar(0));
+}
+
+// A 3-D convolution as 2-D ones, with x and the weights [K, D, R, S, C] channels last. The frames count as
+// images, and those under the taps along the depth are laid side by side as more channels.
+ValueId convolve_volume(Builder& b, ValueId x, ValueId weights, ValueId bias, const WindowAxes& window,
+                        int64_t groups) {
+  const Shape input = b.shape(x), kernel = b.shape(weights);
+  Shape result{input[0], 0, 0, 0, kernel[0]};
+  for (int axis = 0; axis < 3; ++axis) result[axis + 1] = window[axis].output_extent(input[axis + 1]);
+  const WindowAxes plane{window[1], window[2]};
+  if (to_primitive(plane).is_pointwise()) {
+    // The depth is then an image's height, and nothing is copied.
+    return b.reshape(add_conv(b, b.reshape(x, {input[0], input[1], input[2] * input[3], input[4]}),
+                              b.reshape(weights, {kernel[0], kernel[1], 1, kernel[4]}), bias,
+                              {window[0], window[1]}, groups),
+                     result);
+  }
+  // Side by side, the channels of different groups would mix. So there, each tap has a convolution.
+  const int64_t together = groups == 1 ? kernel[1] : 1;
+  ValueId sum = kAbsent;
+  for (int64_t first = 0; first < kernel[1]; first += together) {
+    Values frames;
+    for (int64_t tap = first; tap < first + together; ++tap)
+      frames.push_back(frames_under(b, x, window[0], tap));
+    const ValueId images =
+        b.reshape(concat(b, frames, 4), {input[0] * result[1], input[2], input[3], together * input[4]});
+    const ValueId taps = b.reshape(b.transpose(b.slice(weights, 1, first, together), {0, 2, 3, 1, 4}),
+                                   {kernel[0], kernel[2], kernel[3], together * kernel[4]});
+    const ValueId y = add_conv(b, images, taps, first == 0 ? bias : filled(b, {kernel[0]}, 0), plane, groups);
+    sum = first == 0 ? y : add(b, y, sum);
+  }
+  return b.reshape(sum, result);
 }
 
 ValueId optional_bias(const Call& call) { return call.has_input(2) ? call.input(2) : kAbsent; }
@@ -169,14 +220,14 @@ ValueId convolve(Builder& b, ValueId x, ValueId weights, ValueId bias, const Win
   for (size_t axis = 0; axis < window.size(); ++axis) window[axis].output_extent(b.shape(x)[axis + 2]);
 
   ValueId y = kAbsent;
-  if (b.constant_of(weights) && window.size() <= 2) {
+  if (b.constant_of(weights) && window.size() <= 3) {
     const auto as_image = [&](ValueId id) {
       return channels_last(b, window.size() == 1 ? unsqueeze(b, id, 2) : id);
     };
     const ValueId fused =
         bias != kAbsent && b.constant_of(bias) ? std::exchange(bias, kAbsent) : filled(b, filters, 0);
-    y = b.add(ir::Conv{to_primitive(window), static_cast<int>(groups)},
-              {as_image(x), as_image(weights), filled(b, filters, 1), fused});
+    y = (window.size() == 3 ? convolve_volume : add_conv)(b, as_image(x), as_image(weights), fused, window,
+                                                          groups);
     if (window.size() == 1) y = b.reshape(y, joined({part_of(b.shape(y), 0, 1), part_of(b.shape(y), 2)}));
   } else {
     y = convolve_unfolded(b, x, weights, window, groups);

@@ -15,11 +15,6 @@ ValueId mean_square(Builder& b, ValueId x, const Axes& axes) {
   return reduce(b, Kind::mean, b.map(Fn::square, {x}), axes);
 }
 
-ValueId standardise(Builder& b, ValueId x, const Axes& axes, float epsilon) {
-  const ValueId centred = sub(b, x, reduce(b, Kind::mean, x, axes));
-  return mul(b, centred, inverse_deviation(b, mean_square(b, centred, axes), epsilon));
-}
-
 ValueId per_channel(const Call& call, size_t input, int64_t channels) {
   if (call.shape(input) != Shape{channels}) {
     fail("input {} has the shape {}, but must be [{}]", input, to_string(call.shape(input)), channels);
@@ -54,28 +49,55 @@ Values batch_normalization(Builder& b, const Call& call) {
   return {normalise(mean, variance), running(3, mean), running(4, variance)};
 }
 
+// x has its channels first, and the scale and the bias have one value for each of them.
+ValueId normalise_groups(Builder& b, const Call& call, ValueId x, int64_t groups, ValueId scale,
+                         ValueId bias) {
+  x = channels_last(b, x);
+  const Shape shape = b.shape(x);
+  if (element_count(shape) == 0) return channels_first(b, x);
+  const bool fused = b.constant_of(scale) && b.constant_of(bias);
+  const Shape channels{shape.back()};
+  ValueId y =
+      b.add(ir::GroupNorm{static_cast<int>(groups), call.number("epsilon", 1e-5F)},
+            {b.reshape(x, {shape[0], element_count(part_of(shape, 1, shape.size() - 1)), shape.back()}),
+             fused ? scale : filled(b, channels, 1), fused ? bias : filled(b, channels, 0)});
+  y = b.reshape(y, shape);
+  return channels_first(b, fused ? y : add(b, mul(b, y, scale), bias));
+}
+
+// PyTorch writes a group normalisation as a Reshape to [N, groups, rest] and an instance normalisation. This
+// gives the image before such a Reshape, whose channels can stay last in memory, or else x.
+ValueId before_grouping(const Builder& b, ValueId x) {
+  constexpr size_t kNodesBack = 16;
+  const std::vector<ir::Node>& nodes = b.graph().nodes;
+  for (const ir::Node& node : std::span(nodes).last(std::min(kNodesBack, nodes.size()))) {
+    if (node.outputs[0] != x || !node.as<ir::Reshape>()) continue;
+    const Shape image = b.shape(node.inputs[0]), grouped = b.shape(x);
+    if (image.size() >= 3 && image[0] == grouped[0] && grouped[1] > 0 && image[1] % grouped[1] == 0)
+      return node.inputs[0];
+  }
+  return x;
+}
+
 Values instance_normalization(Builder& b, const Call& call) {
-  const int64_t channels = call.shape(0, 3)[1];
-  const ValueId y = standardise(b, channels_last(b, call.input(0)), axis_range(1, call.rank(0) - 1),
-                                call.number("epsilon", 1e-5F));
-  return {
-      channels_first(b, add(b, mul(b, y, per_channel(call, 1, channels)), per_channel(call, 2, channels)))};
+  const int64_t groups = call.shape(0, 3)[1];
+  const ValueId x = before_grouping(b, call.input(0));
+  const auto parameter = [&](size_t input) {
+    return repeat_each(b, per_channel(call, input, groups), 0, b.shape(x)[1] / std::max<int64_t>(groups, 1));
+  };
+  return {b.reshape(normalise_groups(b, call, x, groups, parameter(1), parameter(2)), call.shape(0))};
 }
 
 Values group_normalization(Builder& b, const Call& call) {
   const Shape shape = call.shape(0, 2);
   const int64_t groups = bounded(call.integer("num_groups"), 1, "num_groups");
   if (shape[1] % groups != 0) fail("{} groups do not divide {} channels", groups, shape[1]);
-  const ValueId x = channels_last(b, call.input(0));
-  const ValueId grouped =
-      b.reshape(x, {shape[0], element_count(part_of(shape, 2)), groups, shape[1] / groups});
-  const ValueId y = b.reshape(standardise(b, grouped, {1, 3}, call.number("epsilon", 1e-5F)), b.shape(x));
   // Before opset 21, each group has one scale and one bias.
   const auto parameter = [&](size_t input) {
     if (call.opset >= 21) return per_channel(call, input, shape[1]);
     return repeat_each(b, per_channel(call, input, groups), 0, shape[1] / groups);
   };
-  return {channels_first(b, add(b, mul(b, y, parameter(1)), parameter(2)))};
+  return {normalise_groups(b, call, call.input(0), groups, parameter(1), parameter(2))};
 }
 
 // Over the axes from `axis` on. The primitive applies a scale and a bias that are constant and the same for

@@ -1,7 +1,7 @@
 """`darter infer`, and the .npy files that go in and out."""
 
-import json
 import io
+import json
 
 import numpy as np
 import pytest

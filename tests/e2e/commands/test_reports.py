@@ -119,7 +119,9 @@ def test_profile(darter, model, device):
     assert report["steps_ms"] == pytest.approx(sum(layer["ms"] for layer in layers))
     gains = [suggestion["gain_ms"] for suggestion in report["suggestions"]]
     assert gains == sorted(gains, reverse=True)
-    assert "The steps sum to" in darter("profile", model, "--device", device, *BRIEFLY).stdout
+    assert not any(each["change"].startswith(("Bring", "Fuse")) for each in report["suggestions"])
+    text = darter("profile", model, "--device", device, *BRIEFLY, "--kernel-advice").stdout
+    assert "The steps sum to" in text
 
 
 @pytest.mark.usefixtures("cuda_build")

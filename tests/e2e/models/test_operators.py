@@ -56,6 +56,14 @@ CASES = [
     case("Conv", IMAGE, normal(12, 1, 4, 4), group=6, auto_pad="SAME_LOWER", strides=[2, 3]),
     case("Conv", normal(2, 4, 11), normal(5, 4, 3), normal(5), pads=[2, 0], strides=[2]),
     case("Conv", normal(1, 4, 3, 5, 4), normal(6, 2, 2, 3, 2), normal(6), group=2, pads=[1, 0, 1, 0, 1, 1]),
+    case("Conv", normal(2, 3, 7, 5, 4), normal(5, 3, 3, 3, 3), normal(5), pads=[1] * 6, strides=[2, 1, 2]),
+    case("Conv", normal(2, 3, 2, 5, 4), normal(5, 3, 3, 2, 1), pads=[4, 0, 0, 3, 1, 0], dilations=[3, 1, 1]),
+    case(
+        "Conv", normal(2, 4, 6, 3, 2), normal(4, 1, 3, 1, 1), group=4, pads=[1, 0, 0] * 2, strides=[2, 1, 1]
+    ),
+    case("Conv", normal(2, 4, 6, 5, 5), normal(3, 4, 1, 3, 3), normal(3), strides=[2, 2, 2]),
+    case("ConvTranspose", normal(1, 4, 3, 2, 3), normal(4, 2, 3, 3, 3), normal(2), strides=[2, 2, 2]),
+    case("InstanceNormalization", normal(2, 3, 4, 5, 6), normal(3), normal(3)),
     case("ConvTranspose", IMAGE, normal(6, 4, 2, 2), normal(4), strides=[2, 2]),
     case(
         "ConvTranspose",
@@ -381,3 +389,17 @@ class TestRowsThatNmsKeeps:
     def test_are_never_mixed_with_the_padding(self, darter, nodes):
         done, _ = try_infer(darter, *self.detector(nodes, ["y"]), status=2)
         assert "rows that NonMaxSuppression or NonZero decides" in done.stderr
+
+
+@pytest.mark.parametrize("groups", [1, 3])
+def test_group_normalisation_as_pytorch_writes_it(check, groups):
+    nodes = [
+        node("Reshape", ["x", "grouped"], ["rows"]),
+        node("InstanceNormalization", ["rows", "scale", "bias"], ["normal"]),
+        node("Reshape", ["normal", "shape"], ["image"]),
+        node("Mul", ["image", "gamma"], ["scaled"]),
+        node("Relu", ["scaled"], ["y"]),
+    ]
+    values = {"grouped": np.array([0, groups, -1]), "shape": np.array(IMAGE.shape), "gamma": normal(6, 1, 1)}
+    values |= {"scale": normal(groups), "bias": normal(groups) + 1}
+    check(make_model(nodes, {"x": IMAGE}, ["y"], values, 18), {"x": IMAGE})

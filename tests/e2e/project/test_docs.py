@@ -41,7 +41,9 @@ def run(darter, demo, tmp_path_factory):
     (folder / "photos/cat.png").symlink_to(SAMPLES / "chelsea.png")
     (folder / "cockatoo.mp4").symlink_to(SAMPLES / "cockatoo.mp4")
     (folder / "build").symlink_to(ROOT / "build")
-    environment = os.environ | {"PATH": f"{darter.binary.parent}:{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    environment = os.environ | {
+        "PATH": f"{darter.binary.parent}:{Path(sys.executable).parent}:{os.environ['PATH']}"
+    }
 
     def run(*command, **options):
         done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, **options)

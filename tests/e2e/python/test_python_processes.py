@@ -103,7 +103,9 @@ def test_integer_outputs_keep_their_values(darter, tmp_path):
     ports = [tensor("x", np.float32, [1, 3, 1, 1])], [tensor("y", np.int64, [1, 1, 1, 1])]
     model = save(tmp_path / "m.onnx", nodes, *ports, {"large": np.int64(2**53 + 1)})
     Image.fromarray(RED).save(tmp_path / "red.png")
-    (result,) = api.Model(model, device="cpu", task="raw", mean=(0, 0, 0), std=(1, 1, 1))(tmp_path / "red.png")
+    (result,) = api.Model(model, device="cpu", task="raw", mean=(0, 0, 0), std=(1, 1, 1))(
+        tmp_path / "red.png"
+    )
     assert result.outputs["y"].item() == 2**53 + 1
     (line,) = darter.lines("run", model, tmp_path / "red.png", "--task", "raw", "--device", "cpu")
     assert line["outputs"]["y"]["data"] == [2**53 + 1]
@@ -135,7 +137,9 @@ def test_a_provider_list_that_ends_on_the_cpu_warns(darter, path, tmp_path, cuda
 
 
 def test_every_option_of_the_command_is_a_keyword(darter, path, tmp_path):
-    flags = {flag.replace("-", "_") for flag in re.findall(r"^ +--([\w-]+)", darter("run", "--help").stdout, re.M)}
+    flags = {
+        flag.replace("-", "_") for flag in re.findall(r"^ +--([\w-]+)", darter("run", "--help").stdout, re.M)
+    }
     keywords = {*inspect.signature(api.Model).parameters, *inspect.signature(api.Model.__call__).parameters}
     assert flags - keywords == {"metrics", "plugin", "source_list"}
     with pytest.raises(api.Error, match="cannot keep 'absent' in f32"):

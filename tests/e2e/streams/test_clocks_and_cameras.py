@@ -175,7 +175,9 @@ def certificate(folder, name):
     kind = "IP" if name[0].isdigit() else "DNS"
     request = f"req -x509 -newkey rsa:2048 -nodes -subj /CN={name} -addext subjectAltName={kind}:{name}"
     paths = folder / f"{name}.crt", folder / f"{name}.key"
-    subprocess.run(["openssl", *request.split(), "-out", paths[0], "-keyout", paths[1]], check=True, capture_output=True)
+    subprocess.run(
+        ["openssl", *request.split(), "-out", paths[0], "-keyout", paths[1]], check=True, capture_output=True
+    )
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.minimum_version = ssl.TLSVersion.TLSv1_3
     context.load_cert_chain(*paths)
@@ -186,10 +188,16 @@ def test_tls_13_is_verified_on_request(darter, model, tmp_path):
     (tmp_path / "a.jpg").write_bytes(JPEG)
     (right, right_file), (other, other_file) = (certificate(tmp_path, n) for n in ("localhost", "other.test"))
     with Web(tmp_path, right) as web, Web(tmp_path, other) as impostor:
-        url, wrong_url = (f"{server.url}/a.jpg".replace("127.0.0.1", "localhost") for server in (web, impostor))
+        url, wrong_url = (
+            f"{server.url}/a.jpg".replace("127.0.0.1", "localhost") for server in (web, impostor)
+        )
         assert len(darter.lines("run", model, url)) == 1
         assert len(darter.lines("run", model, url, "--ca-file", right_file)) == 1
-        for arguments in (url, "--tls-verify"), (url, "--ca-file", other_file), (wrong_url, "--ca-file", other_file):
+        for arguments in (
+            (url, "--tls-verify"),
+            (url, "--ca-file", other_file),
+            (wrong_url, "--ca-file", other_file),
+        ):
             assert "certificate" in darter("run", model, *arguments, status=1).stderr
     assert "absent.pem" in darter("run", model, url, "--ca-file", "absent.pem", status=2).stderr
 

@@ -175,7 +175,10 @@ def test_as_timm(darter, tmp_path, stated, source):
         ("Detr", {"size": {"shortest_edge": 80, "longest_edge": 133}}),
         ("Detr", {"size": {"shortest_edge": 80, "longest_edge": 101}}),
         ("Detr", {"size": {"max_height": 64, "max_width": 64}, "pad_size": {"height": 64, "width": 64}}),
-        ("Detr", {"size": {"shortest_edge": 40, "longest_edge": 70}, "pad_size": {"height": 80, "width": 72}}),
+        (
+            "Detr",
+            {"size": {"shortest_edge": 40, "longest_edge": 70}, "pad_size": {"height": 80, "width": 72}},
+        ),
         ("Detr", {"size": {"max_height": 64, "max_width": 64}, "do_pad": False}),
         ("Levit", {"size": {"shortest_edge": 64}, "crop_size": {"height": 64, "width": 64}}),
         ("DPT", {"size": {"height": 70, "width": 70}, "keep_aspect_ratio": True, "ensure_multiple_of": 14}),
@@ -197,7 +200,9 @@ def test_as_transformers(darter, tmp_path, kind, stated, source):
 
 
 @pytest.mark.parametrize("source", [(451, 300), (203, 310), (50, 31)])
-@pytest.mark.parametrize(("task", "size"), [("detect", [64, 96]), ("classify", [64, 64]), ("classify", [48, 80])])
+@pytest.mark.parametrize(
+    ("task", "size"), [("detect", [64, 96]), ("classify", [64, 64]), ("classify", [48, 80])]
+)
 def test_as_ultralytics(darter, tmp_path, task, size, source):
     augment = ultralytics_module("data.augment")
     picture = photo(tmp_path, source)
@@ -228,7 +233,10 @@ def test_a_mean_on_the_scale_of_bytes_is_warned_of(darter, tmp_path):
 
 
 def test_timms_label_names_may_be_a_dictionary(darter, tmp_path):
-    config = {"pretrained_cfg": {"input_size": [3, 8, 8]}, "label_names": {"2": "sky", "0": "rose", "1": "leaf"}}
+    config = {
+        "pretrained_cfg": {"input_size": [3, 8, 8]},
+        "label_names": {"2": "sky", "0": "rose", "1": "leaf"},
+    }
     (tmp_path / "config.json").write_text(json.dumps(config))
     Image.new("RGB", (8, 8), "blue").save(tmp_path / "a.png")
     assert darter.lines("run", colour_model(tmp_path), tmp_path / "a.png")[0]["classes"][0]["label"] == "sky"

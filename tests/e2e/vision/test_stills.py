@@ -183,7 +183,9 @@ def test_a_background_shows_through_transparent_pixels(darter, model, kind, opti
     picture.putalpha(Image.fromarray(np.uint8(GREY)))
     picture.save(file := io.BytesIO(), kind, **options)
     expected = Image.alpha_composite(Image.new("RGBA", (8, 8), colour), picture).convert("RGB")
-    np.testing.assert_allclose(levels(darter, model, file.getvalue(), "--background", colour)[0], expected, atol=1)
+    np.testing.assert_allclose(
+        levels(darter, model, file.getvalue(), "--background", colour)[0], expected, atol=1
+    )
 
 
 @pytest.mark.parametrize("flags", [("--range", "3,3"), ("--range", "wide"), ("--background", "#12")])
@@ -216,7 +218,10 @@ def test_an_unreadable_folder_costs_only_itself(darter, tmp_path):
     drop = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] if os.getuid() == 0 else []
     done = darter("run", colour_model(tmp_path), "photos", cwd=tmp_path, status=1, through=drop)
     (tmp_path / "photos/locked").chmod(0o700)
-    assert [json.loads(line)["source"] for line in done.stdout.splitlines()] == ["photos/a/a.png", "photos/z/a.png"]
+    assert [json.loads(line)["source"] for line in done.stdout.splitlines()] == [
+        "photos/a/a.png",
+        "photos/z/a.png",
+    ]
     assert "photos/locked: cannot list the folder" in done.stderr
 
 

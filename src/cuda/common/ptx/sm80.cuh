@@ -36,6 +36,13 @@ __device__ __forceinline__ void copy_async_cached(uint32_t to, const void* from,
   asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(valid) : "memory");
 }
 
+// Four or eight bytes, or zeros unless `real`.
+template <int kBytes>
+__device__ __forceinline__ void copy_async_small(uint32_t to, const void* from, bool real) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(to), "l"(from), "n"(kBytes),
+               "r"(real ? kBytes : 0)
+               : "memory");
+}
 __device__ __forceinline__ void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 // Until all but the latest kPending of this thread's committed groups have landed.
