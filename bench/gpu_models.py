@@ -130,14 +130,22 @@ def measure(name: str, batch: int, folder: Path, take_turn: Callable[[], None]) 
     other_batch = torch.cat([x[:1], x[:1], x[:1]]).contiguous(memory_format=layout)
     # A YOLO makes its anchors on the first call with a shape, which must be neither traced nor compiled.
     peer(other_batch)
-    traced = torch.jit.trace(copy.deepcopy(peer), other_batch, check_trace=False)
-    scripted = torch.jit.optimize_for_inference(traced)
+    set_ups = {"eager": peer}
+    # TorchScript fails on some architectures, which leaves them the other two set-ups.
+    with contextlib.suppress(RuntimeError):
+        traced = torch.jit.trace(copy.deepcopy(peer), other_batch, check_trace=False)
+        set_ups["jit"] = torch.jit.optimize_for_inference(traced)
     with torch.backends.cudnn.flags(enabled=False):
         peer(x)
 
     torch.backends.cudnn.benchmark = True
-    set_ups = {"eager": peer, "jit": scripted, "compile": compile_then_pause(peer, x, take_turn)}
-    times = {label: graph_milliseconds(functools.partial(f, x), SECONDS) for label, f in set_ups.items()}
+    set_ups["compile"] = compile_then_pause(peer, x, take_turn)
+    times = {}
+    for label, set_up in set_ups.items():
+        try:
+            times[label] = graph_milliseconds(functools.partial(set_up, x), SECONDS)
+        except RuntimeError as error:  # As for a model that copies from the host, which a graph cannot hold.
+            print(f"{name}:{batch} has no {label} peer: {str(error)[:200]}", file=sys.stderr)
     reports = [
         darter("bench", path, "--batch", batch, "--seconds", SECONDS, "--json", portable=portable)
         for portable in paths

@@ -13,6 +13,7 @@
 #include "darter/options.h"
 #include "darter/result.h"
 #include "darter/task_options.h"
+#include "darter/tracking.h"
 
 namespace darter {
 
@@ -68,6 +69,8 @@ struct RunOptions {
   bool tls_verify = false;
   /// The certificates to trust, in PEM form, in place of the system's. It implies `tls_verify`.
   std::string ca_file;
+
+  TrackingOptions tracking;
 };
 
 /// Something to tell the user about one source.

@@ -32,6 +32,28 @@ struct Detection {
   std::array<float, 4> box{};  ///< x1, y1, x2, y2 in the pixels of the picture as displayed.
   Mask mask;
   std::vector<Keypoint> keypoints;
+  std::int64_t track = 0;  ///< From 1, and never reused within a source. Zero if it is in no confirmed track.
+};
+
+/// A track crosses a line, or enters or leaves a zone.
+struct Event {
+  enum class Type : std::uint8_t { cross, enter, exit };
+  /// The side on which the object ends, for someone who walks from the line's first point to its second.
+  enum class Direction : std::uint8_t { left, right };
+
+  Type type = Type::cross;
+  std::string name;  ///< Of the line or zone.
+  std::int64_t track = 0;
+  std::string label;
+  Direction direction = Direction::left;  ///< Of a crossing.
+  double seconds = 0;                     ///< Of an exit: the time spent in the zone.
+};
+
+/// The crossings of a line so far, or the objects that are in a zone now.
+struct Count {
+  std::string name;
+  bool is_zone = false;
+  std::int64_t left = 0, right = 0, inside = 0;
 };
 
 /// One class's pixels in a semantic segmentation.
@@ -62,6 +84,9 @@ struct Result {
   std::vector<Segment> segments;
   std::vector<float> embedding;
   std::vector<RawOutput> outputs;
+
+  std::vector<Event> events;
+  std::vector<Count> counts;  ///< Of each line, and then of each zone.
 };
 
 /// The line that `darter run` prints, without its newline.

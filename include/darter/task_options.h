@@ -28,6 +28,8 @@ struct TaskOptions {
   std::optional<float> iou;
   /// The most results of a frame. By default 5 classes or 300 detections.
   std::optional<int> top_k;
+  /// The labels or ids of the only classes that a detector reports. Empty for all.
+  std::vector<std::string> classes;
 };
 
 }  // namespace darter

@@ -2,7 +2,7 @@
 
 from darter._core import Error, __version__
 from darter.model import Model, SourceError
-from darter.results import Classification, Detection, Keypoint, Mask, Result, Segment
+from darter.results import Classification, Detection, Event, Keypoint, Mask, Result, Segment
 from darter.session import (
     ExecutionMode,
     GraphOptimizationLevel,
@@ -19,6 +19,7 @@ __all__ = [
     "Classification",
     "Detection",
     "Error",
+    "Event",
     "ExecutionMode",
     "GraphOptimizationLevel",
     "InferenceSession",

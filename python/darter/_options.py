@@ -19,6 +19,10 @@ def spell(keywords: Mapping[str, Any]) -> list[tuple[bytes, bytes]]:
     for name, value in keywords.items():
         if value is None or (name in _OPEN_AT_ZERO and value == 0):
             continue
+        if name in ("lines", "zones"):
+            for key, points in value.items():
+                settings.append((name[:-1].encode(), os.fsencode(key) + b"=" + _text(points, b",")))
+            continue
         values = value if name == "keep_f32" and not isinstance(value, str) else [value]
         settings += [(name.encode(), _text(each, b"x" if name == "size" else b",")) for each in values]
     return settings

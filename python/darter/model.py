@@ -6,7 +6,7 @@ import contextlib
 import os
 import threading
 import warnings
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any, Literal
 
 from darter import _core, _sources
@@ -16,6 +16,9 @@ from darter.results import Result
 
 # Python handles Ctrl-C only between calls, so no call may wait for long.
 _POLL_SECONDS = 0.05
+
+
+Outlines = Mapping[str, Sequence[Sequence[float]]]
 
 
 class SourceError(_core.Error):
@@ -59,6 +62,7 @@ class Model:
         min_score: float | None = None,
         iou: float | None = None,
         top_k: int | None = None,
+        classes: Sequence[str | int] | None = None,
         **call_options: Any,
     ) -> None:
         keywords = locals()
@@ -91,6 +95,9 @@ class Model:
         ca_file: str | os.PathLike[str] | None = None,
         annotate: str | os.PathLike[str] | None = None,
         trace: str | os.PathLike[str] | None = None,
+        track: bool | None = None,
+        lines: Outlines | None = None,
+        zones: Outlines | None = None,
     ) -> Results:
         """Yields a result for each frame, working only a little ahead of the reader.
 
@@ -98,10 +105,11 @@ class Model:
         `channels` must give. The sources of a list share batches; those of another iterable are taken one at
         a time. A source that cannot be read raises SourceError, or goes to `on_error` while the rest go on.
         """
-        keywords = locals()
+        keywords = dict(locals())
         if channels not in (None, "rgb", "bgr"):
             raise ValueError(f"channels is {channels!r}, but must be 'rgb' or 'bgr'")
-        given = {name: keywords[name] for name in _core.RunOptions.names() if keywords[name] is not None}
+        own = "self", "source", "channels", "on_error"
+        given = {name: value for name, value in keywords.items() if name not in own and value is not None}
         stop = threading.Event()
         return Results(self._frames(source, channels, given, on_error, stop), stop)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,6 +44,20 @@ class Detection:
     """x1, y1, x2, y2 in the pixels of the picture as displayed."""
     mask: Mask | None = None
     keypoints: list[Keypoint] = field(default_factory=list)
+    track: int | None = None
+
+
+@dataclass(frozen=True)
+class Event:
+    """A track crosses a line, or enters or leaves a zone."""
+
+    type: Literal["cross", "enter", "exit"]
+    name: str
+    track: int
+    label: str
+    direction: Literal["left", "right"] | None = None
+    seconds: float | None = None
+    """Of an exit: the time spent in the zone."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +71,7 @@ class Segment:
 
 @dataclass(frozen=True, eq=False)
 class Result:
-    """One frame. The task decides which of the last five fields are filled."""
+    """One frame. The task decides which fields are filled."""
 
     source: str
     frame: int
@@ -70,3 +84,5 @@ class Result:
     segments: list[Segment] = field(default_factory=list)
     embedding: NDArray[np.float32] | None = None
     outputs: dict[str, NDArray[np.float64] | NDArray[np.int64]] = field(default_factory=dict)
+    events: list[Event] = field(default_factory=list)
+    counts: dict[str, dict[str, int]] = field(default_factory=dict)

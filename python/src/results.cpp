@@ -12,6 +12,7 @@ namespace {
 const char* class_name(const Result& /*record*/) { return "Result"; }
 const char* class_name(const Classification& /*record*/) { return "Classification"; }
 const char* class_name(const Detection& /*record*/) { return "Detection"; }
+const char* class_name(const Event& /*record*/) { return "Event"; }
 const char* class_name(const Segment& /*record*/) { return "Segment"; }
 
 class Converter {
@@ -49,6 +50,15 @@ class Converter {
 
   nb::object convert(const std::vector<float>& values) const { return view(values, {values.size()}); }
 
+  nb::object convert(const std::vector<Count>& counts) const {
+    nb::dict by_name;
+    for (const Count& count : counts) {
+      nb::dict fields;
+      vision::for_each_field(count, result_, [&](const char* name, int64_t value) { fields[name] = value; });
+      by_name[to_str(count.name)] = fields;
+    }
+    return by_name;
+  }
   nb::object convert(const std::vector<RawOutput>& outputs) const {
     nb::dict arrays;
     for (const RawOutput& output : outputs) {

@@ -62,6 +62,19 @@ std::array<uint8_t, 3> parse_background(const std::string& value) {
   return colour;
 }
 
+Outline parse_outline(const std::string& value) {
+  const size_t equals = value.rfind('=');
+  const std::vector<std::string> numbers = split(value.substr(equals + 1), ',');
+  if (equals == std::string::npos || equals == 0 || numbers.size() % 2 != 0)
+    fail("'{}' is not NAME=X1,Y1,X2,Y2,..., as in door=100,400,700,400", value);
+  Outline outline{value.substr(0, equals)};
+  for (size_t i = 0; i < numbers.size(); i += 2) {
+    outline.points.push_back({parse_number(numbers[i], -kAnyNumber, kAnyNumber),
+                              parse_number(numbers[i + 1], -kAnyNumber, kAnyNumber)});
+  }
+  return outline;
+}
+
 // The names are in the order of the enumeration.
 template <class Enum, class Field>
 Option choice(std::string name, const std::vector<std::string>& names, std::string help, Field& field) {
@@ -140,6 +153,8 @@ Table table_of(TaskOptions& options) {
        [&](Text value) { options.iou = parse_float(value); }},
       {"top_k", "N", "Maximum number of results for a frame (default: 5 classes or 300 boxes)",
        [&](Text value) { options.top_k = parse_count(value, 1, kAnyNumber); }},
+      {"classes", "A,B,...", "Keep only the detections with these labels or ids",
+       [&](Text value) { options.classes = split(value, ','); }},
   };
 }
 
@@ -160,12 +175,29 @@ Table table_of(PipelineOptions& options) {
   return table;
 }
 
+Table table_of(TrackingOptions& options) {
+  return {
+      {"line",
+       "NAME=X1,Y1,X2,Y2",
+       "Count the tracks that cross this line; may be repeated",
+       [&](Text value) { options.lines.push_back(parse_outline(value)); },
+       {},
+       true},
+      {"zone",
+       "NAME=X1,Y1,...",
+       "Report the tracks that enter and leave this polygon; may be repeated",
+       [&](Text value) { options.zones.push_back(parse_outline(value)); },
+       {},
+       true},
+  };
+}
+
 Table table_of(RunOptions& options) {
   const auto set_range = [&](Text value) {
     options.auto_range = value == "auto";
     options.range = options.auto_range ? std::nullopt : std::optional(parse_range(value));
   };
-  return {
+  Table table{
       {"fps", "RATE", "Process at most this many frames for each second of video",
        [&](Text value) { options.fps = parse_number(value, 1e-6, 1e6); }},
       {"range", "LOW,HIGH|auto", "Sample values for black and white, as for thermal or 12-bit data",
@@ -180,7 +212,10 @@ Table table_of(RunOptions& options) {
             "Write copies with the results drawn in: a folder, or a .jpg, .png or .mp4 file",
             options.annotate),
       plain("trace", "FILE", "Write a timeline that Perfetto opens", options.trace),
+      on_or_off("track", "Follow objects from frame to frame, and give each an id", options.tracking.track),
   };
+  for (Option& option : table_of(options.tracking)) table.push_back(std::move(option));
+  return table;
 }
 
 }  // namespace darter::options

@@ -26,6 +26,7 @@ using Table = std::vector<Option>;
 Table table_of(Options& options);
 Table table_of(TaskOptions& options);
 Table table_of(PipelineOptions& options);  // With those of the two above.
+Table table_of(TrackingOptions& options);  // The lines and zones.
 Table table_of(RunOptions& options);
 
 }  // namespace darter::options

@@ -32,6 +32,7 @@ const PipelineOptions& checked(const PipelineOptions& options) {
 }
 
 void check(const RunOptions& options) {
+  analytics::check(options.tracking);
   if (!(options.fps >= 0 && std::isfinite(options.fps))) {
     fail("cannot sample {:g} frames a second; give a positive rate", options.fps);
   }

@@ -46,6 +46,7 @@ void RunState::end_source(const Entry& source, bool items_follow) {
   }
   const std::lock_guard lock(mutex_);
   open_sources_.erase(source.id);
+  if (!items_follow) scenes_.erase(source.id);
 }
 
 void RunState::sleep(const Entry& source, Seconds time) {
@@ -87,8 +88,30 @@ void RunState::note_batch(std::span<const StageTime> stages, int items) {
   });
 }
 
+bool RunState::track(const Item& item, Result& result) {
+  if (!analytics::is_wanted(options.tracking)) return true;
+  if (result.task == TaskKind::classify || result.task == TaskKind::embed || result.task == TaskKind::raw ||
+      !result.segments.empty()) {
+    fail("tracks, lines and zones need a model that gives boxes");
+  }
+  std::unique_lock lock(mutex_);
+  std::shared_ptr<analytics::Scene>& known = scenes_[item.source->id];
+  if (!known) known = std::make_shared<analytics::Scene>(options.tracking);
+  const std::shared_ptr<analytics::Scene> scene = known;
+  if (item.ends_source) scenes_.erase(item.source->id);
+  lock.unlock();
+  try {
+    scene->update(result);
+    return true;
+  } catch (const Error& error) {
+    reject(item, error.what());
+    return false;
+  }
+}
+
 void RunState::accept(const Item& item, Result result, const StageTime& postprocessing) {
   attempt(result.source, [&] {
+    if (!track(item, result)) return;
     meter.add_time(postprocessing.stage, postprocessing.start, postprocessing.length, 1);
     const auto start = Clock::now();
     for (const auto& sink : sinks_) {

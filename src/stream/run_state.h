@@ -5,6 +5,7 @@
 #include <map>
 #include <mutex>
 
+#include "analytics/scene.h"
 #include "stream/work.h"
 
 namespace darter::stream {
@@ -54,6 +55,8 @@ class RunState : public Client {
   void abort(const std::string& error) override { end(error); }
 
  private:
+  // Adds the tracks and events. False if the source has failed for it.
+  bool track(const Item& item, Result& result);
   bool ready() const { return complete_ || !results_.empty(); }
   // Ends the run with what `step` throws.
   void attempt(const std::string& subject, const std::function<void()>& step);
@@ -66,6 +69,7 @@ class RunState : public Client {
   mutable std::mutex mutex_;
   std::condition_variable readable_, woken_;
   std::map<size_t, EntryPointer> open_sources_;
+  std::map<size_t, std::shared_ptr<analytics::Scene>> scenes_;  // By source.
   size_t sources_added_ = 0;
   std::deque<Result> results_;
   std::vector<Notice> notices_;

@@ -37,6 +37,27 @@ void for_each_field(const Detection& found, const Result& result, Field&& field)
   field("box", Box{found.box});
   if (!found.keypoints.empty()) field("keypoints", found.keypoints);
   if (!found.mask.empty()) field("mask", SizedMask{{result.height, result.width}, found.mask});
+  if (found.track != 0) field("track", found.track);
+}
+
+template <class Field>
+void for_each_field(const Event& event, const Result& /*result*/, Field&& field) {
+  static const std::array<std::string, 3> kTypes{"cross", "enter", "exit"};
+  static const std::array<std::string, 2> kDirections{"left", "right"};
+  field("type", kTypes[static_cast<size_t>(event.type)]);
+  field("name", event.name);
+  field("track", event.track);
+  field("label", event.label);
+  if (event.type == Event::Type::cross) field("direction", kDirections[static_cast<size_t>(event.direction)]);
+  if (event.type == Event::Type::exit) field("seconds", Time{event.seconds});
+}
+
+// Its name is its key.
+template <class Field>
+void for_each_field(const Count& count, const Result& /*result*/, Field&& field) {
+  if (count.is_zone) return field("inside", count.inside);
+  field("left", count.left);
+  field("right", count.right);
 }
 
 template <class Field>
@@ -64,6 +85,9 @@ void for_each_field(const Result& result, const Result& /*itself*/, Field&& fiel
   } else {
     field("detections", result.detections);
   }
+  if (result.counts.empty()) return;
+  field("events", result.events);
+  field("counts", result.counts);
 }
 
 }  // namespace darter::vision

@@ -115,6 +115,13 @@ class Writer : public Line {
     list(records, [&](const Record& record) { object(record); });
   }
 
+  void write(const std::vector<Count>& counts) {
+    for (const Count& count : counts) {
+      raw(&count == counts.data() ? "{" : ",").string(count.name).raw(":");
+      object(count);
+    }
+    raw("}");
+  }
   void write(const std::vector<RawOutput>& outputs) {
     raw("{");
     for (const RawOutput& output : outputs) {

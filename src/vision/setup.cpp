@@ -142,7 +142,8 @@ Recipe final_recipe(Preprocessing preprocessing, Size size, const Inputs& inputs
   for (int i = 0; i < 3; ++i) {
     if (!std::isfinite(recipe.mean[i]) || !std::isnormal(recipe.deviation[i])) {
       fail(
-          "a channel has the mean {} and the standard deviation {}; both must be finite and the deviation not zero: "
+          "a channel has the mean {} and the standard deviation {}; both must be finite and the deviation "
+          "not zero: "
           "see --mean and --std",
           recipe.mean[i], recipe.deviation[i]);
     }
@@ -263,6 +264,9 @@ Setup set_up(const onnx::Model& model, const std::string& model_path, const Task
   std::vector<std::string>& notes = setup.notes;
   const bool has_classes = task != TaskKind::raw && task != TaskKind::embed;
   notes.push_back("task: " + setup.postprocessor->describe());
+  if (!options.classes.empty() &&
+      (task == TaskKind::classify || task == TaskKind::embed || task == TaskKind::raw))
+    fail("--classes needs a model that gives boxes");
   if (task == TaskKind::raw && !options.task) {
     notes.push_back(
         text("warning: no task is known for the outputs {}, so they are printed raw; --task chooses one",

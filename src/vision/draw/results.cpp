@@ -30,6 +30,11 @@ Colour colour_of(int id) {
   return {channel(0), channel(2), channel(4)};
 }
 
+// A track keeps one colour, and other detections have their class's.
+Colour colour_of(const Detection& found) {
+  return colour_of(found.track != 0 ? static_cast<int>(found.track % INT32_MAX) : found.id);
+}
+
 class Painter {
  public:
   explicit Painter(Canvas& canvas)
@@ -156,14 +161,15 @@ void draw(const Result& result, Canvas& canvas) {
     painter.caption(text("{:.2f} {}", found.score, found.label), kWhite);
   }
 
-  for (const Detection& found : result.detections) painter.mask(found.mask, colour_of(found.id));
+  for (const Detection& found : result.detections) painter.mask(found.mask, colour_of(found));
   for (const Detection& found : result.detections) {
-    painter.box(found.box, colour_of(found.id));
-    painter.keypoints(found.keypoints, colour_of(found.id));
+    painter.box(found.box, colour_of(found));
+    painter.keypoints(found.keypoints, colour_of(found));
   }
   // The best comes last, so that nothing hides it.
   for (auto found = result.detections.rbegin(); found != result.detections.rend(); ++found) {
-    painter.label_box(found->box, text("{} {:.2f}", found->label, found->score), colour_of(found->id));
+    const std::string name = found->track != 0 ? text("{} #{}", found->label, found->track) : found->label;
+    painter.label_box(found->box, text("{} {:.2f}", name, found->score), colour_of(*found));
   }
 }
 

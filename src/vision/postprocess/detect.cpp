@@ -151,6 +151,7 @@ class Detector : public Postprocessor {
         top_k_(evidence.options.top_k.value_or(kDefaultTopK)) {
     const Thresholds usual = kThresholds[static_cast<int>(head_.layout)];
     min_score_ = evidence.options.min_score.value_or(usual.score);
+    for (const std::string& name : evidence.options.classes) keep_class(name);
     if (usual.iou > 0 || evidence.options.iou) iou_ = evidence.options.iou.value_or(usual.iou);
   }
 
@@ -171,6 +172,13 @@ class Detector : public Postprocessor {
     found.ids = builder.cast(found.ids, DType::i32);
     // A NaN passes no threshold, so it would look like an empty scene.
     const ValueId health = builder.add(ir::Reduce{ir::Reduce::Kind::sum, 1, 2}, {found.scores});
+    if (!kept_.empty()) {
+      ValueId is_kept = builder.scalar(0, DType::boolean);
+      for (const int id : kept_)
+        is_kept = builder.map(Fn::logical_or,
+                              {builder.map(Fn::equal, {found.ids, builder.scalar(id, DType::i32)}), is_kept});
+      found.scores = builder.map(Fn::select, {is_kept, found.scores, builder.scalar(-1)});
+    }
     if (iou_) suppress(builder, {top_k_, *iou_, min_score_}, found);
 
     std::vector<ValueId> outputs{health, found.boxes, found.scores, found.ids};
@@ -218,6 +226,17 @@ class Detector : public Postprocessor {
  private:
   enum Output { kHealth, kBoxes, kScores, kIds, kExtras, kPrototypes };
 
+  // Several classes may share a label.
+  void keep_class(const std::string& name) {
+    constexpr int64_t kUnknownClasses = 1 << 16;
+    const size_t before = kept_.size();
+    for (int id = 0; id < (head_.classes > 0 ? head_.classes : kUnknownClasses); ++id) {
+      if (name == labels_.of(id) || name == std::to_string(id)) kept_.push_back(id);
+    }
+    if (kept_.size() == before)
+      fail("--classes: the model has no class '{}'; give its labels or ids, or see --labels", name);
+  }
+
   void read_extras(std::span<const Array> outputs, size_t index, const Geometry& geometry,
                    Detection& found) const {
     const auto extras = outputs[kExtras].values<const float>().subspan(index * head_.extras, head_.extras);
@@ -235,6 +254,7 @@ class Detector : public Postprocessor {
   Head head_;
   Labels labels_;
   int top_k_;
+  std::vector<int> kept_;  // Empty for all classes.
   float min_score_ = 0;
   std::optional<float> iou_;
 };

@@ -62,7 +62,7 @@ def test_the_demo_sees_a_cockatoo(demo):
 @pytest.mark.parametrize("block", commands(), ids=lambda block: block[0][0].split()[1])
 def test_commands(run, block):
     for command, *shown in block:
-        if command.startswith("darter export"):
+        if "detr.onnx" in command:
             pytest.importorskip("darter", reason="the Python package is not built")
             pytest.importorskip("transformers")
         pattern = ".*".join(map(re.escape, "\n".join(shown).split("...")))

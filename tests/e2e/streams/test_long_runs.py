@@ -1,6 +1,7 @@
 """What goes wrong only in a service that runs for days."""
 
 import contextlib
+import os
 import socket
 import urllib.parse
 
@@ -43,6 +44,15 @@ def test_a_finished_video_leaves_the_metrics(darter, endless, tmp_path):
         service.wait_for(lambda: sum(result["source"] == str(clip) for result in service.results) == 10)
         service.wait_for(lambda: "finished.mp4" not in fetch(service.server + "/metrics")[1])
         assert camera.url in fetch(service.server + "/metrics")[1]
+
+
+def test_a_missing_nvdec_library_is_named(darter, gpu, tmp_path):
+    (tmp_path / "libnvcuvid.so.1").write_text("A file that cannot be loaded hides the real one." * 9)
+    hidden = os.environ | {"LD_LIBRARY_PATH": f"{tmp_path}:{os.environ.get('LD_LIBRARY_PATH', '')}"}
+    done = darter(
+        "run", colour_model(tmp_path), "-", "--device", gpu, env=hidden, input=b"P5 8 8 255 " + bytes(64)
+    )
+    assert "NVIDIA_DRIVER_CAPABILITIES" in done.stderr and done.stdout
 
 
 @pytest.mark.parametrize("path", ["out", "out/door.mp4"])

@@ -1,0 +1,1 @@
+darter_module(analytics USES base)

@@ -1,0 +1,1 @@
+darter_test(analytics USES analytics)

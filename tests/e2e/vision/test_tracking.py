@@ -1,0 +1,231 @@
+"""Tracks, lines and zones, through `darter track`, `darter run` and Python."""
+
+import json
+import math
+
+import numpy as np
+import pytest
+from media_kit import colour_model, moving_clip
+from PIL import Image
+from vision_support import STREET, constant_model, installed
+
+
+def person(x, y, score=0.9, label="person"):
+    """One who stands at that point."""
+    return {"id": int(label != "person"), "label": label, "score": score, "box": [x - 20, y - 100, x + 20, y]}
+
+
+def as_lines(frames, fps=10, source="door"):
+    rows = [
+        {"source": source, "frame": n, "time": n / fps, "width": 800, "height": 600, "detections": found}
+        for n, found in enumerate(frames)
+    ]
+    return [json.dumps(row) + "\n" for row in rows]
+
+
+def track(darter, lines, *flags):
+    return darter.lines("track", *flags, input="".join(lines).encode())
+
+
+def ids(results):
+    return [[found.get("track") for found in result["detections"]] for result in results]
+
+
+def events(results):
+    return [event for result in results for event in result["events"]]
+
+
+@pytest.mark.parametrize("fps", [3, 10, 60])
+@pytest.mark.parametrize("score", [0.3, 0.95])
+def test_two_who_pass_each_other_keep_their_ids(darter, fps, score):
+    times = np.arange(5 * fps) / fps
+    frames = [[person(100 + 90 * t, 300, score), person(600 - 90 * t, 310, score)] for t in times]
+    assert ids(track(darter, as_lines(frames, fps))) == [[1, 2]] * len(frames)
+
+
+def test_a_track_outlasts_occlusion_weak_scores_and_another_label(darter):
+    frames = [[person(100 + 8 * n, 300)] for n in range(60)]
+    frames[15:23] = [[]] * 8
+    for n in range(30, 40):
+        frames[n][0]["score"] = 0.3
+    frames[45] = [person(100 + 8 * 45, 300, label="dog")]
+    results = track(darter, as_lines(frames), "--line", "door=450,0,450,600")
+    assert {found for frame in ids(results) for found in frame} == {1}
+    assert [event["label"] for event in events(results)] == ["person"]
+
+
+def test_crossings_have_a_direction_and_jitter_counts_once(darter):
+    path = [*range(300, 400, 10), *[397, 403] * 10, *range(400, 500, 10), *range(500, 300, -10)]
+    lines = "--line", "down=400,100,400,500", "--line", "short=400,400,400,500"
+    results = track(darter, as_lines([[person(x, 300)] for x in path]), *lines)
+    assert events(results) == [
+        {"type": "cross", "name": "down", "track": 1, "label": "person", "direction": side}
+        for side in ("left", "right")
+    ]
+    assert results[-1]["counts"] == {"down": {"left": 1, "right": 1}, "short": {"left": 0, "right": 0}}
+
+
+@pytest.mark.parametrize("y", [300, 600])
+def test_dwell_time_also_at_the_pictures_edge(darter, y):
+    frames = [[person(105 + 10 * n, y)] for n in range(50)]
+    results = track(darter, as_lines(frames), "--zone", 'till "1"=200,200,400,200,400,600,200,600')
+    entry, leaving = events(results)
+    assert (entry["type"], leaving["type"], leaving["name"]) == ("enter", "exit", 'till "1"')
+    assert leaving["seconds"] == pytest.approx(2)
+    assert [results[n]["counts"]['till "1"']["inside"] for n in (0, 20, 49)] == [0, 1, 0]
+
+
+def test_a_long_gap_ends_tracks_with_their_exits(darter):
+    lines = as_lines([[person(300, 300)]] * 200)
+    results = track(darter, lines[:11] + lines[190:], "--zone", "all=0,0,800,0,800,600,0,600")
+    found = {(event["type"], event["track"], event.get("seconds")) for event in events(results)}
+    assert found == {("enter", 1, None), ("exit", 1, 1), ("enter", 2, None)}
+
+
+def test_sources_classes_and_other_fields_stay_apart(darter):
+    frames = [[person(300, 300) | {"mine": "kept"}, person(500, 300, label="dog")]] * 3
+    mixed = [line for pair in zip(as_lines(frames), as_lines(frames, source="yard")) for line in pair]
+    results = track(
+        darter, ["\ufeff", *(line.replace("\n", "\r\n") for line in mixed)], "--classes", "person"
+    )
+    assert ids(results) == [[1]] * 6 and results[0]["detections"][0]["mine"] == "kept"
+
+
+def test_a_line_that_is_cut_short_costs_only_itself(darter):
+    first, second, third = as_lines([[person(300, 300)]] * 3)
+    done = darter("track", input=(first + second[:50] + "\n" + third).encode(), status=1)
+    assert "line 2" in done.stderr and len(done.stdout.splitlines()) == 2
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--line", "a=0,0,900,10"], "900,10 of 'a' lies outside the picture of 800x600"),
+        (["--zone", "a=0,0,90,90,90,0,0,90"], "crosses itself"),
+        (["--zone", "a=0,0,90,90"], "at least three"),
+        (["--line", "0,0,9,9"], "is not NAME="),
+        (["--line", "a=0,0,9,9", "--zone", "a=0,0,9,9,9,0"], "two lines or zones are named 'a'"),
+    ],
+)
+def test_a_wrong_line_or_zone_is_explained(darter, flags, words):
+    assert words in darter("track", *flags, input=as_lines([[]])[0].encode(), status=2).stderr
+
+
+@pytest.fixture
+def detector(tmp_path):
+    """Finds a cat with the higher score, and a dog."""
+    table = np.zeros((6, 84), np.float32)
+    table[:, :2] = np.transpose([[16, 16, 10, 10, 0.9, 0], [44, 40, 10, 10, 0, 0.8]])
+    metadata = {"task": "detect", "names": {0: "cat", 1: "dog"}, "imgsz": [64, 64]}
+    return constant_model(tmp_path, (64, 64), {"output0": table}, metadata)
+
+
+def test_classes_are_chosen_before_the_limit(darter, device, detector, tmp_path):
+    Image.new("RGB", (64, 64)).save(picture := tmp_path / "a.png")
+    for name in ("dog", "1"):
+        (line,) = darter.lines("run", detector, picture, "--classes", name, "--top-k", 1, "--device", device)
+        assert [found["label"] for found in line["detections"]] == ["dog"]
+    assert "no class 'emu'" in darter("run", detector, picture, "--classes", "emu", status=2).stderr
+
+
+def test_run_and_python_give_what_track_does(darter, detector, tmp_path):
+    clip, zone = moving_clip(tmp_path / "clip.mp4", 5, "64x64"), "bed=0,0,30,0,30,30,0,30"
+    results = darter.lines("run", detector, clip, "--zone", zone, "--annotate", tmp_path / "drawn.mp4")
+    assert results == track(darter, [darter("run", detector, clip).stdout], "--zone", zone)
+    assert ids(darter.lines("run", detector, clip, "--track")) == [[1, 2]] * 5
+    assert "outside the picture" in darter("run", detector, clip, "--line", "a=0,0,99,9", status=1).stderr
+    assert "gives boxes" in darter("run", colour_model(tmp_path), clip, "--track", status=2).stderr
+
+    api = pytest.importorskip("darter", reason="the Python package is not built")
+    model = api.Model(detector, classes=["cat"])
+    first, *_ = model(clip, zones={"bed": [(0, 0), (30, 0), (30, 30), (0, 30)]})
+    assert first.events == [api.Event("enter", "bed", 1, "cat")] and first.counts == {"bed": {"inside": 1}}
+    assert [found.track for found in first.detections] == [1]
+
+
+def hota(darter, data, folder, every):
+    trackeval = pytest.importorskip("trackeval")
+    lengths = {}
+    for sequence in sorted(data.glob("tracking/MOT17-*")):
+        info = dict(line.split("=") for line in (sequence / "seqinfo.ini").read_text().split() if "=" in line)
+        frames = np.arange(1, int(info["seqLength"]) + 1)[::every]
+        found, truth = (np.loadtxt(sequence / f"{name}.txt.xz", delimiter=",") for name in ("det", "gt"))
+        boxes = [
+            [
+                person(0, 0, s) | {"box": [x, y, x + w, y + h]}
+                for x, y, w, h, s in found[found[:, 0] == n, 2:7]
+            ]
+            for n in frames
+        ]
+        rows = [
+            [n + 1, d["track"], *d["box"][:2], *np.subtract(d["box"][2:], d["box"][:2]), 1, -1, -1, -1]
+            for n, result in enumerate(track(darter, as_lines(boxes, int(info["frameRate"]) / every)))
+            for d in result["detections"]
+            if "track" in d
+        ]
+        truth = truth[np.isin(truth[:, 0], frames)]
+        truth[:, 0] = (truth[:, 0] - 1) // every + 1
+        for path, table in (
+            (f"gt/{sequence.name}/gt/gt.txt", truth),
+            (f"darter/data/{sequence.name}.txt", rows),
+        ):
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            np.savetxt(folder / path, table, "%g", ",")
+        lengths[sequence.name] = len(frames)
+    settings = {"GT_FOLDER": str(folder / "gt"), "TRACKERS_FOLDER": str(folder), "SEQ_INFO": lengths}
+    dataset = trackeval.datasets.MotChallenge2DBox(
+        settings | {"TRACKERS_TO_EVAL": ["darter"], "SKIP_SPLIT_FOL": True}
+    )
+    metric = trackeval.metrics.HOTA()
+    scores = {
+        name: metric.eval_sequence(
+            dataset.get_preprocessed_seq_data(dataset.get_raw_seq_data("darter", name), "pedestrian")
+        )
+        for name in lengths
+    }
+    return 100 * metric.combine_sequences(scores)["HOTA"].mean()
+
+
+@pytest.mark.parametrize(("every", "least"), [(1, 68), (6, 64)])
+def test_hota_on_mot17(darter, data, tmp_path, every, least):
+    score = hota(darter, data, tmp_path, every)
+    print(f"HOTA {score:.1f}")
+    assert score >= least
+
+
+def test_counts_on_a_real_street(darter, data, models):
+    random = np.random.default_rng(0)
+    lines = [random.uniform((50, 150), (720, 500), (2, 2)) for _ in range(20)]
+    corners = [random.uniform((50, 150), (520, 350)) for _ in range(20)]
+    flags = [f"--line=l{n}={','.join(map(str, line.flat))}" for n, line in enumerate(lines)]
+    flags += [
+        f"--zone=z{n}={x},{y},{x + 200},{y},{x + 200},{y + 150},{x},{y + 150}"
+        for n, (x, y) in enumerate(corners)
+    ]
+    results = darter.lines("run", models / "yolox_nano.onnx", installed(STREET), "--classes", 0, *flags)
+    crossings = sum(event["type"] == "cross" for event in events(results))
+    seconds = sum(event.get("seconds", 0) for event in events(results))
+    # Who is still in a zone at the end has no exit.
+    latest = {(e["name"], e["track"]): (e["type"], r["time"]) for r in results for e in r["events"]}
+    seconds += sum(results[-1]["time"] - since for kind, since in latest.values() if kind == "enter")
+
+    truth = np.loadtxt(data / "tracking/PETS09-S2L1/gt.txt.xz", delimiter=",")
+    truth = truth[truth[:, 6] != 0]
+    feet = truth[:, 2:4] + truth[:, 4:6] * (0.5, 1)
+
+    def turn(a, b, c):
+        return np.sign((b - a)[..., 0] * (c - a)[..., 1] - (b - a)[..., 1] * (c - a)[..., 0])
+
+    true_crossings = 0
+    for path in (feet[truth[:, 1] == who] for who in np.unique(truth[:, 1])):
+        p, q = path[:-1], path[1:]
+        true_crossings += sum(
+            ((turn(a, b, p) != turn(a, b, q)) & (turn(p, q, a) != turn(p, q, b))).sum() for a, b in lines
+        )
+    true_seconds = results[1]["time"] * sum(
+        ((feet > c) & (feet < c + np.array([200, 150]))).all(1).sum() for c in corners
+    )
+    print(f"{crossings} crossings of {true_crossings}, and {seconds:.0f} s of {true_seconds:.0f}")
+    assert math.isclose(crossings, true_crossings, rel_tol=0.08) and math.isclose(
+        seconds, true_seconds, rel_tol=0.08
+    )
