@@ -62,6 +62,8 @@ WRITERS = {
     "animated.gif": by_pillow("GIF", frames=3, duration=100),
     "plain.bmp": by_pillow("BMP"),
     "plain.ppm": by_pillow("PPM"),
+    "bits.pbm": by_pillow("PPM", "1"),
+    "one-line.pgm": lambda pixels: by_pillow("PPM", "L")(pixels).replace(b"\n", b" ", 3),
     "turned.webp": by_pillow("WEBP", orientation=3),
     "lossless.webp": by_pillow("WEBP", "RGBA", lossless=True),
     "animated.webp": by_pillow("WEBP", frames=3, duration=100),

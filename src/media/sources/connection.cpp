@@ -74,6 +74,8 @@ Connection::Connection(Location location, Access access)
 
 Connection::Connection(std::string_view bytes)
     : location_{Kind::memory}, readers_(std::make_unique<Readers>()), head_(bytes) {
+  // FFmpeg's probe knows a PNM only by a line break after its first word. One demuxer reads every kind.
+  if (still_format(bytes) == StillFormat::pnm) demuxer_ = "ppm_pipe";
   start_ffmpeg();
   take_logged_error();
 }
@@ -115,7 +117,6 @@ void Connection::identify() {
     demuxer_ = format == StillFormat::jpeg  ? "mjpeg"
                : format == StillFormat::png ? "png_pipe"
                : format == StillFormat::bmp ? "bmp_pipe"
-               : head_[1] == '5'            ? "pgm_pipe"
                                             : "ppm_pipe";
     return;
   }

@@ -53,8 +53,8 @@ def test_an_overflow_is_found_and_cured(darter, tmp_path, gpu):
         )
         return np.isfinite(np.load(tmp_path / "0.npy")).all()
 
-    assert not finite()
-    assert finite(*remedy)
+    assert not finite("--precision", "f16")
+    assert finite("--precision", "f16", *remedy)
 
 
 def test_drift_is_found_and_cured(darter, tmp_path, device):

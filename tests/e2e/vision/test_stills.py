@@ -81,7 +81,7 @@ def test_by_standard_input(darter, model, files, name):
     assert_shows(darter.lines("run", model, "-", *MIRROR_FLAGS, input=files[name]), files[name], name)
 
 
-@pytest.mark.parametrize("name", ["turned.png", "plain.bmp", "plain.ppm"])
+@pytest.mark.parametrize("name", ["turned.png", "plain.bmp", "plain.ppm", "one-line.pgm"])
 def test_pictures_that_follow_each_other_in_a_pipe_are_a_video(darter, model, files, name):
     assert len(darter.lines("run", model, "-", *MIRROR_FLAGS, input=files[name] * 4)) == 4
 
