@@ -38,7 +38,8 @@ std::pair<std::string, std::string> name_and_path(const std::string& argument,
 
 void ModelArguments::declare(Flags& flags) {
   flags.add_positional("MODEL", "An ONNX file", path);
-  flags.add("--batch", "N", "Batch size, for a model with a dynamic batch dimension (default: 1)", shapes.batch, 1, 1 << 20);
+  flags.add("--batch", "N", "Batch size, for a model with a dynamic batch dimension (default: 1)",
+            shapes.batch, 1, 1 << 20);
   flags
       .add("--shape", "NAME=1x3x640x640", "An input's shape; may be repeated",
            [this](const std::string& value) { shapes.shapes.push_back(parse_shape(value)); })
@@ -66,8 +67,9 @@ profile::Limit LimitArguments::limit() const {
 }
 
 void TargetArguments::declare(Flags& flags) {
-  Flag& flag = flags.add("--target", "FILE", "Estimate the best speed of the hardware that these files describe",
-                         [this](const std::string& path) { targets_.push_back(profile::read_target(path)); });
+  Flag& flag =
+      flags.add("--target", "FILE", "Estimate the best speed of the hardware that these files describe",
+                [this](const std::string& path) { targets_.push_back(profile::read_target(path)); });
   flag.repeated = flag.greedy = true;
 }
 

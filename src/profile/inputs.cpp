@@ -54,8 +54,9 @@ StandIns choose_inputs(const onnx::Header& header, const ShapeRequest& request) 
   const int64_t batch = batch_of(result.bindings);
   if (request.batch != 0 && request.batch != batch) {
     fail("cannot take a batch of {}: {}", request.batch,
-         request.shapes.empty() ? text("the model's is fixed at {}; export it with a dynamic batch dimension", batch)
-                                : text("the shapes give {}; make them agree", batch));
+         request.shapes.empty()
+             ? text("the model's is fixed at {}; export it with a dynamic batch dimension", batch)
+             : text("the shapes give {}; make them agree", batch));
   }
   return result;
 }

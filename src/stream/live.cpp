@@ -132,8 +132,9 @@ class Status {
     if (refusals_++ == 0) {
       reason_ = reason;
       run_.notify(
-          {name_, text("is down: it refuses the name or password ({}); trying again in {:g} s, then less often",
-                       reason, pause.count())});
+          {name_,
+           text("is down: it refuses the name or password ({}); trying again in {:g} s, then less often",
+                reason, pause.count())});
     }
     set_down(reason);
     return pause;

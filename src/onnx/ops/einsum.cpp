@@ -67,7 +67,8 @@ Operand take_diagonals(Builder& b, Operand x) {
     if (first == axis) continue;
     Shape shape = b.shape(x.id);
     const int64_t extent = shape[axis];
-    if (shape[first] != extent) fail("a diagonal needs equal dimensions, not {} and {}", shape[first], extent);
+    if (shape[first] != extent)
+      fail("a diagonal needs equal dimensions, not {} and {}", shape[first], extent);
     shape.erase(shape.begin() + axis);
     shape[first] = extent * extent;
     x.id = b.slice(b.reshape(move_axis(b, x.id, axis, first + 1), shape), first, 0, extent, extent + 1);

@@ -20,7 +20,8 @@ ValueId pad_or_crop(Builder& b, ValueId x, int axis, int64_t before, int64_t aft
                     ValueId value) {
   const int64_t cut = std::max<int64_t>(-before, 0);
   const int64_t extent = b.shape(x)[axis] - cut - std::max<int64_t>(-after, 0);
-  if (extent < 0) fail("the pads {} and {} remove more than the dimension's size of {}", before, after, b.shape(x)[axis]);
+  if (extent < 0)
+    fail("the pads {} and {} remove more than the dimension's size of {}", before, after, b.shape(x)[axis]);
   x = b.slice(x, axis, cut, extent);
   before = std::max<int64_t>(before, 0);
   after = std::max<int64_t>(after, 0);

@@ -137,8 +137,9 @@ std::string to_text(const Inspection& inspection, Targets targets) {
   result += text("{} parameters, {}MAC, {}FLOP, {}B moved, an arena of {}\n", header.parameters,
                  scaled(total.macs), scaled(total.flops), scaled(total.bytes),
                  binary_size(static_cast<int64_t>(inspection.arena_bytes)));
-  result += text("Convolutions and matrix multiplications take exactly {} multiplications and {} additions.\n",
-                 total.multiplications, total.additions);
+  result +=
+      text("Convolutions and matrix multiplications take exactly {} multiplications and {} additions.\n",
+           total.multiplications, total.additions);
   return result + list_lines("Nearly fused:", inspection.near_misses) +
          compare_targets(targets, inspection.setting.batch);
 }

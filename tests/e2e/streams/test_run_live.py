@@ -6,6 +6,7 @@ import functools
 import http.server
 import itertools
 import json
+import os
 import shutil
 import signal
 import socket
@@ -284,7 +285,10 @@ def test_the_health_check_follows_the_cameras(run):
 
 @pytest.mark.skipif(not shutil.which("prometheus"), reason="Prometheus is not installed")
 def test_prometheus_reads_the_metrics(run, endless, small, tmp_path):
-    (odd := tmp_path / 'a "b"\\\n\udcff.ts').write_bytes(small)
+    # Videos that have not ended, with names that differ only in a byte that is not UTF-8.
+    odd = [tmp_path / f'a "b"\\\n{byte}.ts' for byte in "\udcff\udcfe"]
+    for path in odd:
+        os.mkfifo(path)
     address = f"127.0.0.1:{free_port()}"
 
     def query(expression):
@@ -292,7 +296,14 @@ def test_prometheus_reads_the_metrics(run, endless, small, tmp_path):
             reply = fetch(f"http://{address}/api/v1/query?query={urllib.parse.quote(expression)}")[1]
             return [float(series["value"][1]) for series in json.loads(reply)["data"]["result"]]
 
-    with TcpCamera([endless]) as camera, Service(run(camera.url, odd, odd)) as service:
+    with (
+        TcpCamera([endless]) as camera,
+        open(odd[0], "r+b", buffering=0) as first,
+        open(odd[1], "r+b", buffering=0) as second,
+        Service(run(camera.url, *odd)) as service,
+    ):
+        first.write(small)
+        second.write(small)
         service.wait_for(lambda: len(service.results) > 50)
         subprocess.run(
             ["promtool", "check", "metrics"],
@@ -314,10 +325,8 @@ def test_prometheus_reads_the_metrics(run, endless, small, tmp_path):
         ]
         with subprocess.Popen(["prometheus", *flags], stderr=subprocess.DEVNULL) as prometheus:
             try:
-                assert service.wait_for(lambda: query('darter_source_frames_total{source!~"tcp.*"}')) == [
-                    20,
-                    20,
-                ]
+                videos = 'darter_source_frames_total{source!~"tcp.*"} >= 10'
+                service.wait_for(lambda: len(query(videos) or []) == 2)
                 assert query(f'darter_source_up{{source="{camera.url}"}}') == [1]
                 assert len(query("histogram_quantile(0.99, darter_source_latency_seconds_bucket) > 0")) == 3
                 assert query('darter_stage_seconds_total{stage="decode"}')[0] > 0
