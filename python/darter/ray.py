@@ -90,6 +90,8 @@ def run(
     """
     if format not in ("parquet", "jsonl"):
         raise ValueError(f"format is {format!r}, but must be 'parquet' or 'jsonl'")
+    if format == "parquet" and any(options.get(name) for name in ("track", "lines", "zones")):
+        raise ValueError("the Parquet files have no columns for tracks and events; pass format='jsonl'")
     folder = Path(output).resolve()
     folder.mkdir(parents=True, exist_ok=True)
     names = list(dict.fromkeys(_expand(sources, folder)))

@@ -98,6 +98,8 @@ def no_cluster():
 
     with pytest.raises(api.Error, match=r"absent\.onnx"):
         darter.ray.run("absent.onnx", "photos", "out")
+    with pytest.raises(ValueError, match="jsonl"):
+        darter.ray.run("colours.onnx", "photos", "out", track=True)
     run = lambda: darter.ray.run("colours.onnx", "photos", "out", format="jsonl", device="cpu", workers=1)  # noqa: E731
     assert run() == darter.ray.Summary(frames=2, failed=0, skipped=0)
     Image.new("RGB", (8, 8), "green").save("photos/late.png")
