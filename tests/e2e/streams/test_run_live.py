@@ -3,7 +3,6 @@
 import base64
 import contextlib
 import functools
-import http.server
 import itertools
 import json
 import os
@@ -11,7 +10,6 @@ import shutil
 import signal
 import socket
 import subprocess
-import threading
 import urllib.parse
 
 import pytest
@@ -26,6 +24,7 @@ from media_kit import (
     probe_video,
     scene,
 )
+from web_kit import Web
 
 
 @pytest.fixture(scope="module")
@@ -57,11 +56,8 @@ def endless(folder):
 @pytest.fixture
 def web(tmp_path):
     """The address of a server of tmp_path."""
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.02,)).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
+    with Web(tmp_path) as server:
+        yield server.url
 
 
 def assert_in_order(results):
