@@ -34,6 +34,8 @@ void declare(CLI::App& app, const Flag& flag) {
   };
   CLI::Option* option = app.add_option(flag.name, CLI::callback_t(apply_all), flag.help);
   option->type_name(flag.value_name)->required(flag.required);
+  // In the order given, since --then-task belongs to the --then before it.
+  if (flag.repeated && !flag.greedy) option->trigger_on_parse();
   if (flag.greedy) option->expected(1, -1)->allow_extra_args();
   option->multi_option_policy(flag.repeated ? CLI::MultiOptionPolicy::TakeAll
                                             : CLI::MultiOptionPolicy::TakeLast);

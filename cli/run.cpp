@@ -7,6 +7,7 @@
 #include "darter/pipeline.h"
 #include "run_output.h"
 #include "run_report.h"
+#include "run_resume.h"
 #include "run_signals.h"
 #include "serve/metrics_server.h"
 
@@ -43,6 +44,8 @@ class RunCommand : public Command {
     flags.add(options::table_of(pipeline_options_));
     flags.add_plugins();
     flags.add(options::table_of(run_options_));
+    flags.add("--resume", "FILE", "Skip what this output of an interrupted run already holds",
+              [&](const std::string& path) { run_options_.resume = read_finished(path); });
     flags.add("--metrics", "[HOST:]PORT", "Serve /metrics and /healthz (default host: 127.0.0.1)", metrics_);
   }
 
@@ -92,7 +95,7 @@ class RunCommand : public Command {
   std::string model_, metrics_;
   std::vector<std::string> sources_, source_lists_;
   PipelineOptions pipeline_options_;
-  RunOptions run_options_;
+  RunOptions run_options_{.output_dir = "darter-output"};
 };
 
 const Registration kRun("run", "Run a model on images, videos and live streams", 10,

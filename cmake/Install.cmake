@@ -12,7 +12,8 @@ else()
 
   # The objects of the modules that define the public API are all kept; the rest come as they are needed.
   add_library(darter_library SHARED $<TARGET_OBJECTS:darter_runtime> $<TARGET_OBJECTS:darter_vision>
-                                    $<TARGET_OBJECTS:darter_stream> $<TARGET_OBJECTS:darter_ir>)
+                                    $<TARGET_OBJECTS:darter_stream> $<TARGET_OBJECTS:darter_ir>
+                                    $<TARGET_OBJECTS:darter_analytics>)
   add_library(darter::darter ALIAS darter_library)
   target_link_libraries(darter_library PRIVATE darter_runtime darter_stream)
   target_include_directories(darter_library INTERFACE "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")

@@ -4,6 +4,8 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -38,6 +40,8 @@ enum class Decoder : std::uint8_t { automatic, cpu, nvdec };
 
 using Seconds = std::chrono::duration<double>;
 
+struct SecondModel;
+
 struct PipelineOptions {
   Options engine;
   TaskOptions task;
@@ -46,6 +50,20 @@ struct PipelineOptions {
   int batch = 0;
   /// A batch starts before it is full if waiting would make its oldest frame's result later than this.
   Seconds max_latency{0.010};
+  /// The models that run on the region of each detection.
+  std::vector<SecondModel> then;
+};
+
+struct SecondModel {
+  std::string path;
+  /// Its own, which may name further models. It runs on the first model's device and threads.
+  PipelineOptions options;
+  /// Its key in a detection's `then`. By default the file's stem.
+  std::string name;
+  /// The labels or ids of the only detections that it runs on. Empty for all.
+  std::vector<std::string> only;
+  /// If not zero, it runs only on tracks, and on each once in this time. That turns tracking on.
+  Seconds every{0};
 };
 
 struct RunOptions {
@@ -71,6 +89,42 @@ struct RunOptions {
   std::string ca_file;
 
   TrackingOptions tracking;
+
+  /// The `name` of the results and the streams. Runs share batches, so give each named source its own.
+  std::string name;
+  /// In place of the model's TaskOptions, for this run.
+  std::optional<float> min_score;
+  std::optional<int> top_k;
+  std::optional<std::vector<std::string>> classes;
+
+  /// Where to write depth maps and the pictures that a model makes. Empty leaves them in Result::map alone.
+  std::string output_dir;
+  /// Fills in Result::image.
+  bool keep_images = false;
+  /// Keeps the newest frame for Run::snapshot().
+  bool snapshots = false;
+
+  /// Takes only the frames of a video from `start` up to `end`, which is no limit if zero.
+  Seconds start{0}, end{0};
+  /// Takes only a video's keyframes.
+  bool keyframes = false;
+  /// By source, the last frame that an earlier run has finished. Results start after it. A source
+  /// with the largest number is not even opened.
+  std::map<std::string, std::int64_t> resume;
+
+  /// If not zero, a larger picture or video fails before its memory is taken. In Pipeline::predict() it
+  /// bounds the sum over a file's pages, of which there may then be 100.
+  std::int64_t max_pixels = 0;
+
+  /// Called on one of Darter's threads whenever Run::next() has something new to give, or a notice has come,
+  /// so that one thread can read many runs. It must be quick, must not throw, and must not call the Run.
+  std::function<void()> on_ready;
+};
+
+/// What Pipeline::predict() was given is wrong, and the model is sound.
+class DARTER_API InputError : public Error {
+ public:
+  using Error::Error;
 };
 
 /// Something to tell the user about one source.
@@ -96,6 +150,8 @@ struct Summary {
     std::array<std::int64_t, kLatencyBounds.size() + 1> latency_counts{};
     Seconds latency_sum{};
     bool ended = false;
+    std::string name;           ///< RunOptions::name.
+    std::vector<Count> counts;  ///< Those of its latest result.
   };
 
   struct Stage {
@@ -131,6 +187,9 @@ class DARTER_API Run {
   /// The warnings and failures since the last call.
   std::vector<Notice> take_notices();
   Summary summary() const;
+  /// The newest frame with its result drawn in, in the form of Result::image. It needs RunOptions::snapshots,
+  /// and there is none before the first result. For a frame from NVDEC it waits up to half a second.
+  std::optional<Tensor> snapshot();
   /// Stops the sources and completes the output files. next() still gives the results that were ready.
   void cancel();
 
@@ -152,7 +211,14 @@ class DARTER_API Pipeline {
 
   /// The device, preprocessing, task and labels that were chosen, and any warnings, a line each.
   std::vector<std::string> notes() const;
+  /// By class id. Empty if none were found.
+  std::vector<std::string> labels() const;
+  TaskKind task() const;
+
   Run run(const std::vector<Source>& sources, const RunOptions& options = {});
+  /// Decodes one picture on the calling thread, and waits for its results: one, unless it has several pages.
+  /// Calls that overlap share batches. Throws an InputError if the picture or the options are at fault.
+  std::vector<Result> predict(const Image& image, const RunOptions& options = {});
 
  private:
   friend class Run;

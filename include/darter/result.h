@@ -2,14 +2,30 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "darter/error.h"
+#include "darter/tensor.h"
 
 namespace darter {
 
-enum class TaskKind : std::uint8_t { classify, detect, segment, pose, embed, raw };
+enum class TaskKind : std::uint8_t {
+  classify,
+  detect,
+  segment,
+  pose,
+  embed,
+  raw,
+  obb,   ///< Oriented boxes.
+  text,  ///< Where the lines of text are.
+  read,  ///< What one line of text says.
+  depth,
+  image,  ///< A picture or a matte.
+};
+
+struct Result;
 
 struct Classification {
   int id = 0;
@@ -33,6 +49,10 @@ struct Detection {
   Mask mask;
   std::vector<Keypoint> keypoints;
   std::int64_t track = 0;  ///< From 1, and never reused within a source. Zero if it is in no confirmed track.
+  /// The corners of an oriented box or a line of text, clockwise. `box` is the upright one around them.
+  std::vector<std::array<float, 2>> polygon;
+  /// What second models found in its region, each under its `name`, in the whole picture's coordinates.
+  std::vector<Result> then;
 };
 
 /// A track crosses a line, or enters or leaves a zone.
@@ -71,6 +91,12 @@ struct RawOutput {
   std::vector<std::int64_t> integers;
 };
 
+/// Where a picture lay in the model's input: its pixel (x, y) went to (x * scale[0] + offset[0], ...).
+struct Fit {
+  std::array<int, 2> size{};  ///< Width and height of the input.
+  std::array<float, 2> scale{}, offset{};
+};
+
 /// What was found in one frame. `task` says which of the lists are filled.
 struct Result {
   std::string source;
@@ -87,6 +113,18 @@ struct Result {
 
   std::vector<Event> events;
   std::vector<Count> counts;  ///< Of each line, and then of each zone.
+
+  std::string name;                 ///< RunOptions::name, or that of a second model.
+  std::optional<double> wall_time;  ///< When a live source's frame arrived, in Unix seconds.
+
+  std::string text;  ///< Of the task `read`, with its `score`.
+  float score = 0;
+  /// Of the task `depth`: f32 [height, width]. Of the task `image`: u8 [rows, columns, 1 or 3].
+  Tensor map;
+  std::string file;        ///< Where `map` was written, with RunOptions::output_dir.
+  std::optional<Fit> fit;  ///< Of raw outputs.
+
+  Tensor image;  ///< With RunOptions::keep_images, the frame as displayed: RGB, u8 [height, width, 3].
 };
 
 /// The line that `darter run` prints, without its newline.

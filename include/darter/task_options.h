@@ -30,6 +30,10 @@ struct TaskOptions {
   std::optional<int> top_k;
   /// The labels or ids of the only classes that a detector reports. Empty for all.
   std::vector<std::string> classes;
+  /// Gives a model with a dynamic shape the smallest letterbox that holds each picture.
+  bool auto_size = false;
+  /// Width and height of the overlapping tiles in which a detector also looks for small objects.
+  std::optional<std::array<int, 2>> tile;
 };
 
 }  // namespace darter

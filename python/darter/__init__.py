@@ -1,8 +1,8 @@
 """Darter runs vision models on images, video files and live streams."""
 
 from darter._core import Error, __version__
-from darter.model import Model, SourceError
-from darter.results import Classification, Detection, Event, Keypoint, Mask, Result, Segment
+from darter.model import Model, SourceError, Then
+from darter.results import Classification, Detection, Event, Fit, Keypoint, Mask, Result, Segment
 from darter.session import (
     ExecutionMode,
     GraphOptimizationLevel,
@@ -14,6 +14,7 @@ from darter.session import (
     get_device,
     load_plugin,
 )
+from darter.tracking import Painter, Tracker
 
 __all__ = [
     "Classification",
@@ -21,6 +22,7 @@ __all__ = [
     "Error",
     "Event",
     "ExecutionMode",
+    "Fit",
     "GraphOptimizationLevel",
     "InferenceSession",
     "Keypoint",
@@ -28,10 +30,13 @@ __all__ = [
     "Model",
     "ModelMetadata",
     "NodeArg",
+    "Painter",
     "Result",
     "Segment",
     "SessionOptions",
     "SourceError",
+    "Then",
+    "Tracker",
     "__version__",
     "get_available_providers",
     "get_device",

@@ -24,7 +24,9 @@ def spell(keywords: Mapping[str, Any]) -> list[tuple[bytes, bytes]]:
                 settings.append((name[:-1].encode(), os.fsencode(key) + b"=" + _text(points, b",")))
             continue
         values = value if name == "keep_f32" and not isinstance(value, str) else [value]
-        settings += [(name.encode(), _text(each, b"x" if name == "size" else b",")) for each in values]
+        settings += [
+            (name.encode(), _text(each, b"x" if name in ("size", "tile") else b",")) for each in values
+        ]
     return settings
 
 

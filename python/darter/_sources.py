@@ -23,7 +23,7 @@ def groups(source: Any) -> Iterable[list[tuple[int, Any]]]:
     """The numbered sources of each run."""
     if hasattr(source, "__array__"):
         return [list(enumerate(source if source.ndim == 4 else [source]))]
-    if isinstance(source, (str, bytes)) or not isinstance(source, Iterable):
+    if isinstance(source, (str, bytes, bytearray, memoryview, io.IOBase)) or not isinstance(source, Iterable):
         return [[(0, source)]]
     if isinstance(source, Sequence):
         return [list(enumerate(source))] if source else []
@@ -34,12 +34,19 @@ def to_source(item: Any, index: int, channels: Channels | None) -> bytes | _core
     if isinstance(item, (str, os.PathLike)):
         return os.fsencode(item)
     name = name_of(index)
+    if isinstance(item, (bytes, bytearray, memoryview, io.IOBase)):
+        file = item.read() if isinstance(item, io.IOBase) else bytes(item)
+        if not isinstance(file, bytes) or not file:
+            raise ValueError(f"{name} has no bytes; a file must be opened in binary mode")
+        return _core.Image(file, os.fsencode(name))
     pillow = sys.modules.get("PIL.Image")
     if pillow and isinstance(item, pillow.Image):
         name = os.fsdecode(getattr(item, "filename", "")) or name
         return _from_pillow(item, os.fsencode(name))
     elif not hasattr(item, "__array__"):
-        raise TypeError(f"a source is a path, a URL, an array or a Pillow image, not {type(item).__name__}")
+        raise TypeError(
+            f"a source is a path, a URL, an array, bytes or a Pillow image, not {type(item).__name__}"
+        )
 
     pixels = np.asarray(item)
     if pixels.dtype != np.uint8:

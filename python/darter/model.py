@@ -19,6 +19,10 @@ _POLL_SECONDS = 0.05
 
 
 Outlines = Mapping[str, Sequence[Sequence[float]]]
+Task = Literal[
+    "classify", "detect", "segment", "pose", "embed", "raw", "obb", "text", "read", "depth", "image"
+]
+Resize = Literal["stretch", "crop", "letterbox"]
 
 
 class SourceError(_core.Error):
@@ -31,6 +35,50 @@ class SourceError(_core.Error):
 
     def __str__(self) -> str:
         return f"{self.source}: {self.message}"
+
+
+class Then:
+    """A second model, with any of the keywords that say how a Model is loaded.
+
+    `name` is its key in a detection's `then`, by default the file's stem. It runs `only` on those labels or
+    ids, and with `every` only on tracks, on each once in so many seconds.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        name: str = "",
+        only: Sequence[str | int] | None = None,
+        every: float | None = None,
+        **options: Any,
+    ) -> None:
+        self.path = os.path.abspath(path)
+        self.options = {"name": name, "only": only, "every": every, **options}
+
+
+SecondModels = str | os.PathLike[str] | Then | Sequence[str | os.PathLike[str] | Then]
+
+
+def _pipeline_options(keywords: Mapping[str, Any]) -> _core.PipelineOptions:
+    """A keyword such as `then_task` holds for each second model that does not set its own."""
+    shared = {
+        name.removeprefix("then_"): value for name, value in keywords.items() if name.startswith("then_")
+    }
+    own = {name: value for name, value in keywords.items() if not name.startswith("then")}
+    options = _core.PipelineOptions(spell(own))
+    models = keywords.get("then") or []
+    if not models and any(value is not None for value in shared.values()):
+        raise ValueError("a second model has settings but no file; name it with then=")
+    for model in [models] if isinstance(models, (str, os.PathLike, Then)) else models:
+        second = model if isinstance(model, Then) else Then(model)
+        settings = shared | {name: value for name, value in second.options.items() if value is not None}
+        role = _core.SecondModel(
+            spell({name: settings.pop(name, None) for name in _core.SecondModel.names()})
+        )
+        key = os.fsencode(settings.pop("name"))
+        options.add(role, os.fsencode(second.path), key, _pipeline_options(settings))
+    return options
 
 
 class Model:
@@ -51,9 +99,10 @@ class Model:
         batch: int = 0,
         max_latency: float | str | None = None,
         decoder: Literal["auto", "cpu", "nvdec"] = "auto",
-        task: Literal["classify", "detect", "segment", "pose", "embed", "raw"] | None = None,
-        resize: Literal["stretch", "crop", "letterbox"] | None = None,
-        size: tuple[int, int] | None = None,
+        task: Task | None = None,
+        resize: Resize | None = None,
+        size: tuple[int, int] | Literal["auto"] | None = None,
+        tile: int | tuple[int, int] | None = None,
         mean: tuple[float, float, float] | None = None,
         std: tuple[float, float, float] | None = None,
         bgr: bool | None = None,
@@ -63,12 +112,16 @@ class Model:
         iou: float | None = None,
         top_k: int | None = None,
         classes: Sequence[str | int] | None = None,
+        then: SecondModels = (),
+        then_task: Task | None = None,
+        then_labels: str | os.PathLike[str] | None = None,
+        then_resize: Resize | None = None,
+        then_only: Sequence[str | int] | None = None,
+        then_every: float | None = None,
         **call_options: Any,
     ) -> None:
         keywords = locals()
-        options = _core.PipelineOptions(
-            spell({name: keywords[name] for name in _core.PipelineOptions.names()})
-        )
+        options = _pipeline_options({name: keywords[name] for name in _core.PipelineOptions.names()})
         _core.RunOptions(spell(call_options))  # Refuses a wrong one now.
         self._call_options = call_options
         self._pipeline = _core.Pipeline(os.fsencode(path), options)
@@ -80,6 +133,15 @@ class Model:
     def notes(self) -> list[str]:
         """The device, preprocessing, task and labels that were chosen."""
         return self._pipeline.notes()
+
+    @property
+    def labels(self) -> list[str]:
+        """The classes' names, by id. Empty if none were found."""
+        return self._pipeline.labels()
+
+    @property
+    def task(self) -> str:
+        return self._pipeline.task()
 
     def __call__(
         self,
@@ -98,18 +160,28 @@ class Model:
         track: bool | None = None,
         lines: Outlines | None = None,
         zones: Outlines | None = None,
+        start: float | str | None = None,
+        end: float | str | None = None,
+        keyframes: bool | None = None,
+        name: str | None = None,
+        output_dir: str | os.PathLike[str] | None = None,
+        keep_images: bool | None = None,
+        min_score: float | None = None,
+        top_k: int | None = None,
+        classes: Sequence[str | int] | None = None,
     ) -> Results:
         """Yields a result for each frame, working only a little ahead of the reader.
 
-        `source` is a path, a URL, a Pillow image or an array of height x width x 3 bytes, whose order
-        `channels` must give. The sources of a list share batches; those of another iterable are taken one at
-        a time. A source that cannot be read raises SourceError, or goes to `on_error` while the rest go on.
+        `source` is a path, a URL, a picture file's bytes, a Pillow image or an array of height x width x 3
+        bytes, whose order `channels` must give. The sources of a list share batches; those of another
+        iterable are taken one at a time. A source that cannot be read raises SourceError, or goes to
+        `on_error` while the rest go on. With `keep_images`, each result has its frame as `image`.
         """
         keywords = dict(locals())
         if channels not in (None, "rgb", "bgr"):
             raise ValueError(f"channels is {channels!r}, but must be 'rgb' or 'bgr'")
         own = "self", "source", "channels", "on_error"
-        given = {name: value for name, value in keywords.items() if name not in own and value is not None}
+        given = {key: value for key, value in keywords.items() if key not in own and value is not None}
         stop = threading.Event()
         return Results(self._frames(source, channels, given, on_error, stop), stop)
 

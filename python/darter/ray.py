@@ -44,23 +44,30 @@ _DETECTION = _LABELLED | {
     "keypoints": pa.list_(_FLOATS),
     "mask": _MASK,
 }
-_SCHEMA = pa.schema(
-    {
-        "source": pa.string(),
-        "frame": pa.int64(),
-        "time": pa.float64(),
-        "width": pa.int32(),
-        "height": pa.int32(),
-        "classes": pa.list_(pa.struct(_LABELLED | {"score": pa.float32()})),
-        "detections": pa.list_(pa.struct(_DETECTION)),
-        "segments": pa.list_(pa.struct(_LABELLED | {"mask": _MASK})),
-        "embedding": _FLOATS,
-        "outputs": pa.map_(
-            pa.string(), pa.struct({"shape": pa.list_(pa.int64()), "data": pa.list_(pa.float64())})
-        ),
-        "error": pa.string(),
-    }
-)
+_COLUMNS = {
+    "source": pa.string(),
+    "frame": pa.int64(),
+    "time": pa.float64(),
+    "width": pa.int32(),
+    "height": pa.int32(),
+    "classes": pa.list_(pa.struct(_LABELLED | {"score": pa.float32()})),
+    "detections": pa.list_(pa.struct(_DETECTION)),
+    "segments": pa.list_(pa.struct(_LABELLED | {"mask": _MASK})),
+    "embedding": _FLOATS,
+    "outputs": pa.map_(
+        pa.string(), pa.struct({"shape": pa.list_(pa.int64()), "data": pa.list_(pa.float64())})
+    ),
+    "error": pa.string(),
+}
+_POLYGONS = {"detections": pa.list_(pa.struct(_DETECTION | {"polygon": pa.list_(_FLOATS)}))}
+# Only these tasks get the further columns, so that the parts of a folder keep one schema across releases.
+_TASK_COLUMNS = {
+    "obb": _POLYGONS,
+    "text": _POLYGONS,
+    "read": {"text": pa.string(), "score": pa.float32()},
+    "depth": {"file": pa.string()},
+    "image": {"file": pa.string()},
+}
 
 
 @dataclass(frozen=True)
@@ -90,8 +97,10 @@ def run(
     """
     if format not in ("parquet", "jsonl"):
         raise ValueError(f"format is {format!r}, but must be 'parquet' or 'jsonl'")
-    if format == "parquet" and any(options.get(name) for name in ("track", "lines", "zones")):
-        raise ValueError("the Parquet files have no columns for tracks and events; pass format='jsonl'")
+    if format == "parquet" and any(options.get(name) for name in ("track", "lines", "zones", "then")):
+        raise ValueError(
+            "the Parquet files have no columns for tracks and events, or second models; pass format='jsonl'"
+        )
     folder = Path(output).resolve()
     folder.mkdir(parents=True, exist_ok=True)
     names = list(dict.fromkeys(_expand(sources, folder)))
@@ -101,12 +110,14 @@ def run(
     parts = [{name: shown[name] for name in part} for part in _deal(todo)]
     counts = []
     if parts:
-        if options.get("labels"):
-            options["labels"] = os.path.abspath(options["labels"])
+        for key in ("labels", "then", "then_labels", "output_dir"):
+            if options.get(key) and isinstance(options[key], (str, os.PathLike)):
+                options[key] = os.path.abspath(options[key])
         model = os.path.abspath(model)
         # A wrong model or option is reported before any cluster starts. This machine may have no GPU.
         trial: dict[str, Any] = {"device": "cpu", "precision": None, "decoder": "auto", "batch": 1}
-        Model(model, **(options | trial))
+        if Model(model, **(options | trial)).task in ("depth", "image") and not options.get("output_dir"):
+            raise ValueError("the model makes maps, which need a folder; pass output_dir")
         counts = _schedule(parts, _Job(model, options, fps, folder, format), workers)
     for leftover in folder.glob(".part-*"):
         leftover.unlink(missing_ok=True)
@@ -162,7 +173,10 @@ class _Worker:
         sources = json.loads(part["sources"])
         lines = _lines(self.model, sources, job.fps, counts)
         hidden = job.folder / f".part-{uuid.uuid4().hex}"
-        (_write_parquet if job.format == "parquet" else _write_lines)(lines, hidden)
+        if job.format == "parquet":
+            _write_parquet(lines, hidden, pa.schema(_COLUMNS | _TASK_COLUMNS.get(self.model.task, {})))
+        else:
+            _write_lines(lines, hidden)
         digest = hashlib.sha256(json.dumps(list(sources)).encode()).hexdigest()
         hidden.replace(job.folder / f"part-{digest[:20]}.{job.format}")
         return counts
@@ -195,10 +209,10 @@ def _write_lines(lines: Iterator[str], path: Path) -> None:
         file.writelines(f"{line}\n" for line in lines)
 
 
-def _write_parquet(lines: Iterator[str], path: Path) -> None:
-    with pq.ParquetWriter(path, _SCHEMA) as writer:
+def _write_parquet(lines: Iterator[str], path: Path, schema: pa.Schema) -> None:
+    with pq.ParquetWriter(path, schema) as writer:
         while rows := [json.loads(line) for line in islice(lines, _ROWS_IN_GROUP)]:
-            writer.write_table(pa.Table.from_pylist(rows, _SCHEMA))
+            writer.write_table(pa.Table.from_pylist(rows, schema))
 
 
 def _expand(sources: Any, output: Path) -> Iterator[str]:

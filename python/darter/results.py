@@ -8,6 +8,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from darter import _core
+
 
 @dataclass(frozen=True)
 class Classification:
@@ -45,6 +47,10 @@ class Detection:
     mask: Mask | None = None
     keypoints: list[Keypoint] = field(default_factory=list)
     track: int | None = None
+    polygon: list[tuple[float, float]] = field(default_factory=list)
+    """The corners of an oriented box or a line of text, clockwise."""
+    then: dict[str, Result] = field(default_factory=dict)
+    """What each second model found in its region, in the whole picture's coordinates."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +75,15 @@ class Segment:
     mask: Mask
 
 
+class Fit(NamedTuple):
+    """Where the picture lay in the model's input: a point went to point * scale + offset."""
+
+    size: tuple[int, int]
+    """Width and height of the input."""
+    scale: tuple[float, float]
+    offset: tuple[float, float]
+
+
 @dataclass(frozen=True, eq=False)
 class Result:
     """One frame. The task decides which fields are filled."""
@@ -86,3 +101,29 @@ class Result:
     outputs: dict[str, NDArray[np.float64] | NDArray[np.int64]] = field(default_factory=dict)
     events: list[Event] = field(default_factory=list)
     counts: dict[str, dict[str, int]] = field(default_factory=dict)
+    name: str | None = None
+    wall_time: float | None = None
+    """When a live source's frame arrived, in Unix seconds."""
+    text: str | None = None
+    score: float | None = None
+    """Of the text."""
+    map: NDArray[np.float32] | NDArray[np.uint8] | None = None
+    """Depth as (height, width), or the picture that a model made as (rows, columns, 1 or 3)."""
+    file: str | None = None
+    """Where `map` was written, with `output_dir`."""
+    fit: Fit | None = None
+    image: NDArray[np.uint8] | None = None
+    """With `keep_images`, the frame as displayed: RGB, (height, width, 3)."""
+
+    def crop(self, detection: Detection) -> NDArray[np.uint8]:
+        """A detection's region as a second model gets it. An oriented one is straightened."""
+        return _core.crop(self._pixels(), detection)
+
+    def draw(self) -> NDArray[np.uint8]:
+        """A copy of the frame with the result drawn in. A Painter also draws trails, lines and zones."""
+        return _core.Painter(_core.RunOptions([])).draw(self, self._pixels())
+
+    def _pixels(self) -> NDArray[np.uint8]:
+        if self.image is None:
+            raise ValueError("this result has no image; call the model with keep_images=True")
+        return self.image

@@ -5,6 +5,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
+#include "base/tasks.h"
 #include "bindings.h"
 #include "media/sources/location.h"
 
@@ -78,6 +79,8 @@ void bind_pipeline(nb::module_& module) {
   nb::class_<Pipeline>(module, "Pipeline")
       .def("__init__", &make_pipeline)
       .def("notes", [](const Pipeline& pipeline) { return to_list(pipeline.notes(), to_str); })
+      .def("labels", [](const Pipeline& pipeline) { return to_list(pipeline.labels(), to_str); })
+      .def("task", [](const Pipeline& pipeline) { return kTaskNames[static_cast<int>(pipeline.task())]; })
       .def("run", &start, nb::keep_alive<0, 2>());
 }
 

@@ -10,8 +10,10 @@ Scene::Scene(const TrackingOptions& options) : options_(options) {
   for (const Outline& zone : options.zones) counts_.push_back({.name = zone.name, .is_zone = true});
 }
 
-void Scene::update(Result& result) {
+void Scene::update(Result& result, bool interrupted) {
   require_inside(options_, result.width, result.height);
+  if (interrupted) tracker_.end_tracks();
+  result.events.clear();
   tracker_.update(result.time, result.detections);
   if (counts_.empty()) return;
   for (const Detection& detection : result.detections) {

@@ -16,7 +16,8 @@ class Scene {
   explicit Scene(const TrackingOptions& options);
 
   // Fills in the tracks, the events and the counts of the source's next frame.
-  void update(Result& result);
+  // With `interrupted`, nothing that was seen before goes on.
+  void update(Result& result, bool interrupted = false);
 
  private:
   // An object changes sides only when it is clearly on the other, so one that jitters on a line counts once.

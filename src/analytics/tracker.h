@@ -35,6 +35,8 @@ class Tracker {
   // Sets the `track` of the detections that belong to a confirmed track. `time` is in seconds.
   void update(double time, std::span<Detection> detections);
 
+  void end_tracks() { tracks_.clear(); }
+
   // Null once the track has ended.
   const Track* find(int64_t id) const;
 

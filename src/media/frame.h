@@ -27,11 +27,28 @@ struct Frame {
   std::span<const uint8_t> host_block;
   double time = 0;
   Clock::time_point arrived;
+  // Of a video's frame: its packet's presentation timestamp, and whether it is a keyframe.
+  int64_t stamp = 0;
+  bool key = true;
 
   bool on_device() const { return host_block.empty(); }
 };
 
-// Fails beyond kMaxPixels.
+// Lowers kMaxPixels for its thread while it lasts. Zero lowers nothing.
+class PixelLimit {
+ public:
+  explicit PixelLimit(int64_t pixels);
+  PixelLimit(const PixelLimit&) = delete;
+  PixelLimit& operator=(const PixelLimit&) = delete;
+  ~PixelLimit();
+
+  static int64_t current();
+
+ private:
+  int64_t before_;
+};
+
+// Fails beyond that limit.
 void check_size(int64_t width, int64_t height);
 
 // Sets the displayed size from the stored one, the transposition and the pixels' width over their height.

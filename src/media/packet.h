@@ -17,6 +17,7 @@ struct Packet {
   size_t bytes = 0;
   bool key = false;
   Clock::time_point arrived;
+  bool unwanted = false;  // The decoder may leave it out, if no other frame refers to it.
 };
 
 }  // namespace darter::media

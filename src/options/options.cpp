@@ -5,6 +5,7 @@
 #include "base/dtype.h"
 #include "base/format.h"
 #include "base/parse.h"
+#include "base/tasks.h"
 
 namespace darter::options {
 namespace {
@@ -103,6 +104,31 @@ int parse_count(Text value, int least, int most) {
   return static_cast<int>(parse_integer(value, least, most));
 }
 
+// Seconds, or minutes and seconds or hours, minutes and seconds between colons.
+Seconds parse_time(Text value) {
+  const std::vector<std::string> parts = split(value, ':');
+  if (parts.empty() || parts.size() > 3) fail("'{}' is neither seconds nor [HH:]MM:SS", value);
+  double seconds = 0;
+  for (Text part : parts) seconds = 60 * seconds + parse_number(part, 0, kAnyNumber);
+  return Seconds(seconds);
+}
+
+Option option_named(const std::string& name, SecondModel& model) {
+  Table table = table_of(model);
+  for (Option& option : table_of(model.options.task)) table.push_back(std::move(option));
+  return *std::ranges::find(table, name, &Option::name);
+}
+
+// An option of the latest second model, or of the first if none has been named yet.
+Option for_second_model(const std::string& name, std::string help, PipelineOptions& options) {
+  SecondModel sample;
+  const Option own = option_named(name, sample);
+  const auto store = [name, &options](Text value) {
+    option_named(name, options.then.empty() ? options.then.emplace_back() : options.then.back()).store(value);
+  };
+  return {"then_" + name, own.value_name, std::move(help), store, own.choices, true};
+}
+
 }  // namespace
 
 void Option::set(const std::string& value) const {
@@ -134,12 +160,17 @@ Table table_of(Options& options) {
 
 Table table_of(TaskOptions& options) {
   return {
-      choice<TaskKind>("task", {"classify", "detect", "segment", "pose", "embed", "raw"},
+      choice<TaskKind>("task", {kTaskNames.begin(), kTaskNames.end()},
                        "The model's task (default: from its metadata and outputs)", options.task),
       choice<ResizeMode>("resize", {"stretch", "crop", "letterbox"},
                          "How a picture is resized to the model's input", options.resize),
-      {"size", "WxH", "Input size, for a model with a dynamic shape",
-       [&](Text value) { options.size = parse_size(value); }},
+      {"size", "WxH|auto", "Input size, for a model with a dynamic shape; auto takes the smallest letterbox",
+       [&](Text value) {
+         options.auto_size = value == "auto";
+         options.size = options.auto_size ? std::nullopt : std::optional(parse_size(value));
+       }},
+      {"tile", "WxH", "Also look for objects in overlapping tiles of this many pixels",
+       [&](Text value) { options.tile = parse_size(value); }},
       {"mean", "R,G,B", "Mean to subtract from the pixels, on a 0..1 scale",
        [&](Text value) { options.mean = parse_colours(value); }},
       {"std", "R,G,B", "Standard deviation to divide the pixels by, on a 0..1 scale",
@@ -171,8 +202,41 @@ Table table_of(PipelineOptions& options) {
            [&](Text value) { options.batch = parse_count(value, 1, 1024); }},
           {"max_latency", "MS", "Latency budget: a batch starts before it is full to meet it (default: 10)",
            [&](Text value) { options.max_latency = parse_latency(value); }},
+          {"then",
+           "MODEL",
+           "Run a second model on the region of each detection; may be repeated",
+           [&](Text value) {
+             if (options.then.empty() || !options.then.back().path.empty()) options.then.emplace_back();
+             options.then.back().path = value;
+           },
+           {},
+           true},
+          for_second_model("task", "The task of the --then before it", options),
+          for_second_model("labels", "Its class names, or its alphabet", options),
+          for_second_model("resize", "How a region is resized to its input", options),
+          for_second_model("only", "Run it only on the detections with these labels or ids", options),
+          for_second_model("every", "Run it only on tracks, and on each once in this time", options),
       });
   return table;
+}
+
+Table table_of(SecondModel& model) {
+  return {
+      {"only", "A,B,...", "Run only on the detections with these labels or ids",
+       [&](Text value) { model.only = split(value, ','); }},
+      {"every", "SECONDS", "Run only on tracks, and on each once in this time",
+       [&](Text value) { model.every = Seconds(parse_number(value, 0, kAnyNumber)); }},
+  };
+}
+
+Table overrides_of(RunOptions& options) {
+  return {
+      {"min_score", "X", "Confidence threshold", [&](Text value) { options.min_score = parse_float(value); }},
+      {"top_k", "N", "Maximum number of results for a frame",
+       [&](Text value) { options.top_k = parse_count(value, 1, kAnyNumber); }},
+      {"classes", "A,B,...", "Keep only the detections with these labels or ids",
+       [&](Text value) { options.classes = split(value, ','); }},
+  };
 }
 
 Table table_of(TrackingOptions& options) {
@@ -200,6 +264,14 @@ Table table_of(RunOptions& options) {
   Table table{
       {"fps", "RATE", "Process at most this many frames for each second of video",
        [&](Text value) { options.fps = parse_number(value, 1e-6, 1e6); }},
+      {"start", "TIME", "Skip a video's frames before this time, in seconds or as [HH:]MM:SS",
+       [&](Text value) { options.start = parse_time(value); }},
+      {"end", "TIME", "Stop each video or stream at this time",
+       [&](Text value) {
+         options.end = parse_time(value);
+         if (options.end.count() == 0) fail("it must be more than 0");
+       }},
+      on_or_off("keyframes", "Process only a video's keyframes", options.keyframes),
       {"range", "LOW,HIGH|auto", "Sample values for black and white, as for thermal or 12-bit data",
        set_range},
       {"background", "COLOUR", "Colour behind transparent pixels: white, black, #RRGGBB or R,G,B",
@@ -211,6 +283,9 @@ Table table_of(RunOptions& options) {
       plain("annotate", "PATH",
             "Write copies with the results drawn in: a folder, or a .jpg, .png or .mp4 file",
             options.annotate),
+      plain("output_dir", "FOLDER",
+            "Where the tasks depth and image write their files (default: darter-output)", options.output_dir),
+      plain("name", "NAME", "Add this name to each result", options.name),
       plain("trace", "FILE", "Write a timeline that Perfetto opens", options.trace),
       on_or_off("track", "Follow objects from frame to frame, and give each an id", options.tracking.track),
   };

@@ -28,5 +28,8 @@ Table table_of(TaskOptions& options);
 Table table_of(PipelineOptions& options);  // With those of the two above.
 Table table_of(TrackingOptions& options);  // The lines and zones.
 Table table_of(RunOptions& options);
+Table table_of(SecondModel& model);  // Those that only a second model has.
+// Those of the model that one run may have otherwise.
+Table overrides_of(RunOptions& options);
 
 }  // namespace darter::options

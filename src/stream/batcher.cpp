@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <map>
 
 #include "base/format.h"
 #include "runtime/warning.h"
@@ -42,7 +41,7 @@ Seconds between(const plan::Event& from, const plan::Event& to) {
 std::vector<Client*> clients_of(const std::vector<Item>& items) {
   std::vector<Client*> clients;
   for (const Item& item : items) {
-    Client* client = item.channel->client.get();
+    Client* client = item.client.get();
     if (std::find(clients.begin(), clients.end(), client) == clients.end()) clients.push_back(client);
   }
   return clients;
@@ -90,7 +89,8 @@ struct Batcher::Flight {
   std::array<std::unique_ptr<plan::Event>, kMarks> marks;
   std::vector<Item> items;
   std::vector<Picture> pictures;
-  std::vector<std::shared_ptr<uint8_t>> device_blocks;
+  std::vector<vision::Subject> subjects;
+  std::vector<media::Frame> uploads;
   Clock::time_point launched;
   std::array<StageTime, kLegs.size()> times;
   std::string error;
@@ -122,7 +122,8 @@ Batcher::Batcher(plan::Context& context, vision::Task& task, Scheduler& schedule
   for (Flight& flight : flights_) {
     flight.runner = task.make_runner();
     for (auto& mark : flight.marks) mark = context.lanes().make_event();
-    if (context.device().capabilities().slow_first_run && task.largest_batch() > 1)
+    if (context.device().capabilities().slow_first_run && task.traits().fixed_size &&
+        task.largest_batch() > 1)
       warm_up(flight, task.largest_batch());
     idle_.put(&flight);
   }
@@ -151,7 +152,7 @@ void Batcher::warm_up(Flight& flight, int largest_batch) {
                       .display_width = kSide,
                       .display_height = kSide};
   for (int count = largest_batch; count > 0; count = count * 3 / 4) {
-    flight.runner->preprocess(std::vector(count, blank));
+    flight.runner->preprocess(std::vector(count, vision::Subject{{&blank, 1}}));
     flight.runner->infer();
     context_.lanes().wait(Lane::compute);
   }
@@ -181,24 +182,36 @@ void Batcher::try_to_launch(Flight& flight) {
   }
 }
 
+media::Frame Batcher::on_device(const media::Frame& frame) {
+  if (context_.device().capabilities().host_memory || frame.on_device()) return frame;
+  const std::span<const uint8_t> host = frame.host_block;
+  const std::shared_ptr<uint8_t> block = device_pool_.take(host.size());
+  context_.lanes().copy(block.get(), host.data(), host.size(), Lane::upload);
+  media::Frame copy{frame.picture, block};
+  for (const uint8_t*& plane : copy.picture.planes) {
+    if (plane) plane = block.get() + (plane - host.data());
+  }
+  return copy;
+}
+
 void Batcher::launch(Flight& flight) {
-  flight.pictures.clear();
-  std::map<const uint8_t*, uint8_t*> uploads;  // Regions of one frame share theirs.
   const auto& marks = flight.marks;
   flight.launched = Clock::now();
   marks[uploading]->record(Lane::upload);
+  flight.pictures.clear();
+  for (Item& item : flight.items) {
+    for (const media::Frame& frame : item.earlier)
+      flight.pictures.push_back(flight.uploads.emplace_back(on_device(frame)).picture);
+    if (!item.uploaded) item.uploaded = on_device(item.frame);
+    flight.pictures.push_back(item.uploaded->picture);
+  }
+  flight.subjects.clear();
+  std::span<const Picture> pictures = flight.pictures;
   for (const Item& item : flight.items) {
-    Picture& picture = flight.pictures.emplace_back(item.frame.picture);
-    if (context_.device().capabilities().host_memory || item.frame.on_device()) continue;
-    const std::span<const uint8_t> host = item.frame.host_block;
-    uint8_t*& device = uploads[host.data()];
-    if (!device) {
-      device = flight.device_blocks.emplace_back(device_pool_.take(host.size())).get();
-      context_.lanes().copy(device, host.data(), host.size(), Lane::upload);
-    }
-    for (const uint8_t*& plane : picture.planes) {
-      if (plane) plane = device + (plane - host.data());
-    }
+    flight.subjects.push_back({pictures.first(item.earlier.size() + 1), item.client->selection(),
+                               item.region ? &*item.region : nullptr,
+                               item.frame.on_device() ? nullptr : &item.frame.picture});
+    pictures = pictures.subspan(item.earlier.size() + 1);
   }
   // NVDEC finishes its frames on this lane too.
   marks[uploaded]->record(Lane::upload);
@@ -207,7 +220,7 @@ void Batcher::launch(Flight& flight) {
   marks[computing]->record(Lane::compute);
   // A model whose input follows each picture is planned here, one picture at a time, and may refuse a size.
   flight.pictures_at_fault = flight.items.size() == 1;
-  flight.runner->preprocess(flight.pictures);
+  flight.runner->preprocess(flight.subjects);
   flight.pictures_at_fault = false;
   marks[preprocessed]->record(Lane::compute);
   flight.runner->infer();
@@ -222,8 +235,7 @@ void Batcher::launch(Flight& flight) {
 void Batcher::land_batches() {
   while (Flight* flight = flying_.take()) {
     land(*flight);
-    flight->pictures.clear();
-    flight->device_blocks.clear();
+    flight->uploads.clear();
     scheduler_.release(std::move(flight->items), Clock::now() - flight->launched);
     idle_.put(flight);
   }
@@ -253,7 +265,7 @@ void Batcher::land(Flight& flight) {
   }
   for (int index = 0; index < flight.items.size(); ++index) {
     const Item& item = flight.items[index];
-    Client& client = *item.channel->client;
+    Client& client = *item.client;
     if (client.has_ended()) continue;
     if (!flight.error.empty()) {
       flight.pictures_at_fault ? client.reject(item, flight.error) : client.abort(flight.error);
@@ -284,12 +296,12 @@ void Batcher::run_again_wide(Flight& flight) {
 
 void Batcher::settle_precision(bool wide_helps, const Item& item) {
   overflow_ = wide_helps ? Overflow::cured : Overflow::intended;
-  if (wide_helps) return item.channel->client->warn(item, runtime::kWidened);
+  if (wide_helps) return item.client->warn(item, runtime::kWidened);
   try {
     const std::lock_guard lock(device_mutex_);
     task_.set_wide(false);
   } catch (const std::exception& error) {
-    item.channel->client->abort(error.what());
+    item.client->abort(error.what());
   }
 }
 

@@ -39,6 +39,7 @@ class Batcher {
   void warm_up(Flight& flight, int largest_batch);
   void launch_batches();
   void try_to_launch(Flight& flight);
+  media::Frame on_device(const media::Frame& frame);
   void launch(Flight& flight);
   void land_batches();
   void wait_for(Flight& flight);

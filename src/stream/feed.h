@@ -17,7 +17,11 @@ struct FeedContext {
   Scheduler& scheduler;
   media::BufferPool pool;
   media::DecoderOptions decoding;
+  std::shared_ptr<Client> client = run;  // It hands the results to the run.
+  int clip_length = 1;
 
+  // See RunState::replays().
+  bool replays() const { return run->replays() || clip_length > 1; }
   std::unique_ptr<media::Connection> connect(const Entry& source) const;
   // What `connect` opens it with.
   media::Access access_for(const Entry& source) const;
@@ -48,15 +52,35 @@ class Feed {
   int decode(media::VideoDecoder& decoder, const media::Packet& packet);
   // Takes the frames that a decoder still holds, and destroys it.
   int finish(std::optional<media::VideoDecoder>& decoder);
+  // Takes the frames that a decoder still holds, and lets it start afresh.
+  void restart(media::VideoDecoder& decoder);
   // Leaves a gap in the numbers for frames that were dropped before they were decoded.
   void skip(int64_t frames);
+
+  // Numbers the next frame before it is decoded, and says whether it is wanted. From then on only the frames
+  // that were wanted here are taken, until a decoder is finished.
+  bool foresee(int64_t stamp, double time, bool key);
+  // Passes on the last clip, though it is short.
+  void finish_clip();
+
+  const Chooser& chooser() const { return chooser_; }
+  // Those that were decoded or foreseen.
+  int64_t frames() const { return number_; }
   // Of the last frame, in seconds.
   double time() const { return time_; }
   // The first that a finished decoder found.
   const std::string& damage() const { return damage_; }
 
  private:
+  struct Foreseen {
+    int64_t stamp, number;
+    double time;
+  };
+
   void wait_for_results();
+  // Nothing if it is not wanted.
+  std::optional<Item> to_item(media::Frame frame, const media::VideoDecoder& decoder);
+  void pass_on(Item item);
 
   const FeedContext& context_;
   Meter& meter_;
@@ -67,7 +91,10 @@ class Feed {
   int64_t number_ = 0;
   double time_ = 0;
   Timeline timeline_{live_};
-  Sampler sampler_{context_.run->options.fps};
+  Chooser chooser_;
+  std::optional<std::deque<Foreseen>> foreseen_;
+  std::optional<Item> clip_;
+  int connection_ = 0;
   bool nvdec_ = false;
   std::string damage_;
   std::shared_ptr<const media::Track> track_;  // Of the last frame.

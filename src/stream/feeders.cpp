@@ -162,6 +162,7 @@ void Feeders::follow_camera(const EntryPointer& source,
 }
 
 void Feeders::read(const EntryPointer& source, const std::function<void(const FeedContext&)>& reading) {
+  const media::PixelLimit limit(run_.options.max_pixels);
   FeedContext context = context_;
   {
     const std::lock_guard lock(mutex_);

@@ -46,16 +46,19 @@ class LiveDecoder {
     ++packets_since_frame_;
     queue.put(std::move(packet), connection);
   }
+  bool is_over() const { return is_over_; }
   int packets_since_frame() const { return packets_since_frame_; }
 
   PacketQueue queue;
 
  private:
   void decode_packets() {
+    const media::PixelLimit limit(context_.run->options.max_pixels);
     while (const std::optional<PacketQueue::Element> element = queue.take()) {
       if (element->dropped_before > 0) feed_.skip(element->dropped_before);
       try {
         if (decode(element->packet) == 0) continue;
+        is_over_ = feed_.chooser().is_over(feed_.time());
         last_frame_ = Clock::now();
         packets_since_frame_ = 0;
         // Counted here, since a short connection may be over before its first frame is decoded.
@@ -92,6 +95,7 @@ class LiveDecoder {
   std::optional<media::VideoDecoder> decoder_;
   std::atomic<int> working_connection_ = -1, packets_since_frame_ = 0;
   std::atomic<Clock::time_point> last_frame_;
+  std::atomic<bool> is_over_ = false;
   std::mutex mutex_;
   int failed_connection_ = -1;
   std::string failure_;
@@ -102,7 +106,7 @@ class LiveDecoder {
 class Status {
  public:
   Status(RunState& run, const Entry& source) : run_(run), name_(source.location.name), source_(source.id) {
-    run.meter.open_stream(source_, name_, true);
+    run.meter.open_stream(source_, name_, run.options.name, true);
   }
 
   void set_up() {
@@ -182,6 +186,7 @@ void play_live(const FeedContext& context, const EntryPointer& source,
         const Clock::time_point patience = media::after(Clock::now(), run.options.timeout);
         while (std::optional<media::Packet> packet = input->read()) {
           decoder->put(std::move(*packet), connection);
+          if (decoder->is_over()) return;
           if (decoder->works(connection)) {
             status.set_up();
           } else if (Clock::now() > patience && decoder->packets_since_frame() > kPacketsHeldBack) {

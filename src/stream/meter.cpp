@@ -23,6 +23,7 @@ constexpr std::array<StageInfo, kStages> kStageInfo{{
     {"postprocess", 4, "results"},
     {"annotate", 4, "results"},
     {"output", 5, "output"},
+    {"then", 0, "second model"},
 }};
 
 }  // namespace
@@ -42,9 +43,9 @@ void Meter::count_waiting(int change) {
   waiting_ += change;
 }
 
-void Meter::open_stream(size_t source, const std::string& name, bool live) {
+void Meter::open_stream(size_t source, const std::string& address, const std::string& name, bool live) {
   const std::lock_guard lock(mutex_);
-  streams_[source] = {.source = name, .live = live};
+  streams_[source] = {.source = address, .live = live, .name = name};
   progress_[source] = std::nullopt;
 }
 
@@ -68,7 +69,7 @@ void Meter::end_source(size_t source) {
   }
 }
 
-void Meter::count_result(size_t source, Seconds latency) {
+void Meter::count_result(size_t source, Seconds latency, const std::vector<Count>& counts) {
   const std::lock_guard lock(mutex_);
   ++totals_.frames;
   --waiting_;
@@ -79,6 +80,7 @@ void Meter::count_result(size_t source, Seconds latency) {
   Summary::Stream& stream = found->second;
   const auto& bounds = Summary::kLatencyBounds;
   ++stream.frames;
+  stream.counts = counts;
   ++stream.latency_counts[std::lower_bound(bounds.begin(), bounds.end(), latency.count()) - bounds.begin()];
   stream.latency_sum += latency;
 }
@@ -130,6 +132,7 @@ Summary Meter::summary() const {
   for (const auto& stream : streams_) summary.streams.push_back(stream.second);
   for (int stage = 0; stage < kStages; ++stage)
     summary.stages.push_back({kStageInfo[stage].name, busy_[stage]});
+  if (summary.stages.back().busy.count() == 0) summary.stages.pop_back();  // There is no second model.
 
   auto done = static_cast<double>(ended_sources_);
   for (const auto& [source, share] : progress_) {

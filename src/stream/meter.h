@@ -13,8 +13,18 @@ namespace darter::stream {
 
 using media::Clock;
 
-enum class Stage : uint8_t { decode, upload, preprocess, infer, download, postprocess, annotate, output };
-constexpr int kStages = static_cast<int>(Stage::output) + 1;
+enum class Stage : uint8_t {
+  decode,
+  upload,
+  preprocess,
+  infer,
+  download,
+  postprocess,
+  annotate,
+  output,
+  then
+};
+constexpr int kStages = static_cast<int>(Stage::then) + 1;
 
 // A run's counts and times. Any thread may call it. Sources go by their ids.
 class Meter {
@@ -23,7 +33,7 @@ class Meter {
   Meter(const std::string& trace_path, Seconds timeout);
 
   void add_source();
-  void open_stream(size_t source, const std::string& name, bool live);
+  void open_stream(size_t source, const std::string& address, const std::string& name, bool live);
   void update_stream(size_t source, const std::function<void(Summary::Stream&)>& change);
   // From 0 to 1, or nothing if the source has no known end.
   void set_progress(size_t source, std::optional<double> share);
@@ -31,7 +41,7 @@ class Meter {
 
   // Frames that wait for their result: 1 for one that joins them, and -1 for one that leaves without it.
   void count_waiting(int change);
-  void count_result(size_t source, Seconds latency);
+  void count_result(size_t source, Seconds latency, const std::vector<Count>& counts);
   void count_dropped(size_t source, int64_t frames);
   // Fails if the trace cannot be written.
   void count_batch();

@@ -26,6 +26,34 @@ media::Frame copy_image(const Image& image, const media::BufferPool& pool) {
 
 }  // namespace
 
+void decode_pictures(const FeedContext& context, const EntryPointer& source, std::string_view file,
+                     const std::function<void(Item)>& take) {
+  RunState& run = *context.run;
+  const Decoding decoding(run.meter);
+  const media::PixelLimit limit(run.options.max_pixels);
+  const media::Rendering& rendering = context.decoding.rendering;
+  Chooser chooser(run.options, -1);
+  int64_t number = 0;
+  auto start = Clock::now();
+  const auto take_still = [&](media::Still still) {
+    run.meter.add_time(Stage::decode, start, Clock::now() - start, 1);
+    if (source->stopped) fail("it was stopped");
+    if (!still.warning.empty()) run.notify({source->location.name, still.warning});
+    Item item{std::move(still.frame), source, number++,
+              still.animated ? Item::Kind::recorded : Item::Kind::picture};
+    if (!still.animated || chooser.wants(item.number, item.frame.time, true)) take(std::move(item));
+    start = Clock::now();
+  };
+  const std::optional<Image>& image = source->image;
+  if (image && image->encoded_bytes == 0) {
+    media::Frame frame = copy_image(*image, context.pool);
+    media::apply_range(frame.picture, rendering);
+    return take_still({std::move(frame)});
+  }
+  if (image) file = {reinterpret_cast<const char*>(image->pixels), image->encoded_bytes};
+  media::decode_stills(file, rendering, context.pool, take_still);
+}
+
 size_t Pictures::draw_ticket() {
   const std::lock_guard lock(mutex_);
   return drawn_++;
@@ -37,7 +65,11 @@ void Pictures::feed(size_t ticket, const EntryPointer& source, std::string_view 
   // Each item waits for the next, so that the last is known to be that.
   std::optional<Item> held;
   try {
-    if (!source->stopped) decode(ticket, source, file, held);
+    const auto take = [&](Item item) {
+      if (held) push(ticket, std::move(*held));
+      held = std::move(item);
+    };
+    if (!source->stopped) decode_pictures(context_, source, file, take);
   } catch (const std::exception& error) {
     run.fail_source(*source, error.what());
   }
@@ -50,39 +82,9 @@ void Pictures::feed(size_t ticket, const EntryPointer& source, std::string_view 
   give_up(ticket);
 }
 
-void Pictures::decode(size_t ticket, const EntryPointer& source, std::string_view file,
-                      std::optional<Item>& held) {
-  RunState& run = *context_.run;
-  const Decoding decoding(run.meter);
-  const media::Rendering& rendering = context_.decoding.rendering;
-  Sampler sampler(run.options.fps);
-  int64_t number = 0;
-  auto start = Clock::now();
-  const auto take = [&](media::Still still) {
-    run.meter.add_time(Stage::decode, start, Clock::now() - start, 1);
-    if (source->stopped) fail("it was stopped");
-    if (!still.warning.empty()) run.notify({source->location.name, still.warning});
-    Item item{std::move(still.frame), source, number++,
-              still.animated ? Item::Kind::recorded : Item::Kind::picture};
-    if (!still.animated || sampler.keeps(item.frame.time)) {
-      if (held) push(ticket, std::move(*held));
-      held = std::move(item);
-    }
-    start = Clock::now();
-  };
-  const std::optional<Image>& image = source->image;
-  if (image && image->encoded_bytes == 0) {
-    media::Frame frame = copy_image(*image, context_.pool);
-    media::apply_range(frame.picture, rendering);
-    return take({std::move(frame)});
-  }
-  if (image) file = {reinterpret_cast<const char*>(image->pixels), image->encoded_bytes};
-  media::decode_stills(file, rendering, context_.pool, take);
-}
-
 void Pictures::push(size_t ticket, Item item) {
   wait_for_turn(ticket);
-  if (!channel_) channel_ = context_.scheduler.open(context_.run);
+  if (!channel_) channel_ = context_.scheduler.open(context_.client);
   context_.run->meter.count_waiting(1);
   context_.scheduler.push(*channel_, std::move(item));
 }

@@ -8,6 +8,11 @@
 
 namespace darter::stream {
 
+// Calls `take` with an item for each picture of a source that is wanted. `file` holds its bytes, unless it is
+// an image in memory.
+void decode_pictures(const FeedContext& context, const EntryPointer& source, std::string_view file,
+                     const std::function<void(Item)>& take);
+
 // The way into the model for all of a run's picture files. They are decoded side by side, and enter one
 // channel in the order of their tickets. Any thread may call it.
 class Pictures {
@@ -23,7 +28,6 @@ class Pictures {
   void give_up(size_t ticket);
 
  private:
-  void decode(size_t ticket, const EntryPointer& source, std::string_view file, std::optional<Item>& held);
   void push(size_t ticket, Item item);
   void wait_for_turn(size_t ticket);
 

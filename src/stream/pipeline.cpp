@@ -4,32 +4,23 @@
 
 #include <cerrno>
 #include <cmath>
+#include <limits>
 #include <system_error>
 
 #include "base/cores.h"
 #include "base/format.h"
 #include "base/process.h"
-#include "stream/annotator.h"
-#include "stream/batcher.h"
+#include "stream/cascade.h"
 #include "stream/feeders.h"
+#include "stream/sinks/annotator.h"
+#include "stream/sinks/map_writer.h"
+#include "stream/sinks/snapshots.h"
+#include "vision/postprocess/postprocessor.h"
 
 namespace darter {
 namespace {
 
-constexpr int kLargestBatch = 1024;
-constexpr int kBatchesInFlight = 3;
 constexpr Seconds kLongestWait{3600};
-
-const PipelineOptions& checked(const PipelineOptions& options) {
-  if (options.batch < 0 || options.batch > kLargestBatch) {
-    fail("a batch of {} frames is out of range; give 1 to {}", options.batch, kLargestBatch);
-  }
-  if (!(options.max_latency.count() >= 0 && options.max_latency.count() <= kLongestWait.count())) {
-    fail("a latency budget of {:g} ms is out of range; give 0 to an hour",
-         options.max_latency.count() * 1000);
-  }
-  return options;
-}
 
 void check(const RunOptions& options) {
   analytics::check(options.tracking);
@@ -39,6 +30,9 @@ void check(const RunOptions& options) {
   if (!(options.timeout.count() > 0 && options.timeout.count() <= kLongestWait.count())) {
     fail("a timeout of {:g} s is out of range; give more than 0, up to an hour", options.timeout.count());
   }
+  const double start = options.start.count(), end = options.end.count();
+  if (!(start >= 0 && (end == 0 || end > start)))
+    fail("there is no time from {:g} s up to {:g} s; see --start and --end", start, end);
   if (options.range) {
     const auto [low, high] = *options.range;
     if (!std::isfinite(high - low) || static_cast<float>(low) == static_cast<float>(high))
@@ -47,6 +41,22 @@ void check(const RunOptions& options) {
   if (!options.ca_file.empty() && access(options.ca_file.c_str(), R_OK) != 0) {
     fail("cannot read the certificates in {}: {}", options.ca_file, std::generic_category().message(errno));
   }
+}
+
+std::optional<vision::Selection> selection_for(const RunOptions& options, const vision::Traits& traits) {
+  if (!options.min_score && !options.top_k && !options.classes) return std::nullopt;
+  if (options.min_score && !(*options.min_score >= 0 && *options.min_score <= 1))
+    fail("min_score is {}, but must be from 0 to 1", *options.min_score);
+  constexpr int kMostResults = 1 << 30;
+  if (options.top_k && *options.top_k < 1) fail("top_k is {}, but must be at least 1", *options.top_k);
+  vision::Selection selection{options.min_score.value_or(traits.selection.min_score),
+                              std::min(options.top_k.value_or(traits.selection.top_k), kMostResults),
+                              traits.selection.classes};
+  if (options.classes) {
+    if (!traits.gives_boxes && !options.classes->empty()) fail("classes needs a model that gives boxes");
+    selection.classes = vision::class_ids(*options.classes, traits.labels, traits.classes);
+  }
+  return selection;
 }
 
 void require_own(const Process& process) {
@@ -78,38 +88,77 @@ media::DecoderOptions choose_decoder(Decoder decoder, const plan::Context& conte
 struct Pipeline::State {
   State(const std::string& model_path, const PipelineOptions& options)
       : cores(options.engine.threads > 0 ? options.engine.threads : usable_cores()),
-        engine(onnx::Model::open(model_path), options.engine),
-        context(engine.context()),
-        notes{text("device: {}, in {}", context.device().name(), name_of(engine.precision()))},
-        decoding(choose_decoder(options.decoder, context, notes)),
-        task(vision::make_task(
-            engine, model_path, options.task,
-            options.batch > 0 ? options.batch : engine.device().capabilities().default_batch)),
-        largest_batch(task->largest_batch()),
-        pool([this](size_t bytes) { return context.device().allocate(bytes, plan::Residence::pinned); }),
-        scheduler(largest_batch, options.max_latency) {
-    for (const std::string& note : task->notes()) notes.push_back(note);
-    batcher.emplace(context, *task, scheduler, kBatchesInFlight);
+        first(model_path, options),
+        notes{text("device: {}, in {}", first.engine.device().name(), name_of(first.engine.precision()))},
+        decoding(choose_decoder(options.decoder, first.engine.context(), notes)),
+        pool(
+            [this](size_t bytes) { return first.engine.device().allocate(bytes, plan::Residence::pinned); }) {
+    notes.insert(notes.end(), first.notes.begin(), first.notes.end());
   }
 
   const Process process;
   int cores;
-  runtime::Engine engine;
-  plan::Context& context;
+  stream::Station first;
   std::vector<std::string> notes;
   media::DecoderOptions decoding;
-  std::unique_ptr<vision::Task> task;
-  int largest_batch;
   media::BufferPool pool;
-  stream::Scheduler scheduler;
-  std::optional<stream::Batcher> batcher;
 };
 
 struct Run::State {
+  // It has no sources yet, and no threads.
+  State(std::shared_ptr<Pipeline::State> owner, RunOptions options,
+        const std::vector<stream::EntryPointer>& entries, size_t most_results)
+      : pipeline(std::move(owner)) {
+    using stream::Station;
+    require_own(pipeline->process);
+    Station& first = pipeline->first;
+    const vision::Traits& traits = first.traits();
+    check(options);
+    options.tracking.track |= first.any([](const Station& model) { return model.every.count() > 0; });
+    if (analytics::is_wanted(options.tracking) && !traits.gives_boxes)
+      fail("tracks, lines and zones need a model that gives boxes");
+    std::optional<vision::Selection> selection = selection_for(options, traits);
+
+    const bool makes_maps = first.any([](const Station& model) {
+      return model.traits().kind == TaskKind::depth || model.traits().kind == TaskKind::image;
+    });
+    std::vector<std::unique_ptr<stream::Sink>> sinks;
+    if (makes_maps && !options.output_dir.empty())
+      sinks.push_back(std::make_unique<stream::MapWriter>(options, entries));
+    if (!options.annotate.empty()) sinks.push_back(std::make_unique<stream::Annotator>(options, entries));
+    if (options.snapshots) {
+      auto sink = std::make_unique<stream::Snapshots>(options.tracking, pipeline->pool);
+      snapshots = sink.get();
+      sinks.push_back(std::move(sink));
+    }
+    run = std::make_shared<stream::RunState>(
+        std::move(options), std::move(sinks), most_results, [&first] { first.scheduler.wake(); },
+        std::move(selection));
+    if (!first.then.empty()) cascade = std::make_shared<stream::Cascade>(run, first);
+  }
+
   ~State() {
-    if (!process.is_forked()) run->end();
+    if (!process.is_forked()) {
+      run->end();
+      if (cascade) cascade->close();
+    }
     process.abandon_in_child(feeders);
+    process.abandon_in_child(cascade);
     process.abandon_in_child(run);
+  }
+
+  stream::FeedContext feed_context() const {
+    const RunOptions& options = run->options;
+    stream::Station& first = pipeline->first;
+    stream::FeedContext context{run, first.scheduler, pipeline->pool, pipeline->decoding};
+    if (cascade) context.client = cascade;
+    context.clip_length = first.traits().clip_length;
+    context.decoding.rendering = {options.range, options.auto_range, options.background};
+    // NVDEC lends too few frames for a clip.
+    context.decoding.host_frames =
+        !options.annotate.empty() || options.keep_images || context.clip_length > 1 ||
+        first.any([](const stream::Station& model) { return model.traits().needs_host_pictures; });
+    return context;
   }
 
   stream::RunState& own_run() const {
@@ -127,13 +176,15 @@ struct Run::State {
 
   std::shared_ptr<Pipeline::State> pipeline;
   std::shared_ptr<stream::RunState> run;
+  std::shared_ptr<stream::Cascade> cascade;
+  stream::Snapshots* snapshots = nullptr;  // The run owns it.
   std::unique_ptr<stream::Feeders> feeders;
   const Process process;
   std::atomic<media::Clock::time_point> left_with_result{};
 };
 
 Pipeline::Pipeline(const std::string& model_path, const PipelineOptions& options)
-    : state_(new State(model_path, checked(options)), [](State* state) {
+    : state_(new State(model_path, options), [](State* state) {
         if (!state->process.is_forked()) delete state;
       }) {}
 Pipeline::Pipeline(Pipeline&&) noexcept = default;
@@ -141,29 +192,67 @@ Pipeline& Pipeline::operator=(Pipeline&&) noexcept = default;
 Pipeline::~Pipeline() = default;
 
 std::vector<std::string> Pipeline::notes() const { return state_->notes; }
+TaskKind Pipeline::task() const { return state_->first.traits().kind; }
+
+std::vector<std::string> Pipeline::labels() const {
+  constexpr int64_t kMostLabels = 1 << 20;
+  const vision::Labels& labels = state_->first.traits().labels;
+  std::vector<std::string> names(std::clamp<int64_t>(labels.count(), 0, kMostLabels));
+  for (int id = 0; id < names.size(); ++id) names[id] = labels.of(id);
+  return names;
+}
 
 Run Pipeline::run(const std::vector<Source>& sources, const RunOptions& options) {
-  require_own(state_->process);
-  check(options);
   std::vector<Notice> notices;
-  const std::vector<stream::EntryPointer> entries = stream::expand(sources, notices);
-  media::DecoderOptions decoding = state_->decoding;
-  decoding.rendering = {options.range, options.auto_range, options.background};
-  std::vector<std::unique_ptr<stream::Sink>> sinks;
-  if (!options.annotate.empty())
-    sinks.push_back(std::make_unique<stream::Annotator>(options.annotate, entries));
-  decoding.host_frames = !sinks.empty();
-
-  stream::Scheduler& scheduler = state_->scheduler;
-  const auto run = std::make_shared<stream::RunState>(
-      options, std::move(sinks), 4 + 2 * state_->largest_batch, [&scheduler] { scheduler.wake(); });
-  for (Notice& notice : notices) run->notify(std::move(notice));
-  std::unique_ptr<Run::State> state(new Run::State{state_, run});
-  state->feeders = std::make_unique<stream::Feeders>(
-      stream::FeedContext{run, scheduler, state_->pool, decoding}, state_->cores);
+  std::vector<stream::EntryPointer> entries = stream::expand(sources, notices);
+  const stream::Station& first = state_->first;
+  auto state = std::make_unique<Run::State>(state_, options, entries, 4 + 2 * first.task->largest_batch());
+  stream::RunState& run = *state->run;
+  if (!options.annotate.empty() && !vision::can_be_drawn(task()))
+    notices.push_back(
+        {options.annotate, "embeddings and raw outputs cannot be drawn, so the copies are bare; see --task"});
+  for (Notice& notice : notices) run.notify(std::move(notice));
+  // A source that is finished keeps the name of its output files, so that no other takes it.
+  for (const stream::EntryPointer& entry : entries)
+    entry->stopped = run.finished_frame(*entry) == std::numeric_limits<int64_t>::max();
+  state->feeders = std::make_unique<stream::Feeders>(state->feed_context(), state_->cores);
   state->feeders->add(entries);
   state->feeders->finish();
   return Run(std::move(state));
+}
+
+std::vector<Result> Pipeline::predict(const Image& image, const RunOptions& options) {
+  constexpr int64_t kMostPages = 100;
+  require_own(state_->process);
+  std::optional<Run::State> state;
+  std::vector<stream::Item> items;
+  try {
+    std::vector<Notice> unused;
+    const std::vector<stream::EntryPointer> entries = stream::expand({image}, unused);
+    const std::shared_ptr<stream::RunState> run = state.emplace(state_, options, entries, SIZE_MAX).run;
+    run->add_source(entries[0]);
+    const stream::FeedContext context = state->feed_context();
+    // The run ends when the last item is gone.
+    const std::shared_ptr<void> token(nullptr, [run](void* /*nothing*/) { run->end(); });
+    int64_t pixels = 0;
+    stream::decode_pictures(context, entries[0], {}, [&](stream::Item item) {
+      pixels += int64_t{item.frame.picture.width} * item.frame.picture.height;
+      if (options.max_pixels > 0 && (pixels > options.max_pixels || item.number >= kMostPages))
+        fail("its pages are beyond the limit of {}, or of {} pixels in all", kMostPages, options.max_pixels);
+      item.client = context.client;
+      item.token = token;
+      items.push_back(std::move(item));
+    });
+  } catch (const Error& error) {
+    throw InputError(error.what());
+  }
+  state_->first.scheduler.submit(std::move(items));
+  std::vector<Result> results;
+  while (std::optional<Result> result = state->run->next()) results.push_back(std::move(*result));
+  for (const Notice& notice : state->run->take_notices()) {
+    if (notice.failed) throw InputError(notice.message);
+  }
+  return results;
 }
 
 Run::Run(std::unique_ptr<State> state) : state_(std::move(state)) {}
@@ -187,6 +276,12 @@ bool Run::wait(Seconds timeout) {
 
 std::vector<Notice> Run::take_notices() { return state_->own_run().take_notices(); }
 Summary Run::summary() const { return state_->own_run().meter.summary(); }
+
+std::optional<Tensor> Run::snapshot() {
+  require_own(state_->process);
+  if (!state_->snapshots) fail("this run keeps no snapshots; set RunOptions::snapshots");
+  return state_->snapshots->take();
+}
 
 void Run::cancel() {
   if (!state_->process.is_forked()) state_->run->end();

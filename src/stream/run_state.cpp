@@ -4,22 +4,33 @@
 #include <utility>
 
 #include "base/format.h"
+#include "vision/draw/results.h"
 
 namespace darter::stream {
 
 RunState::RunState(RunOptions run_options, std::vector<std::unique_ptr<Sink>> sinks, size_t most_results,
-                   std::function<void()> wake)
+                   std::function<void()> wake, std::optional<vision::Selection> selection)
     : options(std::move(run_options)),
       meter(options.trace, options.timeout),
       sinks_(std::move(sinks)),
       most_results_(most_results),
-      wake_(std::move(wake)) {}
+      wake_(std::move(wake)),
+      selection_(std::move(selection)) {}
+
+int64_t RunState::finished_frame(const Entry& source) const {
+  const auto found = options.resume.find(source.location.name);
+  return found != options.resume.end() ? found->second : -1;
+}
+
+void RunState::tell_reader() const {
+  if (options.on_ready) options.on_ready();
+}
 
 void RunState::add_source(const EntryPointer& source) {
   {
     const std::lock_guard lock(mutex_);
     source->id = sources_added_++;
-    source->stopped = ended_.load();
+    if (ended_) source->stopped = true;
     open_sources_[source->id] = source;
   }
   meter.add_source();
@@ -67,8 +78,10 @@ void RunState::notify(Notice notice) {
   constexpr size_t kMostUnread = 10'000;
   if (ended_) return;
   if (notice.failed) meter.count_failure();
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   if (notice.failed || notices_.size() < kMostUnread) notices_.push_back(std::move(notice));
+  lock.unlock();
+  tell_reader();
 }
 
 std::vector<Notice> RunState::take_notices() {
@@ -90,41 +103,49 @@ void RunState::note_batch(std::span<const StageTime> stages, int items) {
 
 bool RunState::track(const Item& item, Result& result) {
   if (!analytics::is_wanted(options.tracking)) return true;
-  if (result.task == TaskKind::classify || result.task == TaskKind::embed || result.task == TaskKind::raw ||
-      !result.segments.empty()) {
-    fail("tracks, lines and zones need a model that gives boxes");
-  }
   std::unique_lock lock(mutex_);
-  std::shared_ptr<analytics::Scene>& known = scenes_[item.source->id];
-  if (!known) known = std::make_shared<analytics::Scene>(options.tracking);
-  const std::shared_ptr<analytics::Scene> scene = known;
+  std::shared_ptr<Followed>& known = scenes_[item.source->id];
+  if (!known)
+    known = std::make_shared<Followed>(Followed{analytics::Scene(options.tracking), item.connection});
+  const std::shared_ptr<Followed> followed = known;
   if (item.ends_source) scenes_.erase(item.source->id);
   lock.unlock();
   try {
-    scene->update(result);
+    followed->scene.update(result, std::exchange(followed->connection, item.connection) != item.connection);
     return true;
-  } catch (const Error& error) {
+  } catch (const std::exception& error) {
     reject(item, error.what());
     return false;
   }
 }
 
-void RunState::accept(const Item& item, Result result, const StageTime& postprocessing) {
-  attempt(result.source, [&] {
-    if (!track(item, result)) return;
+void RunState::deliver(const Item& item, Result result, const StageTime& postprocessing) {
+  attempt(item.source->location.name, [&] {
     meter.add_time(postprocessing.stage, postprocessing.start, postprocessing.length, 1);
     const auto start = Clock::now();
+    result.name = options.name;
+    if (item.kind == Item::Kind::live) {
+      const Seconds now = std::chrono::system_clock::now().time_since_epoch();
+      result.wall_time = (now - (start - item.frame.arrived)).count();
+    }
     for (const auto& sink : sinks_) {
       sink->write(item, result);
       if (item.ends_source) sink->end_source(*item.source);
     }
     if (!sinks_.empty()) meter.add_time(Stage::annotate, start, Clock::now() - start, 1);
-    meter.count_result(item.source->id, Clock::now() - item.frame.arrived);
-    const std::lock_guard lock(mutex_);
+    meter.count_result(item.source->id, Clock::now() - item.frame.arrived, result.counts);
+    if (item.kind != Item::Kind::live && item.number <= finished_frame(*item.source)) return;
+    std::unique_lock lock(mutex_);
     if (complete_) return;
-    results_.push_back(std::move(result));
+    results_.emplace_back(std::move(result), options.keep_images ? item.frame : media::Frame{});
     readable_.notify_one();
+    lock.unlock();
+    tell_reader();
   });
+}
+
+void RunState::accept(const Item& item, Result result, const StageTime& postprocessing) {
+  if (track(item, result)) deliver(item, std::move(result), postprocessing);
 }
 
 void RunState::reject(const Item& item, const std::string& cause) {
@@ -150,11 +171,12 @@ std::optional<Result> RunState::next() {
     return std::nullopt;
   }
   const bool made_room = results_.size() == most_results_;
-  Result result = std::move(results_.front());
+  auto [result, frame] = std::move(results_.front());
   results_.pop_front();
   lock.unlock();
   if (made_room) wake_();
-  return result;
+  if (frame.owner) result.image = vision::to_canvas(frame.picture);
+  return std::move(result);
 }
 
 void RunState::end(const std::string& error) {
@@ -179,6 +201,7 @@ void RunState::end(const std::string& error) {
   woken_.notify_all();
   lock.unlock();
   wake_();
+  tell_reader();
 }
 
 }  // namespace darter::stream

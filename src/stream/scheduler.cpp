@@ -16,7 +16,9 @@ constexpr Seconds kLongestBurst{0.5};
 constexpr Seconds kOverloadLasts{2};
 
 bool has_room(const Channel& channel) { return channel.waiting.size() + channel.in_batches < channel.limit; }
-bool can_give(const Channel& channel) { return !channel.waiting.empty() && channel.client->has_room(); }
+bool can_give(const Channel& channel) {
+  return !channel.waiting.empty() && (!channel.client || channel.client->has_room());
+}
 
 }  // namespace
 
@@ -35,7 +37,7 @@ std::shared_ptr<Channel> Scheduler::open(std::shared_ptr<Client> client) {
 size_t Scheduler::limit_for(const media::Frame& frame) const {
   // The decoder holds one more, which waits for room.
   if (frame.on_device()) return media::kNvdecFramesHeld - 1;
-  const size_t share = 3 * largest_batch_ / channels_.size();
+  const size_t share = 3 * largest_batch_ / std::max<size_t>(channels_.size() - 1, 1);
   return std::max(kFewestFrames, std::min(share, kMostChannelBytes / frame.host_block.size()));
 }
 
@@ -86,12 +88,33 @@ void Scheduler::close(Channel& channel) {
   work_.notify_one();
 }
 
+void Scheduler::submit(std::vector<Item> items) {
+  const std::lock_guard lock(mutex_);
+  for (Item& item : items) submitted_->waiting.push_back(std::move(item));
+  work_.notify_one();
+}
+
+std::shared_ptr<void> Scheduler::hold(const Item& item) {
+  const auto let_go = [this, channel = item.channel](void* /*nothing*/) {
+    const std::lock_guard lock(mutex_);
+    --channel->in_batches;
+    channel->changed.notify_all();
+  };
+  {
+    const std::lock_guard lock(mutex_);
+    ++item.channel->in_batches;
+  }
+  return {nullptr, let_go};
+}
+
 Clock::time_point Scheduler::next_batch_time() const {
   constexpr auto kNow = Clock::time_point::min(), kNever = Clock::time_point::max();
+  if (!submitted_->waiting.empty()) return kNow;
   size_t frames = 0;
   bool more_is_near = false;
   Clock::time_point oldest = kNever;
   for (const auto& channel : channels_) {
+    if (channel == submitted_) continue;
     // A live source that has given its frame will not have another for a long time.
     more_is_near |= !channel->closing && (!channel->live || channel->waiting.empty());
     if (!can_give(*channel)) continue;
@@ -124,6 +147,7 @@ std::vector<Item> Scheduler::take_batch() {
       }
       batch.push_back(std::move(channel.waiting.front()));
       batch.back().channel = channels_.back();
+      if (channel.client) batch.back().client = channel.client;
       channel.waiting.pop_front();
       ++channel.in_batches;
       passed_over = 0;
@@ -134,7 +158,10 @@ std::vector<Item> Scheduler::take_batch() {
 
 void Scheduler::release(std::vector<Item> batch, Seconds service_time) {
   // First, so that NVDEC has its surfaces back before the decoders go on.
-  for (Item& item : batch) item.frame = {};
+  for (Item& item : batch) {
+    item.drop_frames();
+    item.token.reset();
+  }
   const std::lock_guard lock(mutex_);
   constexpr double kWeight = 0.2;
   service_time_ += kWeight * (service_time - service_time_);
@@ -148,7 +175,7 @@ void Scheduler::wake() {
   const std::lock_guard lock(mutex_);
   work_.notify_one();
   for (const auto& channel : channels_) {
-    if (channel->client->has_ended()) channel->changed.notify_all();
+    if (channel->client && channel->client->has_ended()) channel->changed.notify_all();
   }
 }
 

@@ -39,6 +39,12 @@ class Scheduler {
   // Waits until the channel's frames have all become results, or its client has ended.
   void close(Channel& channel);
 
+  // For items that name their own client, whose number the caller bounds. It never waits, and neither do they
+  // for a batch to fill. Together they take turns as one channel.
+  void submit(std::vector<Item> items);
+  // Keeps an item's place in its channel, after its batch, until the result is dropped.
+  std::shared_ptr<void> hold(const Item& item);
+
   // Waits until a batch is due. It is empty after stop().
   std::vector<Item> take_batch();
   // Frees a batch's frames. How long it took tells how early the next must start.
@@ -57,7 +63,8 @@ class Scheduler {
   const Seconds max_latency_;
   std::mutex mutex_;
   std::condition_variable work_;
-  std::list<std::shared_ptr<Channel>> channels_;  // Whose turn it is comes first.
+  const std::shared_ptr<Channel> submitted_ = std::make_shared<Channel>();  // It has no client.
+  std::list<std::shared_ptr<Channel>> channels_{submitted_};                // Whose turn it is comes first.
   Seconds service_time_{0};
   bool stopped_ = false;
 };

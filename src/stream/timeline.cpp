@@ -5,6 +5,11 @@
 #include <utility>
 
 namespace darter::stream {
+namespace {
+
+constexpr double kRounding = 0.001;  // Many containers round to the millisecond.
+
+}  // namespace
 
 double Timeline::place(std::optional<double> stamp, media::Clock::time_point arrived, bool restarted) {
   // In seconds. A smaller jump is taken as it is, and after one backwards the time stands still for a moment.
@@ -35,10 +40,23 @@ double Timeline::place(std::optional<double> stamp, media::Clock::time_point arr
 }
 
 bool Sampler::keeps(double time) {
-  constexpr double kRounding = 0.001;  // Many containers round to the millisecond.
   if (fps_ == 0) return true;
   const double interval = std::floor((time + kRounding) * fps_);
   return std::exchange(last_interval_, interval) != interval;
+}
+
+bool Chooser::wants(int64_t number, double time, bool key) {
+  const bool is_early = options_.start.count() > 0 && time + kRounding / 2 < options_.start.count();
+  return !is_early && !is_over(time) && (key || !options_.keyframes) && sampler_.keeps(time) &&
+         number > finished_;
+}
+
+bool Chooser::wants_all() const {
+  return options_.fps == 0 && options_.start.count() == 0 && !options_.keyframes && finished_ < 0;
+}
+
+bool Chooser::is_over(double time) const {
+  return options_.end.count() > 0 && time + kRounding / 2 >= options_.end.count();
 }
 
 }  // namespace darter::stream

@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "darter/pipeline.h"
 #include "media/frame.h"
 
 namespace darter::stream {
@@ -34,6 +35,23 @@ class Sampler {
  private:
   double fps_;
   std::optional<double> last_interval_;
+};
+
+// Which of a source's frames are wanted. It is asked about each in turn.
+class Chooser {
+ public:
+  // Frames up to the number `finished` are not.
+  Chooser(const RunOptions& options, int64_t finished) : options_(options), finished_(finished) {}
+
+  bool wants(int64_t number, double time, bool key);
+  bool wants_all() const;
+  // Whether it wants nothing from this time on.
+  bool is_over(double time) const;
+
+ private:
+  const RunOptions& options_;
+  const int64_t finished_;
+  Sampler sampler_{options_.fps};
 };
 
 }  // namespace darter::stream

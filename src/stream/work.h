@@ -7,10 +7,13 @@
 #include "media/frame.h"
 #include "stream/entry.h"
 #include "stream/meter.h"
+#include "vision/region.h"
+#include "vision/selection.h"
 
 namespace darter::stream {
 
 struct Channel;
+class Client;
 
 // One place in a batch. Its picture is a whole frame, or a region of one.
 struct Item {
@@ -22,6 +25,21 @@ struct Item {
   Kind kind = Kind::recorded;
   bool ends_source = false;          // Set on the last item of a picture file.
   std::shared_ptr<Channel> channel;  // Set when it enters a batch.
+  std::shared_ptr<Client> client;    // Likewise, unless it is submitted without a channel of its own.
+
+  int connection = 0;                    // It rises whenever a live source starts afresh.
+  std::vector<media::Frame> earlier;     // The frames of its clip that come before `frame`.
+  std::optional<media::Frame> uploaded;  // The copy of `frame` on the device, which second models share.
+  std::optional<vision::Region> region;
+  // Whatever its client wants back with it. It is released after the frames, and under no lock of a
+  // Scheduler.
+  std::shared_ptr<void> token;
+
+  void drop_frames() {
+    frame = {};
+    earlier.clear();
+    uploaded.reset();
+  }
 };
 
 struct StageTime {
@@ -39,6 +57,8 @@ class Client {
   // Its items wait while it has no room for their results, and are thrown away once it has ended.
   virtual bool has_room() const = 0;
   virtual bool has_ended() const = 0;
+  // Null for the model's own.
+  virtual const vision::Selection* selection() const { return nullptr; }
 
   // A batch that held some of its items is done.
   virtual void note_batch(std::span<const StageTime> stages, int items) = 0;
@@ -56,8 +76,8 @@ class Sink {
  public:
   virtual ~Sink() = default;
   virtual void open_source(const Entry& source) = 0;
-  // In each source's order.
-  virtual void write(const Item& item, const Result& result) = 0;
+  // In each source's order. It may name the files that it writes in the result.
+  virtual void write(const Item& item, Result& result) = 0;
   // After the source's last result. It may come twice.
   virtual void end_source(const Entry& source) = 0;
   // Nothing is written after it.

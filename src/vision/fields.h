@@ -17,6 +17,16 @@ struct Time {
 struct Box {
   const std::array<float, 4>& corners;
 };
+struct Polygon {
+  const std::vector<std::array<float, 2>>& corners;
+};
+// What second models found. Each is written as its findings alone, under its name.
+struct Answers {
+  const std::vector<Result>& results;
+};
+struct Findings {
+  const Result& result;
+};
 struct SizedMask {
   std::array<int, 2> size;  // Height and width.
   const Mask& counts;
@@ -35,9 +45,11 @@ void for_each_field(const Detection& found, const Result& result, Field&& field)
   field("label", found.label);
   field("score", Score{found.score});
   field("box", Box{found.box});
+  if (!found.polygon.empty()) field("polygon", Polygon{found.polygon});
   if (!found.keypoints.empty()) field("keypoints", found.keypoints);
   if (!found.mask.empty()) field("mask", SizedMask{{result.height, result.width}, found.mask});
   if (found.track != 0) field("track", found.track);
+  if (!found.then.empty()) field("then", Answers{found.then});
 }
 
 template <class Field>
@@ -68,23 +80,40 @@ void for_each_field(const Segment& found, const Result& result, Field&& field) {
 }
 
 template <class Field>
+void for_each_field(const Findings& findings, const Result& /*whole*/, Field&& field) {
+  const Result& result = findings.result;
+  switch (result.task) {
+    case TaskKind::classify: return field("classes", result.classes);
+    case TaskKind::embed: return field("embedding", result.embedding);
+    case TaskKind::raw:
+      field("outputs", result.outputs);
+      if (result.fit) field("fit", *result.fit);
+      return;
+    case TaskKind::read: field("text", result.text); return field("score", Score{result.score});
+    case TaskKind::depth:
+    case TaskKind::image:
+      if (!result.file.empty()) field("file", result.file);
+      return;
+    case TaskKind::detect:
+    case TaskKind::segment:
+    case TaskKind::pose:
+    case TaskKind::obb:
+    case TaskKind::text:
+      return result.segments.empty() ? field("detections", result.detections)
+                                     : field("segments", result.segments);
+  }
+}
+
+template <class Field>
 void for_each_field(const Result& result, const Result& /*itself*/, Field&& field) {
   field("source", result.source);
+  if (!result.name.empty()) field("name", result.name);
   field("frame", result.frame);
   field("time", Time{result.time});
+  if (result.wall_time) field("wall_time", Time{*result.wall_time});
   field("width", result.width);
   field("height", result.height);
-  if (result.task == TaskKind::classify) {
-    field("classes", result.classes);
-  } else if (result.task == TaskKind::embed) {
-    field("embedding", result.embedding);
-  } else if (result.task == TaskKind::raw) {
-    field("outputs", result.outputs);
-  } else if (!result.segments.empty()) {
-    field("segments", result.segments);
-  } else {
-    field("detections", result.detections);
-  }
+  for_each_field(Findings{result}, result, field);
   if (result.counts.empty()) return;
   field("events", result.events);
   field("counts", result.counts);

@@ -12,8 +12,20 @@ namespace {
 constexpr std::string_view kSizesInput = "orig_target_sizes";
 constexpr std::string_view kMaskInput = "pixel_mask";
 constexpr int64_t kMaxFixedBatch = 4096;
+constexpr int kUsualClip = 16;
 
 bool is_colour_count(int64_t extent) { return extent == 1 || extent == 3; }
+
+// Empty if it is no picture and no clip.
+std::string axes_of(const Shape& shape) {
+  if (shape.size() == 3) return shape[0] == 3 ? "CHW" : "";
+  if (shape.size() == 4) {
+    if (!is_colour_count(shape[1]) && is_colour_count(shape[3])) return "NHWC";
+    return shape[1] < 0 || is_colour_count(shape[1]) ? "NCHW" : "";
+  }
+  if (shape.size() != 5) return "";
+  return shape[1] == 3 ? "NCTHW" : shape[2] == 3 ? "NTCHW" : shape[4] == 3 ? "NTHWC" : "";
+}
 
 }  // namespace
 
@@ -30,23 +42,28 @@ Inputs::Inputs(const onnx::Header& header) : signatures_(header.inputs) {
   const onnx::Signature& image = signatures_[image_];
 
   const Shape shape = image.has_shape ? image.shape : Shape(4, -1);
-  channels_last_ = shape.size() == 4 && !is_colour_count(shape[1]) && is_colour_count(shape[3]);
-  const int channel_axis = channels_last_ ? 3 : 1, row_axis = channels_last_ ? 1 : 2;
-  if (shape.size() != 4 || (shape[channel_axis] >= 0 && !is_colour_count(shape[channel_axis])) ||
-      (!is_float(image.dtype) && image.dtype != DType::u8) || std::count(shape.begin(), shape.end(), 0) > 0) {
+  axes_ = axes_of(shape);
+  if (axes_.empty() || (!is_float(image.dtype) && image.dtype != DType::u8) ||
+      std::count(shape.begin(), shape.end(), 0) > 0) {
     fail(
-        "the input {} is {} {}, but pictures need a float or u8 input of rank 4 with 1 or 3 channels; "
-        "`darter infer` feeds any tensors",
+        "the input {} is {} {}, but pictures need a float or u8 input of rank 4 with 1 or 3 channels, and "
+        "clips "
+        "one of rank 5; `darter infer` feeds any tensors",
         image.name, name_of(image.dtype), to_string(shape));
   }
-  if (shape[0] > kMaxFixedBatch || std::max(shape[row_axis], shape[row_axis + 1]) > kMaxInputSide) {
+  const auto extent = [&](char axis) {
+    return axes_.find(axis) == std::string::npos ? 1 : std::max<int64_t>(shape[axes_.find(axis)], 0);
+  };
+  if (std::max(extent('N'), extent('T')) > kMaxFixedBatch ||
+      std::max(extent('H'), extent('W')) > kMaxInputSide) {
     fail("the input {} is {}, but the limits are a batch of {} and sides of {}", image.name, to_string(shape),
          kMaxFixedBatch, kMaxInputSide);
   }
-  const auto fixed = [&](int axis) { return static_cast<int>(std::max<int64_t>(shape[axis], 0)); };
-  batch_ = fixed(0);
-  size_ = {fixed(row_axis + 1), fixed(row_axis)};
-  if (fixed(channel_axis) > 0) channels_ = fixed(channel_axis);
+  const auto fixed = [&](char axis) { return static_cast<int>(extent(axis)); };
+  batch_ = fixed('N');
+  size_ = {fixed('W'), fixed('H')};
+  if (fixed('C') > 0) channels_ = fixed('C');
+  clip_length_ = fixed('T') > 0 ? fixed('T') : kUsualClip;
   for (const onnx::Signature& other : signatures_) {
     if (batch_ == 0 && !other.shape.empty() && other.shape[0] == 1) batch_ = 1;
   }
@@ -55,6 +72,13 @@ Inputs::Inputs(const onnx::Header& header) : signatures_(header.inputs) {
 bool Inputs::has_pixel_mask() const {
   return std::any_of(signatures_.begin(), signatures_.end(),
                      [](const onnx::Signature& input) { return input.name == kMaskInput; });
+}
+
+Shape Inputs::shape_as(std::string_view axes, int batch, Size size) const {
+  const int extents[] = {batch, clip_length_, size.height, size.width, channels_};
+  Shape shape;
+  for (const char axis : axes) shape.push_back(extents[std::string_view("NTHWC").find(axis)]);
+  return shape;
 }
 
 std::vector<onnx::Binding> Inputs::bind(int batch, Size size) const {
@@ -71,10 +95,8 @@ std::vector<onnx::Binding> Inputs::bind(int batch, Size size) const {
         if (input.shape[axis] > 0) shape[axis] = input.shape[axis];
       }
       bindings.push_back({shape, Array::full(input.dtype, shape, 1)});
-    } else if (channels_last_) {
-      bindings.push_back({{batch, size.height, size.width, channels_}});
     } else {
-      bindings.push_back({{batch, channels_, size.height, size.width}});
+      bindings.push_back({shape_as(axes_, batch, size)});
     }
   }
   return bindings;
@@ -87,8 +109,9 @@ std::vector<onnx::Binding> Inputs::bind(const Array& pixels) const {
   if (dtype() == DType::u8) {
     for (float& value : values.values<float>()) value = std::nearbyint(std::clamp(value, 0.0F, 255.0F));
   }
-  const int64_t row = values.strides()[1];
-  const Strides strides = channels_last_ ? Strides{0, row, channels_, 1} : Strides{0, 1, row, channels_};
+  Strides strides;
+  for (const char axis : axes_)
+    strides.push_back(axis == 'H' ? values.strides()[1] : axis == 'W' ? channels_ : axis == 'C' ? 1 : 0);
   bindings[image_].value = values.view(bindings[image_].shape, strides).to(dtype());
   return bindings;
 }
@@ -98,8 +121,10 @@ void Inputs::replace(ref::Builder& builder, const std::vector<onnx::Binding>& bi
   const std::vector<ir::Port> old_inputs = std::exchange(graph.inputs, {});
   std::vector<ir::Node> old_nodes = std::exchange(graph.nodes, {});
 
-  Shape shape = bindings[image_].shape;
-  if (!channels_last_) shape = {shape[0], shape[2], shape[3], shape[1]};
+  const Shape& declared = bindings[image_].shape;
+  const auto extent = [&](char axis) { return static_cast<int>(declared[axes_.find(axis)]); };
+  const std::string axes = axes_.size() == 5 ? "NTHWC" : "NHWC";
+  const Shape shape = shape_as(axes, axes_[0] == 'N' ? extent('N') : 1, {extent('W'), extent('H')});
   builder.set_origins({old_inputs[image_].name});
   ir::ValueId image = graph.add_input({dtype, shape}, old_inputs[image_].name);
   if (this->dtype() == DType::u8)
@@ -107,7 +132,10 @@ void Inputs::replace(ref::Builder& builder, const std::vector<onnx::Binding>& bi
   // A model's f16 input is widened at once, so rounding to it would only lose bits.
   image = builder.cast(image,
                        this->dtype() == DType::f64 || !is_float(this->dtype()) ? this->dtype() : DType::f32);
-  if (!channels_last_) image = builder.transpose(image, {0, 3, 1, 2});
+  std::vector<int> order;
+  for (const char axis : axes_[0] == 'N' ? axes_ : 'N' + axes_)
+    order.push_back(static_cast<int>(axes.find(axis)));
+  image = builder.reshape(builder.transpose(image, order), declared);
 
   // Whatever follows from the other inputs alone is folded on the way.
   std::vector<ir::ValueId> renamed(graph.values.size());

@@ -18,6 +18,9 @@ class Inputs {
   int batch() const { return batch_; }
   Size size() const { return size_; }
 
+  // The frames that it takes at once: more than one for a video classifier.
+  int clip_length() const { return clip_length_; }
+
   bool has_pixel_mask() const;
   int channels() const { return channels_; }
   DType dtype() const { return signatures_[image_].dtype; }
@@ -25,14 +28,18 @@ class Inputs {
   std::vector<onnx::Binding> bind(int batch, Size size) const;
   // With every input's elements, for f32 pixels [1, H, W, C] that fill the batch.
   std::vector<onnx::Binding> bind(const Array& pixels) const;
-  // Leaves a graph that was lowered for those bindings with a single input: NHWC pictures of this type.
+  // Leaves a graph that was lowered for those bindings with a single input: NHWC pictures of this type, or
+  // NTHWC clips.
   void replace(ref::Builder& builder, const std::vector<onnx::Binding>& bindings, DType dtype) const;
 
  private:
+  // Of the image, with its axes in this order.
+  Shape shape_as(std::string_view axes, int batch, Size size) const;
+
   std::vector<onnx::Signature> signatures_;
   size_t image_ = 0;
-  bool channels_last_ = false;
-  int batch_ = 0, channels_ = 3;
+  std::string axes_;  // Of the image, as in "NCHW". T stands for the frames of a clip.
+  int batch_ = 0, channels_ = 3, clip_length_ = 1;
   Size size_;
 };
 

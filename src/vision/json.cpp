@@ -86,7 +86,7 @@ class Writer : public Line {
       raw(std::exchange(separator, ",\"")).raw(name).raw("\":");
       write(value);
     });
-    raw("}");
+    raw(*separator == '{' ? "{}" : "}");
   }
 
  private:
@@ -98,6 +98,23 @@ class Writer : public Line {
 
   void write(const vision::Box& box) {
     list(box.corners, [&](float value) { pixels(value); });
+  }
+
+  void write(const vision::Polygon& polygon) {
+    list(polygon.corners, [&](const auto& corner) { list(corner, [&](float value) { pixels(value); }); });
+  }
+
+  void write(const vision::Answers& answers) {
+    for (const Result& answer : answers.results) {
+      raw(&answer == answers.results.data() ? "{" : ",").string(answer.name).raw(":");
+      object(vision::Findings{answer});
+    }
+    raw("}");
+  }
+
+  void write(const Fit& fit) {
+    raw(R"({"size":)").numbers(fit.size).raw(R"(,"scale":)").numbers(fit.scale);
+    raw(R"(,"offset":)").numbers(fit.offset).raw("}");
   }
 
   void write(const vision::SizedMask& mask) {

@@ -4,15 +4,14 @@
 #include <cmath>
 
 #include "base/format.h"
-#include "vision/postprocess/head.h"
+#include "vision/preprocess/usual.h"
 
 namespace darter::vision {
 namespace {
 
 constexpr int kClassifierSide = 224, kDetectorSide = 640;  // Where nothing states a size.
 constexpr Size kUsualPicture{640, 480};
-constexpr float kLetterboxGrey = 114 / 255.0F;
-constexpr std::array<float, 3> kByteDeviation{1 / 255.0F, 1 / 255.0F, 1 / 255.0F};
+constexpr int kLongLine = 20;  // In heights of a line of text.
 // For one tensor of a batch, and for all that a batch downloads.
 constexpr int64_t kMaxBatchElements = int64_t{1} << 29, kMaxDownloadElements = int64_t{1} << 26;
 
@@ -24,10 +23,13 @@ void validate(const TaskOptions& options) {
   require_share("--min-score", options.min_score);
   require_share("--iou", options.iou);
   if (options.top_k.value_or(1) < 1) fail("--top-k is {}, but must be at least 1", options.top_k.value_or(1));
-  const auto [width, height] = options.size.value_or(std::array{1, 1});
-  if (std::min(width, height) < 1 || std::max(width, height) > kMaxInputSide) {
-    fail("--size is {}x{}, but each side must be from 1 to {}", width, height, kMaxInputSide);
-  }
+  const auto require_sides = [](const char* flag, std::optional<std::array<int, 2>> size, int least) {
+    const auto [width, height] = size.value_or(std::array{least, least});
+    if (std::min(width, height) < least || std::max(width, height) > kMaxInputSide)
+      fail("{} is {}x{}, but each side must be from {} to {}", flag, width, height, least, kMaxInputSide);
+  };
+  require_sides("--size", options.size, 1);
+  require_sides("--tile", options.tile, 32);
 }
 
 // Zero where the input follows each picture.
@@ -48,6 +50,8 @@ Size input_size(const Inputs& inputs, const Config& config, const TaskOptions& o
   } else if (config.size) {
     size = *config.size;
   }
+  if (size == Size{} && (options.task == TaskKind::read || config.has_alphabet))
+    size = {kLongLine * kUsualLineHeight, kUsualLineHeight};
   if (size == Size{}) {
     const bool vector = header.outputs.size() == 1 && header.outputs[0].shape.size() <= 2;
     size.width = size.height = vector || options.task == TaskKind::embed ? kClassifierSide : kDetectorSide;
@@ -55,105 +59,9 @@ Size input_size(const Inputs& inputs, const Config& config, const TaskOptions& o
   return {fixed.width > 0 ? fixed.width : size.width, fixed.height > 0 ? fixed.height : size.height};
 }
 
-void use_letterbox(Recipe& recipe) {
-  recipe.scaling = Recipe::Scaling::fit;
-  recipe.round_size = true;
-  recipe.anchor = Recipe::Anchor::centre;
-  recipe.filter = Filter::plain_bilinear;
-  recipe.fill.fill(kLetterboxGrey);
-}
-
-Preprocessing detector_preprocessing(Layout layout) {
-  Preprocessing usual;
-  Recipe& recipe = usual.recipe;
-  switch (layout) {
-    case Layout::yolov5:
-    case Layout::yolov8:
-    case Layout::yolov10: use_letterbox(recipe); break;
-    case Layout::yolox:
-      use_letterbox(recipe);
-      recipe.round_size = false;
-      recipe.anchor = Recipe::Anchor::top_left;
-      recipe.bgr = true;
-      recipe.deviation = kByteDeviation;
-      break;
-    case Layout::rtdetr: recipe.filter = Filter::plain_bilinear; break;
-    case Layout::deim: break;
-    case Layout::detr:
-    case Layout::detr_sigmoid: recipe.mean = kImageNetMean; recipe.deviation = kImageNetDeviation;
-  }
-  return usual;
-}
-
-Preprocessing usual_preprocessing(const Config& config, const std::optional<Head>& head, TaskKind task,
-                                  Size size) {
-  Preprocessing usual;
-  Recipe& recipe = usual.recipe;
-  const bool ultralytics = !config.yolo_origin.empty();
-  if (head) {
-    usual = detector_preprocessing(head->layout);
-  } else if (ultralytics && config.task.value_or(task) != TaskKind::classify) {
-    use_letterbox(recipe);
-  } else if (task != TaskKind::segment) {  // A crop would leave the edges of the picture without classes.
-    // Ultralytics stretches to an input that is not square.
-    recipe.scaling =
-        ultralytics && size.width != size.height ? Recipe::Scaling::exact : Recipe::Scaling::cover;
-    recipe.anchor = Recipe::Anchor::centre_even;
-    usual.crop_share = ultralytics ? 1 : 0.875;
-  }
-  const bool yolov5_classifier = config.from_yolov5 && task == TaskKind::classify;
-  if (yolov5_classifier) {
-    recipe.scaling = Recipe::Scaling::square;
-    recipe.filter = Filter::plain_bilinear;
-  }
-  usual.origin = config.yolo_origin;
-  if (yolov5_classifier || (!ultralytics && !head)) {
-    recipe.mean = kImageNetMean;
-    recipe.deviation = kImageNetDeviation;
-  }
-  return usual;
-}
-
-void apply_resize(ResizeMode mode, Preprocessing& preprocessing) {
-  Recipe& recipe = preprocessing.recipe;
-  if (mode == ResizeMode::crop && recipe.scaling == Recipe::Scaling::cover) return;
-  recipe.frame = recipe.size;
-  if (mode == ResizeMode::letterbox) {
-    if (recipe.scaling != Recipe::Scaling::fit) use_letterbox(recipe);
-    return;
-  }
-  recipe.scaling = mode == ResizeMode::crop ? Recipe::Scaling::cover : Recipe::Scaling::exact;
-  recipe.anchor = Recipe::Anchor::centre_even;
-}
-
-Recipe final_recipe(Preprocessing preprocessing, Size size, const Inputs& inputs,
-                    const TaskOptions& options) {
-  Recipe& recipe = preprocessing.recipe;
-  preprocessing.set_size(size);
-  if (options.resize) apply_resize(*options.resize, preprocessing);
-  if (inputs.dtype() == DType::u8) {
-    recipe.mean = {};
-    recipe.deviation = kByteDeviation;
-  }
-  recipe.mean = options.mean.value_or(recipe.mean);
-  recipe.deviation = options.std.value_or(recipe.deviation);
-  recipe.bgr = options.bgr.value_or(recipe.bgr);
-  recipe.channels = inputs.channels();
-  for (int i = 0; i < 3; ++i) {
-    if (!std::isfinite(recipe.mean[i]) || !std::isnormal(recipe.deviation[i])) {
-      fail(
-          "a channel has the mean {} and the standard deviation {}; both must be finite and the deviation "
-          "not zero: "
-          "see --mean and --std",
-          recipe.mean[i], recipe.deviation[i]);
-    }
-  }
-  return recipe;
-}
-
 // Raw outputs and embeddings want a detector's own preprocessing, but do not need to know its layout.
 std::optional<Head> head_for(const Evidence& evidence, std::optional<TaskKind> task) {
-  if (task == TaskKind::classify) return std::nullopt;
+  if (task == TaskKind::classify || task > TaskKind::obb) return std::nullopt;
   if (task != TaskKind::raw && task != TaskKind::embed) {
     return !task && looks_like_embedding(evidence.graph) ? std::nullopt : find_head(evidence);
   }
@@ -168,15 +76,31 @@ std::optional<Head> head_for(const Evidence& evidence, std::optional<TaskKind> t
   }
 }
 
-TaskKind guess_task(const Evidence& evidence, const std::optional<Head>& head) {
+// How many times as large as the input the output is, if it is a picture with the input's channels. Else
+// zero.
+int enlargement(const ir::Graph& graph, Size input) {
+  const std::optional<Planes> planes = planes_of(graph, input);
+  if (!planes || planes->channels != graph.shape(graph.inputs[0].value).back()) return 0;
+  const int factor = planes->size.width / input.width;
+  return planes->size == Size{factor * input.width, factor * input.height} ? factor : 0;
+}
+
+TaskKind guess_task(const Evidence& evidence, const std::optional<Head>& head, bool wants_boxes) {
   if (head) return head->task;
+  if (wants_boxes && looks_like_text_map(evidence.graph, evidence.input)) return TaskKind::text;
+  if (looks_like_depth(evidence.graph)) return TaskKind::depth;
+  if (enlargement(evidence.graph, evidence.input) > 1) return TaskKind::image;
   if (looks_like_embedding(evidence.graph)) return TaskKind::embed;
   if (looks_like_classes(evidence.graph)) return TaskKind::classify;
   return looks_like_class_map(evidence.graph, evidence.input) ? TaskKind::segment : TaskKind::raw;
 }
 
 std::unique_ptr<Postprocessor> make_postprocessor(const Evidence& evidence, TaskKind task,
-                                                  const std::optional<Head>& head) {
+                                                  const std::optional<Head>& head, const Recipe& recipe) {
+  if (task == TaskKind::text) return make_text_finder(evidence);
+  if (task == TaskKind::read) return make_text_reader(evidence);
+  if (task == TaskKind::depth) return make_depth_reader(evidence);
+  if (task == TaskKind::image) return make_image_reader(evidence, recipe);
   if (task == TaskKind::raw) return make_raw_reader(evidence);
   if (task == TaskKind::embed) return make_embedder(evidence);
   if (task == TaskKind::classify) return make_classifier(evidence);
@@ -222,7 +146,7 @@ std::vector<std::string> doubts_about(const Preprocessing& found, const Setup& s
 
 int batch_limit(ir::Graph graph, Memo& memo, const Postprocessor& postprocessor, Size input) {
   ref::Builder builder(graph, memo);
-  postprocessor.append(builder, input);
+  postprocessor.append(builder, input, postprocessor.selection());
   int64_t largest = 1, download = 1;
   for (const ir::Node& node : graph.nodes)
     largest = std::max(largest, element_count(graph.shape(node.outputs[0])));
@@ -231,58 +155,126 @@ int batch_limit(ir::Graph graph, Memo& memo, const Postprocessor& postprocessor,
       std::max<int64_t>(std::min(kMaxBatchElements / largest, kMaxDownloadElements / download), 1));
 }
 
-}  // namespace
-
-Setup set_up(const onnx::Model& model, const std::string& model_path, const TaskOptions& options) {
-  validate(options);
-  Setup setup{Inputs(model.header())};
-  const Config config = read_config(model.header(), model_path, options.labels);
-  const Size size = input_size(setup.inputs, config, options, model.header());
-  const Size sample = size == Size{} ? place(config.preprocessing->recipe, kUsualPicture).input : size;
-  setup.first_size = sample;
-
-  Memo memo;
-  const std::vector<onnx::Binding> bindings = setup.inputs.bind(std::max(setup.inputs.batch(), 1), sample);
+ir::Graph lower(const onnx::Model& model, const Inputs& inputs, Size size, Memo& memo) {
+  const std::vector<onnx::Binding> bindings = inputs.bind(std::max(inputs.batch(), 1), size);
   ir::Graph graph = model.lower(bindings, memo).graph;
   if (graph.outputs.empty()) fail("the model has no outputs");
   ref::Builder builder(graph, memo);
-  setup.inputs.replace(builder, bindings, DType::f32);
+  inputs.replace(builder, bindings, DType::f32);
+  return graph;
+}
+
+// A network that halves its maps and doubles them again takes only the multiples of some power of two.
+int multiple_taken(const onnx::Model& model, const Inputs& inputs) {
+  constexpr int kLargest = 128;
+  for (int multiple = 1; multiple < kLargest; multiple *= 2) {
+    Memo memo;
+    const Size size{kLargest + multiple, kLargest + multiple};
+    try {
+      if (enlargement(lower(model, inputs, size, memo), size) > 0) return multiple;
+    } catch (const Error&) {
+      continue;
+    }
+  }
+  return kLargest;
+}
+
+void add_notes(const Evidence& evidence, const Preprocessing& found, const std::optional<Head>& head,
+               Setup& setup) {
+  const TaskOptions& options = evidence.options;
+  const TaskKind task = setup.postprocessor->kind();
+  std::vector<std::string>& notes = setup.notes;
+  const bool has_classes = task <= TaskKind::pose || task == TaskKind::obb;
+  notes.push_back("task: " + setup.postprocessor->describe());
+  if (task == TaskKind::raw && !options.task) {
+    notes.push_back(
+        text("warning: no task is known for the outputs {}, so they are printed raw; --task chooses one",
+             describe_outputs(evidence.graph)));
+  }
+  if (head && has_classes && !head->guess.empty()) notes.push_back("warning: " + head->guess);
+  notes.push_back(text("preprocessing{}: {}", found.origin.empty() ? "" : " from " + found.origin,
+                       describe(setup.recipe)));
+  if (setup.tiling && setup.tiling->tile != Size{})
+    notes.push_back(text("tiles: {}x{}, which overlap", setup.tiling->tile.width, setup.tiling->tile.height));
+  if (found.origin.empty() && !(options.resize && options.mean && options.std)) {
+    const char* usual = task == TaskKind::text || task == TaskKind::read ? "PaddleOCR's"
+                        : task == TaskKind::image                        ? "the one above"
+                                                                         : "ImageNet's";
+    notes.push_back(
+        text("warning: neither the model nor a config beside it states its preprocessing, so {} is "
+             "assumed; --resize, --size, --mean, --std and --bgr set it",
+             head ? "its layout's usual one" : usual));
+    if (task == TaskKind::raw && !options.resize && setup.recipe.scaling == Recipe::Scaling::cover)
+      notes.emplace_back(
+          "warning: the model sees only a crop from the middle of each picture; --resize stretch or "
+          "letterbox gives it all");
+  }
+  for (const std::string& doubt : doubts_about(found, setup, options)) notes.push_back("warning: " + doubt);
+  if (has_classes && !(head && !head->levels.empty()))
+    notes.push_back(labels_note(setup.labels, setup.postprocessor->classes()));
+}
+
+}  // namespace
+
+Setup set_up(const onnx::Model& model, const std::string& model_path, const TaskOptions& options,
+             bool wants_boxes) {
+  validate(options);
+  Setup setup{Inputs(model.header())};
+  Config config = read_config(model.header(), model_path, options.labels);
+  Size size = input_size(setup.inputs, config, options, model.header());
+  const Size sample = size == Size{} ? place(config.preprocessing->recipe, kUsualPicture).input : size;
+  Memo memo;
+  ir::Graph graph = lower(model, setup.inputs, sample, memo);
 
   const Evidence evidence{graph, sample, config, options};
-  const std::optional<TaskKind> stated = options.task ? options.task : config.task;
+  std::optional<TaskKind> stated = options.task ? options.task : config.task;
+  if (!stated && (config.has_alphabet || looks_like_characters(graph, sample))) stated = TaskKind::read;
   const std::optional<Head> head = head_for(evidence, stated);
-  const TaskKind task = stated ? *stated : guess_task(evidence, head);
-  setup.postprocessor = make_postprocessor(evidence, task, head);
-  const Preprocessing found =
+  const TaskKind task = stated ? *stated : guess_task(evidence, head, wants_boxes);
+  if (head && !head->levels.empty() && options.labels.empty()) config.labels = {{{0, "face"}}};
+  if (task == TaskKind::text) config.labels = {{{0, "text"}}};
+  setup.labels = config.labels;
+
+  // A model that restores or enlarges loses nothing of a picture that it gets in pieces.
+  const bool pieces = task == TaskKind::image && !options.resize && enlargement(graph, sample) > 0;
+  const Size fixed = setup.inputs.size();
+  const bool may_follow = !options.size && !options.resize && !config.preprocessing && fixed.width == 0 &&
+                          (fixed.height == 0 || task == TaskKind::read);
+  if (may_follow &&
+      (pieces || task == TaskKind::text || task == TaskKind::read || (head && head->layout == Layout::yunet)))
+    size = {};
+  Preprocessing found =
       config.preprocessing
           ? *config.preprocessing
           : usual_preprocessing(config, head,
                                 config.from_yolov5 && looks_like_classes(graph) ? TaskKind::classify : task,
                                 size);
+  if (task == TaskKind::image && !pieces && !config.preprocessing && setup.inputs.channels() == 3 &&
+      enlargement(graph, sample) == 0) {
+    // Models that make a matte mostly take -1..1.
+    found.recipe.mean = found.recipe.deviation = {0.5F, 0.5F, 0.5F};
+  }
   setup.recipe = final_recipe(found, size, setup.inputs, options);
+  setup.first_size = sample;
+  setup.postprocessor = make_postprocessor(evidence, task, head, setup.recipe);
+  if (options.auto_size && head && head->strides.size() == 4) setup.recipe.multiple = head->strides.back();
 
-  std::vector<std::string>& notes = setup.notes;
-  const bool has_classes = task != TaskKind::raw && task != TaskKind::embed;
-  notes.push_back("task: " + setup.postprocessor->describe());
-  if (!options.classes.empty() &&
-      (task == TaskKind::classify || task == TaskKind::embed || task == TaskKind::raw))
+  if (task == TaskKind::image) setup.tiling.emplace();
+  if (pieces) {
+    setup.recipe.scaling = Recipe::Scaling::none;
+    setup.recipe.frame = setup.tiling->tile = size;
+    if (size == Size{}) setup.tiling->multiple = multiple_taken(model, setup.inputs);
+  }
+  if (options.tile) {
+    if (!setup.postprocessor->gives_boxes() && !(pieces && size == Size{}))
+      fail("--tile needs a model that gives boxes, or one that makes pictures and takes any size");
+    const int multiple = pieces ? setup.tiling->multiple : 1;
+    setup.tiling = {{round_up((*options.tile)[0], multiple), round_up((*options.tile)[1], multiple)},
+                    multiple};
+  }
+  if (!options.classes.empty() && !setup.postprocessor->gives_boxes() && task != TaskKind::segment)
     fail("--classes needs a model that gives boxes");
-  if (task == TaskKind::raw && !options.task) {
-    notes.push_back(
-        text("warning: no task is known for the outputs {}, so they are printed raw; --task chooses one",
-             describe_outputs(graph)));
-  }
-  if (head && has_classes && !head->guess.empty()) notes.push_back("warning: " + head->guess);
-  notes.push_back(text("preprocessing{}: {}", found.origin.empty() ? "" : " from " + found.origin,
-                       describe(setup.recipe)));
-  if (found.origin.empty() && !(options.resize && options.mean && options.std)) {
-    notes.push_back(
-        text("warning: neither the model nor a config beside it states its preprocessing, so {} is "
-             "assumed; --resize, --size, --mean, --std and --bgr set it",
-             head ? "its layout's usual one" : "ImageNet's"));
-  }
-  for (const std::string& doubt : doubts_about(found, setup, options)) notes.push_back("warning: " + doubt);
-  if (has_classes) notes.push_back(labels_note(config.labels, setup.postprocessor->classes()));
+  add_notes(evidence, found, head, setup);
   setup.batch_limit = batch_limit(std::move(graph), memo, *setup.postprocessor, sample);
   return setup;
 }

@@ -1,27 +1,45 @@
 #include "vision/task.h"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "base/format.h"
+#include "vision/preprocess/cutter.h"
 #include "vision/preprocess/preprocessor.h"
 #include "vision/setup.h"
+#include "vision/tiles.h"
 
 namespace darter::vision {
 namespace {
 
-// Of a model whose input follows each picture.
-constexpr size_t kSizesKept = 8;
+// Beside those that are planned at the start. Lines of text come in many widths, and each has its batch
+// sizes.
+constexpr size_t kSizesKept = 8, kPaddedPlansKept = 128;
 
-// The model with its decoding, for one batch size and one input size.
+// The model with its decoding, for one batch size, one input size and one selection.
 struct Plan {
   int batch = 0;
   Size size;
+  Selection selection;
   std::unique_ptr<plan::Program> program;
   std::vector<ir::Type> outputs;
   DType dtype = DType::f32;  // Of the preprocessed pictures.
   bool narrow = false;       // See BatchRunner::ran_narrow().
 };
+
+// Widens what the device selects until it holds what is wanted. NMS never lets a weaker box drop a stronger
+// one, so the host can narrow it down again. The steps are coarse, since each costs a plan.
+void widen(Selection& planned, const Selection& wanted) {
+  constexpr int kRoomForOtherClasses = 300;
+  if (wanted.min_score < planned.min_score)
+    planned.min_score = wanted.min_score >= 0.1F ? 0.1F : wanted.min_score >= 0.01F ? 0.01F : 0;
+  if (wanted.top_k > planned.top_k) planned.top_k = static_cast<int>(std::bit_ceil<unsigned>(wanted.top_k));
+  if (wanted.classes == planned.classes) return;
+  if (wanted.classes.empty() || !std::ranges::includes(planned.classes, wanted.classes))
+    planned.classes.clear();
+  planned.top_k = std::max(planned.top_k, kRoomForOtherClasses * (planned.min_score < 0.1F ? 8 : 1));
+}
 
 size_t bytes_of(const ir::Type& type) { return element_count(type.shape) * size_of(type.dtype); }
 
@@ -31,55 +49,77 @@ class ModelTask : public Task {
  public:
   ModelTask(runtime::Engine& engine, Setup setup, int largest_batch)
       : engine_(engine), setup_(std::move(setup)) {
-    if (setup_.inputs.batch() == 0 && !follows_pictures())
-      plan_batches(std::min(largest_batch, setup_.batch_limit));
+    const Postprocessor& postprocessor = *setup_.postprocessor;
+    traits_ = {.kind = postprocessor.kind(),
+               .gives_boxes = postprocessor.gives_boxes(),
+               .labels = setup_.labels,
+               .classes = postprocessor.classes(),
+               .selection = postprocessor.selection(),
+               .fixed_size = setup_.recipe.size != Size{},
+               .clip_length = setup_.inputs.clip_length()};
+    // Pictures that keep their own shapes cannot share a batch.
+    const bool shares = traits_.fixed_size || setup_.recipe.pads;
+    if (setup_.inputs.batch() == 0 && shares)
+      plan_batches(std::min(ceil_div(largest_batch, traits_.clip_length), setup_.batch_limit));
     // Even if no picture has this size, planning it packs the weights and finds what the device cannot run.
-    plans_.push_back(make_plan(std::max(setup_.inputs.batch(), 1), setup_.first_size));
-    largest_batch_ = plans_.front()->batch;
+    batches_.push_back(std::max(setup_.inputs.batch(), 1));
+    plans_.push_back(make_plan(batches_.back(), setup_.first_size, traits_.selection));
+    lasting_plans_ = traits_.fixed_size ? plans_.size() : 0;
+    largest_batch_ = shares ? batches_.front() : 1;
   }
 
   std::vector<std::string> notes() const override { return setup_.notes; }
-  // Pictures that keep their own shapes cannot share a batch.
-  int largest_batch() const override { return follows_pictures() ? 1 : largest_batch_; }
+  const Traits& traits() const override { return traits_; }
+  int largest_batch() const override { return largest_batch_; }
   std::unique_ptr<BatchRunner> make_runner() override;
 
   void set_wide(bool wide) override {
     const Precision precision = wide ? Precision::tf32 : Precision::f16;
     if (precision == engine_.precision()) return;
     engine_.set_precision(precision);
-    for (std::shared_ptr<const Plan>& plan : plans_) plan = make_plan(plan->batch, plan->size);
+    plans_.resize(lasting_plans_);
+    for (std::shared_ptr<const Plan>& plan : plans_)
+      plan = make_plan(plan->batch, plan->size, plan->selection);
   }
 
   plan::Context& context() const { return engine_.context(); }
   const Setup& setup() const { return setup_; }
 
   // The smallest that holds the pictures.
-  std::shared_ptr<const Plan> plan_for(size_t pictures, Size size) {
-    for (auto plan = plans_.rbegin(); plan != plans_.rend(); ++plan) {
-      if ((*plan)->size == size && (*plan)->batch >= pictures) return *plan;
+  std::shared_ptr<const Plan> plan_for(size_t pictures, Size size, const Selection& selection) {
+    const int batch =
+        *std::find_if(batches_.rbegin(), batches_.rend(), [&](int each) { return each >= pictures; });
+    const auto others = plans_.begin() + static_cast<ptrdiff_t>(lasting_plans_);
+    for (auto plan = plans_.begin(); plan != plans_.end(); ++plan) {
+      if ((*plan)->size != size || (*plan)->batch != batch || (*plan)->selection != selection) continue;
+      if (plan < others) return *plan;
+      std::rotate(plan, plan + 1, plans_.end());
+      return plans_.back();
     }
-    if (plans_.size() >= kSizesKept) plans_.erase(plans_.begin());
-    return plans_.emplace_back(make_plan(largest_batch_, size));
+    if (plans_.end() - others >= (setup_.recipe.pads ? kPaddedPlansKept : kSizesKept * batches_.size()))
+      plans_.erase(others);
+    return plans_.emplace_back(make_plan(batch, size, selection));
   }
 
  private:
-  bool follows_pictures() const { return setup_.recipe.size == Size{}; }
-
   // Halving keeps the padding under half of a batch. The largest comes first, so that the arena never grows.
   void plan_batches(int largest) {
     try {
       for (int batch = largest; batch > 1; batch = ceil_div(batch, 2)) {
-        plans_.push_back(make_plan(batch, setup_.recipe.size));
+        if (traits_.fixed_size || batch == largest)
+          plans_.push_back(make_plan(batch, setup_.first_size, traits_.selection));
+        batches_.push_back(batch);
       }
     } catch (const Error& error) {
       // Many exports leave the batch open, yet have its size written into a Reshape.
       plans_.clear();
+      batches_.clear();
       setup_.notes.push_back(text("warning: frames go one at a time, since a batch fails: {}", error.what()));
     }
   }
 
-  std::shared_ptr<const Plan> make_plan(int batch, Size size) {
-    auto plan = std::make_shared<Plan>(Plan{batch, size});
+  std::shared_ptr<const Plan> make_plan(int batch, Size size, const Selection& selection) {
+    auto plan = std::make_shared<Plan>(Plan{batch, size, selection});
     if (engine_.device().capabilities().narrow_activations) plan->dtype = storage_type(engine_.precision());
     plan->narrow = engine_.can_overflow() && engine_.may_change_precision();
     const std::vector<onnx::Binding> bindings = setup_.inputs.bind(batch, size);
@@ -93,7 +133,7 @@ class ModelTask : public Task {
       }
       setup_.inputs.replace(builder, bindings, plan->dtype);
       builder.set_origins({"decoding"});
-      setup_.postprocessor->append(builder, size);
+      setup_.postprocessor->append(builder, size, selection);
       for (const ir::Port& port : graph.outputs) plan->outputs.push_back(graph.values[port.value].type);
     });
     return plan;
@@ -101,31 +141,54 @@ class ModelTask : public Task {
 
   runtime::Engine& engine_;
   Setup setup_;
+  Traits traits_;
   int largest_batch_ = 1;
+  std::vector<int> batches_;  // The largest first.
+  // After those that last, the least recently used first.
   std::vector<std::shared_ptr<const Plan>> plans_;
+  size_t lasting_plans_ = 0;
 };
 
 class ModelRunner : public BatchRunner {
  public:
   explicit ModelRunner(ModelTask& task)
-      : task_(task), context_(task.context()), preprocessor_(context_, task.setup().recipe) {
-    use(task.plan_for(task.largest_batch(), task.setup().first_size));
+      : task_(task),
+        context_(task.context()),
+        cutter_(context_),
+        preprocessor_(context_, task.setup().recipe) {
+    use(task.plan_for(task.largest_batch(), task.setup().first_size, task.traits().selection));
   }
 
-  void preprocess(std::span<const Picture> pictures) override {
-    count_ = pictures.size();
-    pictures_.assign(pictures.begin(), pictures.end());
-    geometries_.clear();
-    for (Picture& picture : pictures_) {
-      picture = part_used(task_.setup().recipe, picture);
-      geometries_.push_back(place(task_.setup().recipe, {picture.display_width, picture.display_height}));
+  void preprocess(std::span<const Subject> subjects) override {
+    const Recipe& recipe = task_.setup().recipe;
+    subjects_.assign(subjects.begin(), subjects.end());
+    pictures_.clear();
+    regions_.clear();
+    Selection planned = task_.traits().selection;
+    for (const Subject& subject : subjects) {
+      for (size_t frame = 0; frame < clip_length_; ++frame) {
+        pictures_.push_back(subject.pictures[std::min(frame, subject.pictures.size() - 1)]);
+        regions_.push_back(subject.region);
+      }
+      if (subject.selection && task_.setup().postprocessor->selects_on_device())
+        widen(planned, *subject.selection);
     }
-    use(task_.plan_for(count_, geometries_[0].input));
+    cutter_.cut(pictures_, regions_);
+
+    Size input;
+    for (Picture& picture : pictures_) {
+      picture = part_used(recipe, picture);
+      input = place(recipe, {picture.display_width, picture.display_height}, input).input;
+    }
+    geometries_.clear();
+    for (const Picture& picture : pictures_)
+      geometries_.push_back(place(recipe, {picture.display_width, picture.display_height}, input));
+    use(task_.plan_for(subjects.size(), input, planned));
     // The padding is whatever an earlier batch left there, but never memory that nothing has written.
     if (written_ < plan_->batch) {
       written_ = plan_->batch;
-      pictures_.resize(written_, pictures[0]);
-      geometries_.resize(written_, Geometry(geometries_[0]));
+      pictures_.resize(written_ * clip_length_, Picture(pictures_[0]));
+      geometries_.resize(written_ * clip_length_, Geometry(geometries_[0]));
     }
     preprocessor_.run(pictures_, geometries_, plan_->dtype, input_.get());
   }
@@ -138,7 +201,7 @@ class ModelRunner : public BatchRunner {
   void download() override {
     if (host_outputs_ == device_outputs_) return;
     for (size_t i = 0; i < plan_->outputs.size(); ++i) {
-      const size_t bytes = bytes_of(plan_->outputs[i]) / plan_->batch * count_;
+      const size_t bytes = bytes_of(plan_->outputs[i]) / plan_->batch * subjects_.size();
       context_.lanes().copy(host_outputs_.get() + offsets_[i], addresses_[i], bytes, plan::Lane::download);
     }
   }
@@ -150,11 +213,21 @@ class ModelRunner : public BatchRunner {
       const Array whole = Array::borrow(type.dtype, type.shape, host_outputs_.get() + offsets_[i], nullptr);
       outputs.push_back(plan_->batch > 1 ? whole.rows(index, index + 1) : whole);
     }
-    result.classes.clear();
-    result.detections.clear();
-    result.segments.clear();
-    result.outputs.clear();
-    task_.setup().postprocessor->read(outputs, geometries_[index], result);
+    const Subject& subject = subjects_[index];
+    const Geometry& geometry = geometries_[index * clip_length_];
+    result.task = task_.traits().kind;
+    task_.setup().postprocessor->read(
+        outputs, geometry, subject.selection ? *subject.selection : task_.traits().selection, result);
+
+    const Size whole{subject.pictures[0].display_width, subject.pictures[0].display_height};
+    const Region region = subject.region ? *subject.region : Region{whole};
+    // part_used() takes the middle.
+    if (subject.region || geometry.picture != whole) {
+      place_in_picture(result,
+                       region.part((region.size.width - geometry.picture.width) / 2,
+                                   (region.size.height - geometry.picture.height) / 2, geometry.picture),
+                       whole);
+    }
   }
 
   bool ran_narrow() const override { return plan_->narrow; }
@@ -165,11 +238,14 @@ class ModelRunner : public BatchRunner {
     if (plan == plan_) return;
     if (plan_ && (plan->size != plan_->size || plan->dtype != plan_->dtype)) written_ = 0;
     plan_ = std::move(plan);
-    const size_t input_bytes = bytes_of(
-        {plan_->dtype, {plan_->batch, plan_->size.height, plan_->size.width, task_.setup().recipe.channels}});
+    const size_t input_bytes =
+        clip_length_ *
+        bytes_of({plan_->dtype,
+                  {plan_->batch, plan_->size.height, plan_->size.width, task_.setup().recipe.channels}});
     if (input_bytes > input_bytes_) {
       input_ = context_.device().allocate(input_bytes, plan::Residence::device);
       input_bytes_ = input_bytes;
+      written_ = 0;
     }
     size_t output_bytes = 0;
     offsets_.clear();
@@ -190,6 +266,8 @@ class ModelRunner : public BatchRunner {
 
   ModelTask& task_;
   plan::Context& context_;
+  const size_t clip_length_ = task_.traits().clip_length;
+  Cutter cutter_;
   Preprocessor preprocessor_;
 
   std::shared_ptr<const Plan> plan_;
@@ -198,9 +276,10 @@ class ModelRunner : public BatchRunner {
   std::vector<size_t> offsets_;   // Of each output, in both of its buffers.
   std::vector<void*> addresses_;  // On the device.
 
-  size_t count_ = 0;  // Pictures in the batch, without the padding.
-  int written_ = 0;   // Places in the input that have ever held a picture.
+  int written_ = 0;                // Places in the input that have ever held a picture.
+  std::vector<Subject> subjects_;  // Without the padding.
   std::vector<Picture> pictures_;
+  std::vector<const Region*> regions_;
   std::vector<Geometry> geometries_;
 };
 
@@ -209,8 +288,12 @@ std::unique_ptr<BatchRunner> ModelTask::make_runner() { return std::make_unique<
 }  // namespace
 
 std::unique_ptr<Task> make_task(runtime::Engine& engine, const std::string& model_path,
-                                const TaskOptions& options, int largest_batch) {
-  return std::make_unique<ModelTask>(engine, set_up(engine.model(), model_path, options), largest_batch);
+                                const TaskOptions& options, int largest_batch, bool wants_boxes) {
+  Setup setup = set_up(engine.model(), model_path, options, wants_boxes);
+  const std::optional<Tiling> tiling = setup.tiling;
+  const Recipe recipe = setup.recipe;
+  auto task = std::make_unique<ModelTask>(engine, std::move(setup), largest_batch);
+  return tiling ? in_tiles(std::move(task), engine.context(), *tiling, recipe) : std::move(task);
 }
 
 std::vector<onnx::Binding> inputs_for(const onnx::Model& model, const std::string& model_path,

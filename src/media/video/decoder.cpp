@@ -1,5 +1,6 @@
 #include "media/video/decoder.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 
@@ -122,7 +123,15 @@ struct VideoDecoder::State {
 
     const AVRational aspect =
         track->pixel_aspect.num > 0 ? track->pixel_aspect : decoded->sample_aspect_ratio;
+    const int64_t stamp = decoded->pts;
+#ifdef AV_FRAME_FLAG_KEY
+    const bool key = decoded->flags & AV_FRAME_FLAG_KEY;
+#else
+    const bool key = decoded->key_frame;
+#endif
     Frame frame = take_pixels(std::move(decoded));
+    frame.stamp = stamp;
+    frame.key = key;
     frame.time = *last_time;
     frame.arrived = arrived;
     if (display_matrix) orient(frame.picture, *display_matrix);
@@ -158,7 +167,7 @@ VideoDecoder::VideoDecoder(std::shared_ptr<const Track> track, const BufferPool&
   AVCodecContext& context = *state_->context;
   if (avcodec_parameters_to_context(&context, &video) < 0) throw std::bad_alloc();
   context.pkt_timebase = state_->track->time_base;
-  context.max_pixels = kMaxPixels;
+  context.max_pixels = PixelLimit::current();
   context.opaque = &state_->blocks;
   context.get_buffer2 = get_pooled_buffer;
 #if LIBAVCODEC_VERSION_MAJOR < 60
@@ -191,6 +200,9 @@ VideoDecoder::~VideoDecoder() = default;
 void VideoDecoder::send(const Packet& packet) {
   state_->arrived = packet.data ? packet.arrived : Clock::now();
   ++state_->packets_since_sound_frame;
+  // In HEVC, a frame that is no reference within its temporal layer may still be one for a higher layer.
+  const bool may_skip = packet.unwanted && state_->context->codec_id == AV_CODEC_ID_H264;
+  state_->context->skip_frame = may_skip ? AVDISCARD_NONREF : AVDISCARD_DEFAULT;
   const int status = avcodec_send_packet(state_->context.get(), packet.data.get());
   if (status < 0) state_->note_damage(status);
 }
@@ -207,6 +219,19 @@ std::optional<Frame> VideoDecoder::receive() {
   }
   take_logged_error();  // What was only logged did no harm, and must not be blamed on the container.
   return std::nullopt;
+}
+
+void VideoDecoder::restart() { avcodec_flush_buffers(state_->context.get()); }
+
+Frame to_host(const Frame& frame, const BufferPool& pool) {
+  Owned<SwsContext> converter;
+  Owned<AVFrame> copy = repack(*static_cast<const AVFrame*>(frame.owner.get()), pool, converter);
+  Frame result = frame;
+  std::copy_n(copy->data, 3, result.picture.planes);
+  std::copy_n(copy->linesize, 3, result.picture.pitches);
+  result.host_block = {copy->buf[0]->data, copy->buf[0]->size};
+  result.owner = std::move(copy);
+  return result;
 }
 
 const std::shared_ptr<const Track>& VideoDecoder::track() const { return state_->track; }

@@ -30,6 +30,9 @@ class VideoDecoder {
   // A frame's time counts from the start of the stream, and it arrived with the last packet sent.
   std::optional<Frame> receive();
 
+  // After the end of the stream, makes it ready for one that starts at a keyframe.
+  void restart();
+
   const std::shared_ptr<const Track>& track() const;
   // Otherwise the frames' times are only counted up at a guessed rate.
   bool has_timestamps() const;
@@ -43,5 +46,8 @@ class VideoDecoder {
   struct State;
   std::unique_ptr<State> state_;
 };
+
+// A frame that NVDEC made, copied into the pool.
+Frame to_host(const Frame& frame, const BufferPool& pool);
 
 }  // namespace darter::media

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/file.h"
 #include "base/format.h"
 #include "media/ffmpeg.h"
 #include "media/sources/location.h"
@@ -45,11 +46,11 @@ class Encoder {
 
   void send(RgbView image, int64_t stamp) {
     const Owned<AVFrame> from = own(av_frame_alloc()), to = own(av_frame_alloc());
-    from->format = AV_PIX_FMT_RGB24;
+    from->format = image.channels == 1 ? AV_PIX_FMT_GRAY8 : AV_PIX_FMT_RGB24;
     from->width = image.width;
     from->height = image.height;
     from->data[0] = const_cast<uint8_t*>(image.pixels);
-    from->linesize[0] = 3 * image.width;
+    from->linesize[0] = image.channels * image.width;
     to->format = context->pix_fmt;
     to->width = context->width;
     to->height = context->height;
@@ -96,10 +97,12 @@ bool is_video_output(const std::string& path) {
   return extension == "mp4" || extension == "mov" || extension == "mkv";
 }
 
-void write_image(const std::string& path, RgbView image) {
-  const bool png = extension_of(path) == "png";
-  Encoder encoder(path, avcodec_find_encoder(png ? AV_CODEC_ID_PNG : AV_CODEC_ID_MJPEG),
-                  png ? AV_PIX_FMT_RGB24 : AV_PIX_FMT_YUVJ444P, image.width, image.height);
+std::string encode_image(RgbView image, bool png) {
+  const AVPixelFormat format = !png                  ? AV_PIX_FMT_YUVJ444P
+                               : image.channels == 1 ? AV_PIX_FMT_GRAY8
+                                                     : AV_PIX_FMT_RGB24;
+  Encoder encoder(png ? "a PNG" : "a JPEG", avcodec_find_encoder(png ? AV_CODEC_ID_PNG : AV_CODEC_ID_MJPEG),
+                  format, image.width, image.height);
   encoder.context->color_range = AVCOL_RANGE_JPEG;
   if (!png) encoder.keep_quality();
   encoder.check(avcodec_open2(encoder.context.get(), nullptr, nullptr));
@@ -107,13 +110,11 @@ void write_image(const std::string& path, RgbView image) {
   encoder.check(avcodec_send_frame(encoder.context.get(), nullptr));
   const Owned<AVPacket> packet = encoder.receive();
   if (!packet) encoder.check(AVERROR_BUG);
+  return {reinterpret_cast<const char*>(packet->data), static_cast<size_t>(packet->size)};
+}
 
-  AVIOContext* file = nullptr;
-  encoder.check(avio_open(&file, ("file:" + path).c_str(), AVIO_FLAG_WRITE));
-  avio_write(file, packet->data, packet->size);
-  avio_flush(file);
-  const int written = file->error;
-  encoder.check(std::min(written, avio_closep(&file)));
+void write_image(const std::string& path, RgbView image) {
+  write_file(path, {encode_image(image, extension_of(path) == "png")});
 }
 
 struct VideoWriter::State {

@@ -87,6 +87,10 @@ Config read_config(const onnx::Header& header, const std::string& model_path,
                                              ? find(kLabels, !self_described || config.labels.names.empty())
                                              : read_document(labels_path);
   if (labels) config.labels = parse_labels(*labels);
+  // RapidOCR's exports carry their alphabet.
+  const std::optional<Document> alphabet = find("character", false);
+  config.has_alphabet = alphabet.has_value();
+  if (alphabet && labels_path.empty()) config.labels = parse_labels(*alphabet);
   return config;
 }
 

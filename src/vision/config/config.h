@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "base/tasks.h"
 #include "darter/task_options.h"
 #include "onnx/model.h"
 #include "vision/preprocess/recipe.h"
@@ -13,9 +14,20 @@
 namespace darter::vision {
 
 // The families of detector outputs, in the order of kLayoutNames.
-enum class Layout : uint8_t { yolov5, yolov8, yolov10, yolox, rtdetr, detr, detr_sigmoid, deim };
-constexpr const char* kLayoutNames[] = {"yolov5", "yolov8", "yolov10",      "yolox",
-                                        "rtdetr", "detr",   "detr-sigmoid", "deim"};
+enum class Layout : uint8_t {
+  yolov5,
+  yolov8,
+  yolov10,
+  yolox,
+  rtdetr,
+  detr,
+  detr_sigmoid,
+  deim,
+  yunet,
+  scrfd
+};
+constexpr const char* kLayoutNames[] = {"yolov5", "yolov8",       "yolov10", "yolox", "rtdetr",
+                                        "detr",   "detr-sigmoid", "deim",    "yunet", "scrfd"};
 
 struct Labels {
   std::map<int, std::string> names;
@@ -42,8 +54,9 @@ struct Config {
   int64_t classes = 0;  // As many as config.json labels, whatever labels take their place.
   std::optional<TaskKind> task;
   std::optional<Layout> layout;
-  std::optional<Size> size;  // Of the input, where no more of the preprocessing is stated.
-  bool multi_label = false;  // The classes do not exclude each other.
+  std::optional<Size> size;   // Of the input, where no more of the preprocessing is stated.
+  bool has_alphabet = false;  // The labels are the characters of a model that reads text.
+  bool multi_label = false;   // The classes do not exclude each other.
   int keypoints = 0, keypoint_values = 3;
   std::string yolo_origin;   // Set when the metadata is Ultralytics'.
   bool from_yolov5 = false;  // Its repository's exports state less than those of the later package.

@@ -123,8 +123,8 @@ void read_ultralytics(const std::map<std::string, std::string>& metadata, Config
   };
   const std::map<std::string, TaskKind> tasks{
       {"classify", TaskKind::classify}, {"detect", TaskKind::detect}, {"segment", TaskKind::segment},
-      {"semantic", TaskKind::segment},  {"pose", TaskKind::pose},     {"obb", TaskKind::raw},
-      {"depth", TaskKind::raw}};
+      {"semantic", TaskKind::segment},  {"pose", TaskKind::pose},     {"obb", TaskKind::obb},
+      {"depth", TaskKind::depth}};
   if (const auto task = tasks.find(value("task")); task != tasks.end()) config.task = task->second;
   const bool named = value("names").starts_with('{') || value("names").starts_with('[');
   const bool marked = config.task || named || mentions("author", "ultralytics") ||

@@ -119,7 +119,8 @@ std::optional<Layout> guess_table_layout(const Evidence& evidence, Head& head, b
   }
   if (!wanted && shape[2] != 6 && shape[1] != kUsualQueries) return std::nullopt;
   if (shape[1] > 4 && shape[2] > std::max(shape[1], kUsualQueries)) return Layout::yolov8;
-  if (head.prototypes >= 0 || head.task == TaskKind::pose) return Layout::yolov10;
+  if (head.prototypes >= 0 || head.task == TaskKind::pose || head.task == TaskKind::obb)
+    return Layout::yolov10;
   if (shape[2] == 6) {
     ask("--layout yolov10 for corners in pixels, --layout rtdetr for centres and sizes from 0 to 1");
   }
@@ -153,7 +154,7 @@ int64_t count_keypoint_values(const Evidence& evidence, const Head& head, int64_
   if (appended > 0 && evidence.options.layout.empty()) {
     fail(
         "the output {} has {} columns after its classes, which are neither keypoints nor mask weights; pass "
-        "--task raw, or --layout yolov8 if they are classes too",
+        "--task obb for an angle, --task raw, or --layout yolov8 if they are classes too",
         to_string(shape_of(evidence.graph, head.table)), appended);
   }
   const int64_t rest = columns - (head.has_ids ? 0 : std::max<int64_t>(config.labels.count(), 1));
@@ -200,7 +201,10 @@ std::optional<Head> find_table_head(const Evidence& evidence, std::optional<Layo
   if (layout == Layout::yolov5 || layout == Layout::yolox) columns -= 1;
   if (head.has_ids) columns -= 2;
 
-  if (head.prototypes >= 0) {
+  if (head.task == TaskKind::obb || evidence.config.task == TaskKind::obb) {
+    head.extras = 1;
+    head.task = TaskKind::obb;
+  } else if (head.prototypes >= 0) {
     head.extras = shape_of(graph, head.prototypes)[1];
     if (!task) head.task = TaskKind::segment;
   } else {
@@ -223,11 +227,14 @@ std::optional<Head> find_head(const Evidence& evidence) {
   const std::optional<Layout> layout = layout_named(evidence.options.layout);
   const std::optional<TaskKind> task = evidence.options.task ? evidence.options.task : evidence.config.task;
   const bool split = layout == Layout::detr || layout == Layout::detr_sigmoid || layout == Layout::deim;
+  const bool faces = layout == Layout::yunet || layout == Layout::scrfd;
   std::optional<Head> head;
-  if ((!layout || split) && task.value_or(TaskKind::detect) == TaskKind::detect) {
+  if ((!layout || faces) && task != TaskKind::segment && task != TaskKind::obb)
+    head = find_face_head(evidence, layout);
+  if (!head && (!layout || split) && task.value_or(TaskKind::detect) == TaskKind::detect) {
     head = find_split_head(evidence, layout);
   }
-  if (!head && !split) head = find_table_head(evidence, layout, task);
+  if (!head && !split && !faces) head = find_table_head(evidence, layout, task);
   if (!head && layout) {
     fail("the model gives {}, which does not fit the {} layout; pass another --layout or --task",
          describe_outputs(evidence.graph), evidence.options.layout);

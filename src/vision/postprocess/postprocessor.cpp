@@ -1,6 +1,7 @@
 #include "vision/postprocess/postprocessor.h"
 
 #include <algorithm>
+#include <charconv>
 #include <cmath>
 
 #include "base/format.h"
@@ -60,6 +61,49 @@ bool is_probability(const ir::Graph& graph, ir::ValueId value) {
     const ir::Map* before = dividend.size() == 1 ? dividend[0]->as<ir::Map>() : nullptr;
     return before != nullptr && before->links.back().fn == ir::Fn::exp;
   });
+}
+
+std::optional<Planes> planes_of(const ir::Graph& graph, Size input) {
+  const Shape& shape = graph.shape(graph.outputs[0].value);
+  if (shape.size() < 3 || shape.size() > 4 || element_count(shape) == 0) return std::nullopt;
+  const auto size_at = [&](int axis) {
+    return Size{static_cast<int>(shape[axis + 1]), static_cast<int>(shape[axis])};
+  };
+  if (shape.size() == 3) return Planes{size_at(1), 1, false};
+  const auto skew = [&](Size size) {
+    return std::abs(std::log(1.0 * size.width * input.height / size.height / input.width));
+  };
+  if (size_at(2) != input && skew(size_at(1)) < skew(size_at(2))) return Planes{size_at(1), shape[3], false};
+  return Planes{size_at(2), shape[1], true};
+}
+
+ir::ValueId first_output_as_planes(ref::Builder& builder, bool channels_first) {
+  ir::ValueId map = builder.graph().outputs[0].value;
+  if (channels_first) map = builder.transpose(map, {0, 2, 3, 1});
+  Shape shape = builder.shape(map);
+  shape.resize(4, 1);
+  return builder.reshape(map, shape);
+}
+
+std::vector<int> class_ids(const std::vector<std::string>& names, const Labels& labels, int64_t classes) {
+  constexpr int64_t kUnknownClasses = 1 << 16;
+  const auto exists = [&](int id) { return id >= 0 && id < (classes > 0 ? classes : kUnknownClasses); };
+  std::vector<int> ids;
+  for (const std::string& name : names) {
+    const size_t before = ids.size();
+    // Several classes may share a label.
+    for (const auto& [id, label] : labels.names) {
+      if (label == name && exists(id)) ids.push_back(id);
+    }
+    int id = -1;
+    std::from_chars(name.data(), name.data() + name.size(), id);
+    if (exists(id) && name == std::to_string(id)) ids.push_back(id);
+    if (ids.size() == before)
+      fail("--classes: the model has no class '{}'; give its labels or ids, or see --labels", name);
+  }
+  std::sort(ids.begin(), ids.end());
+  ids.erase(std::unique(ids.begin(), ids.end()), ids.end());
+  return ids;
 }
 
 void set_outputs(ref::Builder& builder, const std::vector<ir::ValueId>& values) {

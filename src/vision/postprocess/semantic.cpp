@@ -10,28 +10,6 @@
 namespace darter::vision {
 namespace {
 
-// An output seen as [batch, height, width, channels].
-struct Planes {
-  Size size;
-  int64_t channels = 0;
-  bool channels_first = false;
-};
-
-// The spatial axes are those that have the input's proportions, or failing that the last two.
-std::optional<Planes> planes_of(const ir::Type& type, Size input) {
-  const Shape& shape = type.shape;
-  if (shape.size() < 3 || shape.size() > 4 || element_count(shape) == 0) return std::nullopt;
-  const auto size_at = [&](int axis) {
-    return Size{static_cast<int>(shape[axis + 1]), static_cast<int>(shape[axis])};
-  };
-  if (shape.size() == 3) return Planes{size_at(1), 1, false};
-  const auto skew = [&](Size size) {
-    return std::abs(std::log(1.0 * size.width * input.height / size.height / input.width));
-  };
-  if (size_at(2) != input && skew(size_at(1)) < skew(size_at(2))) return Planes{size_at(1), shape[3], false};
-  return Planes{size_at(2), shape[1], true};
-}
-
 // The index and weight tables of a bilinear ir::Resize, with pixel centres at the halves.
 void add_bilinear_tables(ref::Builder& builder, int from, int to, std::vector<ir::ValueId>& inputs) {
   std::vector<int32_t> indices;
@@ -54,11 +32,11 @@ int cell_at(float input_position, int input_extent, int64_t cells) {
 
 class Segmenter : public Postprocessor {
  public:
-  explicit Segmenter(const Evidence& evidence)
-      : labels_(evidence.config.labels), min_score_(evidence.options.min_score.value_or(0.5F)) {
+  explicit Segmenter(const Evidence& evidence) : labels_(evidence.config.labels) {
+    selection_.min_score = evidence.options.min_score.value_or(0.5F);
     const ir::Graph& graph = evidence.graph;
     const ir::Type& type = graph.values[graph.outputs[0].value].type;
-    const std::optional<Planes> planes = planes_of(type, evidence.input);
+    const std::optional<Planes> planes = planes_of(graph, evidence.input);
     if (!planes || (!is_float(type.dtype) && planes->channels != 1)) {
       fail(
           "segmenting needs a map of classes or of their scores, or a detector with mask prototypes, but the "
@@ -70,18 +48,17 @@ class Segmenter : public Postprocessor {
     probabilities_ = is_probability(graph, graph.outputs[0].value);
   }
 
+  TaskKind kind() const override { return TaskKind::segment; }
   std::string describe() const override {
-    if (classes_ == 1) return text("segment (semantic, foreground where the score is over {})", min_score_);
+    if (classes_ == 1)
+      return text("segment (semantic, foreground where the score is over {})", selection_.min_score);
     return classes_ == 0 ? "segment (semantic)" : text("segment (semantic, {} classes)", classes_);
   }
   int64_t classes() const override { return classes_ == 1 ? 2 : classes_; }
 
-  void append(ref::Builder& builder, Size input) const override {
-    ir::ValueId map = builder.graph().outputs[0].value;
-    if (channels_first_) map = builder.transpose(map, {0, 2, 3, 1});
-    Shape shape = builder.shape(map);
-    shape.resize(4, 1);
-    map = builder.reshape(map, shape);
+  void append(ref::Builder& builder, Size input, const Selection& /*selection*/) const override {
+    ir::ValueId map = first_output_as_planes(builder, channels_first_);
+    const Shape shape = builder.shape(map);
     if (classes_ == 0) return set_outputs(builder, {builder.cast(map, DType::i32)});
 
     const ir::ValueId health = builder.add(ir::Reduce{ir::Reduce::Kind::mean, 1, 3}, {map});
@@ -91,18 +68,15 @@ class Segmenter : public Postprocessor {
       add_bilinear_tables(builder, static_cast<int>(shape[2]), input.width, inputs);
       map = builder.add(ir::Resize{}, inputs);
     }
-    if (classes_ == 1) {
-      const float threshold = probabilities_ ? min_score_ : std::log(min_score_ / (1 - min_score_));
-      map = builder.map(ir::Fn::less, {builder.scalar(threshold), map});
-    } else {
-      map = builder.add(ir::Reduce{ir::Reduce::Kind::arg_max, 3, 3}, {map});
-    }
+    if (classes_ == 1) return set_outputs(builder, {builder.cast(map, DType::f32), health});
+    map = builder.add(ir::Reduce{ir::Reduce::Kind::arg_max, 3, 3}, {map});
     set_outputs(builder, {builder.cast(map, classes_ <= 256 ? DType::u8 : DType::i32), health});
   }
 
-  void read(std::span<const Array> outputs, const Geometry& geometry, Result& result) const override {
+  void read(std::span<const Array> outputs, const Geometry& geometry, const Selection& selection,
+            Result& result) const override {
     if (outputs.size() > 1) require_finite(outputs[1].values<const float>());
-    const Array map = outputs[0].to(DType::i32);
+    const Array map = classes_ == 1 ? foreground(outputs[0], selection.min_score) : outputs[0].to(DType::i32);
     const auto ids = map.values<const int32_t>();
     const int64_t height = map.shape()[1], width = map.shape()[2];
 
@@ -125,13 +99,19 @@ class Segmenter : public Postprocessor {
         writers.try_emplace(id, geometry.picture).first->second.add(column, tops[begin], tops[end]);
       }
     }
-    result.task = TaskKind::segment;
     for (auto& [id, writer] : writers) result.segments.push_back({id, labels_.of(id), writer.finish()});
   }
 
  private:
+  Array foreground(const Array& scores, float min_score) const {
+    const float threshold = probabilities_ ? min_score : std::log(min_score / (1 - min_score));
+    const Array ids(DType::i32, scores.shape());
+    std::ranges::transform(scores.values<const float>(), ids.values<int32_t>().begin(),
+                           [&](float score) { return score > threshold; });
+    return ids;
+  }
+
   Labels labels_;
-  float min_score_;
   int64_t classes_ = 0;  // Zero when the model gives the ids themselves.
   bool channels_first_ = false, probabilities_ = false;
 };
@@ -140,7 +120,7 @@ class Segmenter : public Postprocessor {
 
 bool looks_like_class_map(const ir::Graph& graph, Size input) {
   const ir::ValueId output = graph.outputs[0].value;
-  const std::optional<Planes> planes = planes_of(graph.values[output].type, input);
+  const std::optional<Planes> planes = planes_of(graph, input);
   if (!planes || planes->size != input) return false;
   if (!is_float(graph.dtype(output))) return planes->channels == 1;
   // One or three channels may as well be a picture or a depth map.

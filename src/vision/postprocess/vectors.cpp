@@ -42,9 +42,7 @@ int embedding_output(const ir::Graph& graph) {
 class Classifier : public Postprocessor {
  public:
   explicit Classifier(const Evidence& evidence)
-      : output_(vector_output(evidence.graph)),
-        labels_(evidence.config.labels),
-        min_score_(evidence.options.min_score.value_or(-1)) {
+      : output_(vector_output(evidence.graph)), labels_(evidence.config.labels) {
     const ir::Graph& graph = evidence.graph;
     if (output_ < 0) {
       fail("classifying needs an output of one score a class, but the model gives {}; choose another --task",
@@ -52,7 +50,7 @@ class Classifier : public Postprocessor {
     }
     const ir::ValueId scores = graph.outputs[output_].value;
     classes_ = element_count(graph.shape(scores)) / batch_of(graph);
-    top_k_ = std::min<int64_t>(evidence.options.top_k.value_or(kDefaultTopK), classes_);
+    selection_ = {evidence.options.min_score.value_or(-1), evidence.options.top_k.value_or(kDefaultTopK)};
     if (is_probability(graph, scores)) {
       squash_ = Squash::none;
     } else if (evidence.config.multi_label || classes_ == 1) {
@@ -60,27 +58,31 @@ class Classifier : public Postprocessor {
     }
   }
 
+  TaskKind kind() const override { return TaskKind::classify; }
+  bool selects_on_device() const override { return true; }
   std::string describe() const override {
     constexpr const char* kSquashes[] = {"the model's own scores", "softmax", "sigmoid"};
-    return text("classify ({} classes, {}, top {})", classes_, kSquashes[static_cast<int>(squash_)], top_k_);
+    return text("classify ({} classes, {}, top {})", classes_, kSquashes[static_cast<int>(squash_)],
+                count_for(selection_));
   }
   int64_t classes() const override { return classes_; }
 
-  void append(ref::Builder& builder, Size /*input*/) const override {
+  void append(ref::Builder& builder, Size /*input*/, const Selection& selection) const override {
     ir::ValueId scores = builder.graph().outputs[output_].value;
     scores = builder.reshape(scores, {batch_of(builder.graph()), classes_});
     if (squash_ == Squash::softmax) scores = builder.add(ir::Softmax{.axis = 1}, {scores});
     if (squash_ == Squash::sigmoid) scores = builder.map(ir::Fn::sigmoid, {scores});
     // A NaN sorts first, so it cannot hide below the top.
-    set_outputs(builder, builder.add_all(ir::TopK{.k = top_k_}, {builder.cast(scores, DType::f32)}));
+    set_outputs(builder,
+                builder.add_all(ir::TopK{.k = count_for(selection)}, {builder.cast(scores, DType::f32)}));
   }
 
-  void read(std::span<const Array> outputs, const Geometry& /*geometry*/, Result& result) const override {
-    const auto scores = outputs[0].values<const float>();
+  void read(std::span<const Array> outputs, const Geometry& /*geometry*/, const Selection& selection,
+            Result& result) const override {
+    const auto scores = outputs[0].values<const float>().first(count_for(selection));
     const auto ids = outputs[1].values<const int64_t>();
     require_finite(scores);
-    result.task = TaskKind::classify;
-    for (size_t i = 0; i < scores.size() && scores[i] > min_score_; ++i) {
+    for (size_t i = 0; i < scores.size() && scores[i] > selection.min_score; ++i) {
       const auto id = static_cast<int>(ids[i]);
       result.classes.push_back({id, labels_.of(id), scores[i]});
     }
@@ -89,10 +91,11 @@ class Classifier : public Postprocessor {
  private:
   enum class Squash : uint8_t { none, softmax, sigmoid };
 
+  int64_t count_for(const Selection& selection) const { return std::min<int64_t>(selection.top_k, classes_); }
+
   int output_;
   Labels labels_;
-  float min_score_;
-  int64_t classes_ = 0, top_k_ = 0;
+  int64_t classes_ = 0;
   Squash squash_ = Squash::softmax;
 };
 
@@ -111,12 +114,13 @@ class Embedder : public Postprocessor {
     pooling_ = shape.size() == 3 ? Pooling::first_token : Pooling::mean;
   }
 
+  TaskKind kind() const override { return TaskKind::embed; }
   std::string describe() const override {
     constexpr const char* kPoolings[] = {"", "the first token of ", "the mean over the pixels of "};
     return text("embed ({}{})", kPoolings[static_cast<int>(pooling_)], name_);
   }
 
-  void append(ref::Builder& builder, Size /*input*/) const override {
+  void append(ref::Builder& builder, Size /*input*/, const Selection& /*selection*/) const override {
     ir::ValueId features = builder.graph().outputs[output_].value;
     if (pooling_ == Pooling::first_token) features = builder.slice(features, 1, 0, 1);
     features = builder.cast(features, DType::f32);
@@ -125,8 +129,8 @@ class Embedder : public Postprocessor {
     set_outputs(builder, {features});
   }
 
-  void read(std::span<const Array> outputs, const Geometry& /*geometry*/, Result& result) const override {
-    result.task = TaskKind::embed;
+  void read(std::span<const Array> outputs, const Geometry& /*geometry*/, const Selection& /*selection*/,
+            Result& result) const override {
     result.embedding = outputs[0].floats();
     require_finite(result.embedding);
   }
@@ -143,11 +147,16 @@ class RawReader : public Postprocessor {
  public:
   explicit RawReader(const Evidence& evidence) : ports_(evidence.graph.outputs) {}
 
+  TaskKind kind() const override { return TaskKind::raw; }
   std::string describe() const override { return "raw"; }
-  void append(ref::Builder& /*builder*/, Size /*input*/) const override {}
+  void append(ref::Builder& /*builder*/, Size /*input*/, const Selection& /*selection*/) const override {}
 
-  void read(std::span<const Array> outputs, const Geometry& /*geometry*/, Result& result) const override {
-    result.task = TaskKind::raw;
+  void read(std::span<const Array> outputs, const Geometry& geometry, const Selection& /*selection*/,
+            Result& result) const override {
+    result.fit = {{geometry.input.width, geometry.input.height},
+                  {float(geometry.scaled.width) / float(geometry.picture.width),
+                   float(geometry.scaled.height) / float(geometry.picture.height)},
+                  {float(geometry.left), float(geometry.top)}};
     for (size_t i = 0; i < ports_.size() && !ports_[i].name.empty(); ++i) {
       Shape shape = outputs[i].shape();
       if (ports_[i].counted_axis >= 0) {

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/format.h"
+#include "base/shape.h"
 
 namespace darter::vision {
 namespace {
@@ -42,6 +43,22 @@ Size scale_least(const Recipe& recipe, Size picture) {
   return {side(picture.width), side(picture.height)};
 }
 
+Size scale_between(const Recipe& recipe, Size picture) {
+  const auto [shorter, longer] = std::minmax(picture.width, picture.height);
+  const double scale =
+      std::min(std::max(1.0, 1.0 * recipe.frame.height / shorter), 1.0 * recipe.frame.width / longer);
+  const int step = recipe.pads ? 1 : recipe.multiple;
+  const auto side = [&](int extent) {
+    return whole_pixels(std::floor(scale * extent + 1e-6) / step, true) * step;
+  };
+  return {side(picture.width), side(picture.height)};
+}
+
+Size scale_line(const Recipe& recipe, Size picture) {
+  const double width = std::ceil(1.0 * recipe.frame.height * picture.width / picture.height);
+  return {static_cast<int>(std::min<double>(width, recipe.frame.width)), recipe.frame.height};
+}
+
 int offset(Recipe::Anchor anchor, int input, int scaled) {
   if (anchor == Recipe::Anchor::top_left) return 0;
   if (anchor == Recipe::Anchor::centre_even && scaled > input) {
@@ -56,7 +73,7 @@ std::string list(const std::array<float, 3>& values) {
 
 }  // namespace
 
-Geometry place(const Recipe& recipe, Size picture) {
+Geometry place(const Recipe& recipe, Size picture, Size least) {
   Geometry geometry{.picture = picture, .input = recipe.size, .scaled = recipe.frame};
   if (recipe.scaling == Recipe::Scaling::none) {
     geometry.scaled = picture;
@@ -64,10 +81,20 @@ Geometry place(const Recipe& recipe, Size picture) {
     geometry.scaled = bound_sides(recipe, picture);
   } else if (recipe.scaling == Recipe::Scaling::least) {
     geometry.scaled = scale_least(recipe, picture);
+  } else if (recipe.scaling == Recipe::Scaling::between) {
+    geometry.scaled = scale_between(recipe, picture);
+  } else if (recipe.scaling == Recipe::Scaling::line) {
+    geometry.scaled = scale_line(recipe, picture);
   } else if (recipe.scaling != Recipe::Scaling::exact && recipe.scaling != Recipe::Scaling::square) {
     geometry.scaled = keep_aspect(recipe, picture);
   }
   if (recipe.size == Size{}) geometry.input = geometry.scaled;
+  if (recipe.pads) {
+    Size& input = geometry.input;
+    input.width = std::max(round_up(input.width, recipe.multiple), least.width);
+    if (recipe.scaling != Recipe::Scaling::line)
+      input.height = std::max(round_up(input.height, recipe.multiple), least.height);
+  }
   if (recipe.size == Size{} && std::max(geometry.input.width, geometry.input.height) > kMaxInputSide) {
     fail("the model's input would be {}x{}, and no side may exceed {}; set it with --size",
          geometry.input.width, geometry.input.height, kMaxInputSide);
@@ -100,6 +127,12 @@ std::string describe(const Recipe& recipe) {
     case Recipe::Scaling::least:
       steps = text("scale towards {}, to multiples of {}", frame, recipe.multiple);
       break;
+    case Recipe::Scaling::between:
+      steps =
+          recipe.frame.height > 0 ? text("keep the short side over {} and ", recipe.frame.height) : "keep ";
+      steps += text("the long side within {}", recipe.frame.width);
+      break;
+    case Recipe::Scaling::line: steps = text("scale to a height of {}", recipe.frame.height); break;
     case Recipe::Scaling::bounded:
       steps = text("scale the short side to {} and the long one to at most {}", recipe.frame.height,
                    recipe.frame.width);
@@ -109,6 +142,7 @@ std::string describe(const Recipe& recipe) {
   if (!open && (recipe.scaling == Recipe::Scaling::cover || recipe.frame != recipe.size)) {
     steps += (recipe.anchor == Recipe::Anchor::top_left ? ", pad to " : ", crop to ") + size;
   }
+  if (recipe.pads) steps += text(", pad to a multiple of {}", recipe.multiple);
   const char* colours = recipe.bgr ? "BGR" : "RGB";
   return text("{}, {}, mean {}, std {}", steps, recipe.channels == 1 ? "grey" : colours, list(recipe.mean),
               list(recipe.deviation));

@@ -34,6 +34,10 @@ struct Recipe {
     // Keeping the aspect, until one side is the frame's: that which changes the picture's size less.
     least,
     square,  // The largest square in the middle is cut out first, and then scaled to the frame's size.
+    // Keeping the aspect, and only as far as it takes to bring the short side up to the frame's height, or
+    // the long one down to the frame's width.
+    between,
+    line,  // To the frame's height, keeping the aspect unless that would exceed the frame's width.
   };
   enum class Anchor : uint8_t {
     top_left,
@@ -45,7 +49,9 @@ struct Recipe {
   Size frame;
   Scaling scaling = Scaling::exact;
   bool round_size = false;  // To the nearest pixel, rather than down.
-  int multiple = 1;         // With `least`, each side is rounded to the nearest multiple of this.
+  int multiple = 1;  // With `least` and `between`, each side is rounded to the nearest multiple of this.
+  // An input that follows each picture is padded to that multiple instead, and further to share a batch.
+  bool pads = false;
   Anchor anchor = Anchor::centre;
   Filter filter = Filter::bilinear;
 
@@ -73,7 +79,8 @@ struct Geometry {
 
 // What place() and the kernels are to be given of a picture.
 Picture part_used(const Recipe& recipe, const Picture& picture);
-Geometry place(const Recipe& recipe, Size picture);
+// A recipe that `pads` makes the input no smaller than `least`.
+Geometry place(const Recipe& recipe, Size picture, Size least = {});
 
 // As in "scale to cover 256x256, bicubic; 224x224 RGB, mean 0.485,0.456,0.406, std 0.229,0.224,0.225".
 std::string describe(const Recipe& recipe);

@@ -11,13 +11,13 @@ namespace {
 
 double sinc(double x) { return x == 0 ? 1 : std::sin(std::numbers::pi * x) / (std::numbers::pi * x); }
 
-double radius_of(Filter filter) {
+constexpr double radius_of(Filter filter) {
   if (filter == Filter::nearest || filter == Filter::box) return 0.5;
   if (filter == Filter::lanczos) return 3;
   return filter == Filter::bicubic ? 2 : 1;
 }
 
-double weight_at(Filter filter, double signed_distance) {
+[[gnu::always_inline]] inline double weight_at(Filter filter, double signed_distance) {
   if (radius_of(filter) < 1) return signed_distance > -0.5 && signed_distance <= 0.5 ? 1 : 0;
   const double x = std::abs(signed_distance);
   if (x >= radius_of(filter)) return 0;
@@ -32,28 +32,68 @@ double weight_at(Filter filter, double signed_distance) {
 
 // The pixels that one output mixes. Those beyond the edge are left out, and the rest made to sum to one.
 struct Window {
-  int first = 0;
-  std::vector<double> weights;
+  int first, count;
+  const float* weights;
 
-  int last() const { return first + static_cast<int>(weights.size()) - 1; }
+  int last() const { return first + count - 1; }
 };
 
-Window window_at(Filter filter, int source, int scaled, int output) {
-  const double scale = static_cast<double>(source) / scaled, centre = (output + 0.5) * scale;
-  if (filter == Filter::nearest) return {std::min(static_cast<int>(centre), source - 1), {1}};
-  const double width = filter == Filter::plain_bilinear ? 1 : std::max(scale, 1.0);
-  const double radius = radius_of(filter) * width;
-  const auto edge = [&](double at) { return std::clamp(static_cast<int>(std::lround(at)), 0, source); };
-  Window window{edge(centre - radius)};
-  double sum = 0;
-  for (int i = window.first; i < edge(centre + radius); ++i) {
-    sum += window.weights.emplace_back(weight_at(filter, (i + 0.5 - centre) / width));
+// Of the outputs begin..begin+count-1. Every region of a second model has a size of its own and needs new
+// ones, so they are made without allocating, and the chroma planes take those of the luma.
+class Windows {
+ public:
+  const std::vector<Window>& of(Filter filter, int source, int scaled, int begin, int count) {
+    const std::array key{static_cast<int>(filter), source, scaled, begin, count};
+    if (key == key_) return windows_;
+    key_ = {};
+    windows_.resize(count);
+    switch (filter) {
+      case Filter::plain_bilinear: fill<Filter::plain_bilinear>(source, scaled, begin); break;
+      case Filter::bilinear: fill<Filter::bilinear>(source, scaled, begin); break;
+      case Filter::bicubic: fill<Filter::bicubic>(source, scaled, begin); break;
+      case Filter::nearest: fill<Filter::nearest>(source, scaled, begin); break;
+      case Filter::box: fill<Filter::box>(source, scaled, begin); break;
+      case Filter::hamming: fill<Filter::hamming>(source, scaled, begin); break;
+      case Filter::lanczos: fill<Filter::lanczos>(source, scaled, begin);
+    }
+    key_ = key;
+    return windows_;
   }
-  for (double& weight : window.weights) weight /= sum;
-  // Whole ratios give taps that weigh nothing, whose rows then need not be read.
-  while (window.weights.size() > 1 && window.weights.back() == 0) window.weights.pop_back();
-  return window;
-}
+
+ private:
+  template <Filter kFilter>
+  void fill(int source, int scaled, int output) {
+    const double scale = static_cast<double>(source) / scaled;
+    const double width = kFilter <= Filter::plain_bilinear ? 1 : std::max(scale, 1.0);
+    const double radius = radius_of(kFilter) * width, narrowing = 1 / width;
+    const auto edge = [&](double at) { return static_cast<int>(std::clamp<double>(at + 0.5, 0, source)); };
+    weights_.resize(std::max(weights_.size(), windows_.size() * static_cast<size_t>(2 * radius + 2)));
+    float* next = weights_.data();
+    for (Window& window : windows_) {
+      const double centre = (output++ + 0.5) * scale;
+      if constexpr (kFilter == Filter::nearest) {
+        *next = 1;
+        window = {std::min(static_cast<int>(centre), source - 1), 1, next};
+        continue;
+      }
+      const int first = edge(centre - radius);
+      int count = edge(centre + radius) - first;
+      float sum = 0;
+      for (int i = 0; i < count; ++i)
+        sum += next[i] = static_cast<float>(weight_at(kFilter, (first + i + 0.5 - centre) * narrowing));
+      const float share = 1 / sum;
+      for (int i = 0; i < count; ++i) next[i] *= share;
+      // Whole ratios give taps that weigh nothing, whose rows then need not be read.
+      while (count > 1 && next[count - 1] == 0) --count;
+      window = {first, count, next};
+      next += count;
+    }
+  }
+
+  std::array<int, 5> key_{};
+  std::vector<Window> windows_;
+  std::vector<float> weights_;
+};
 
 // Of red and blue in luma, by ITU-R BT.601, BT.709 and BT.2020.
 constexpr float kLumaShares[3][2] = {{0.299F, 0.114F}, {0.2126F, 0.0722F}, {0.2627F, 0.0593F}};
@@ -79,6 +119,8 @@ Affine nominal_matrix(const Picture& picture) {
   return matrix;
 }
 
+}  // namespace
+
 Affine colour_matrix(Picture picture) {
   if (picture.black == picture.white) return nominal_matrix(picture);
   // The points are raw values of a grey sample, and otherwise levels of red, green and blue on that scale.
@@ -93,9 +135,13 @@ Affine colour_matrix(Picture picture) {
   return matrix;
 }
 
-}  // namespace
+std::span<const int> channels_by_plane(Picture::Format format) {
+  static constexpr int kChannels[][3] = {{1}, {3}, {1, 1, 1}, {1, 2}};
+  const int* channels = kChannels[static_cast<int>(format)];
+  return {channels, std::find(channels, channels + 3, 0)};
+}
 
-Taps Tables::taps_for(const Axis& axis) {
+Taps Tables::taps_for(const Axis& axis, bool vertical) {
   for (const auto& [known, taps] : known_) {
     if (known == axis) return taps;
   }
@@ -103,11 +149,11 @@ Taps Tables::taps_for(const Axis& axis) {
   const auto sample_of = [&](int pixel) {
     return (axis.flip ? axis.whole - 1 - axis.origin - pixel : axis.origin + pixel) >> axis.shift;
   };
-  std::vector<Window> windows;
+  thread_local Windows latest[2];
+  const std::vector<Window>& windows =
+      latest[vertical].of(axis.filter, axis.source, axis.scaled, axis.begin, axis.count);
   Taps taps{.offset = static_cast<int>(values_.size())};
-  for (int i = 0; i < axis.count; ++i) {
-    const Window& window =
-        windows.emplace_back(window_at(axis.filter, axis.source, axis.scaled, axis.begin + i));
+  for (const Window& window : windows) {
     taps.count = std::max(taps.count, std::abs(sample_of(window.last()) - sample_of(window.first)) + 1);
   }
 
@@ -122,8 +168,7 @@ Taps Tables::taps_for(const Axis& axis) {
     const int first = std::clamp(anchor, 0, samples - taps.count);
     firsts[i] = static_cast<float>(first);
     for (int pixel = window.first; pixel <= window.last(); ++pixel) {
-      weights[(sample_of(pixel) - first) * axis.count + i] +=
-          static_cast<float>(window.weights[pixel - window.first]);
+      weights[(sample_of(pixel) - first) * axis.count + i] += window.weights[pixel - window.first];
     }
   }
   known_.emplace_back(axis, taps);
@@ -157,18 +202,18 @@ Resampling Tables::resampling_for(const Picture& picture, const Geometry& geomet
   if (picture.transfer != Picture::Transfer::standard) resampling.tone_curves = curves_for(picture.transfer);
   const Picture::Window window = picture.shown();
 
-  constexpr int kChannels[][3] = {{1}, {3}, {1, 1, 1}, {1, 2}};  // Of each plane, by format.
-  for (const int channels : kChannels[static_cast<int>(picture.format)]) {
-    if (channels == 0) break;
+  for (const int channels : channels_by_plane(picture.format)) {
     const int plane = resampling.plane_count++;
     resampling.planes[plane] = {
         .data = picture.planes[plane],
         .pitch = picture.pitches[plane],
         .channels = channels,
         .x = taps_for({filter, picture.width, window.left, window.width, scaled.width, resampling.left - left,
-                       resampling.width, picture.flip_x, plane > 0 ? picture.chroma_shift_x : 0}),
+                       resampling.width, picture.flip_x, plane > 0 ? picture.chroma_shift_x : 0},
+                      false),
         .y = taps_for({filter, picture.height, window.top, window.height, scaled.height, resampling.top - top,
-                       resampling.height, picture.flip_y, plane > 0 ? picture.chroma_shift_y : 0}),
+                       resampling.height, picture.flip_y, plane > 0 ? picture.chroma_shift_y : 0},
+                      true),
     };
   }
   return resampling;

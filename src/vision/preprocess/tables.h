@@ -29,13 +29,18 @@ class Tables {
     int shift;  // A sample stands for 2^shift pixels.
     bool operator==(const Axis&) const = default;
   };
-  Taps taps_for(const Axis& axis);
+  Taps taps_for(const Axis& axis, bool vertical);
   int curves_for(Picture::Transfer transfer);
 
   std::vector<std::pair<Axis, Taps>> known_;
   std::map<Picture::Transfer, int> curves_;
   std::vector<float> values_;
 };
+
+// From a picture's components to red, green and blue of 0..255.
+Affine colour_matrix(Picture picture);
+// How many components each plane interleaves.
+std::span<const int> channels_by_plane(Picture::Format format);
 
 Normalisation normalisation_for(const Recipe& recipe);
 

@@ -1,12 +1,12 @@
-#include "stream/annotator.h"
+#include "stream/sinks/output_files.h"
 
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <cctype>
 #include <filesystem>
 
 #include "base/format.h"
-#include "vision/draw/results.h"
 
 namespace darter::stream {
 namespace {
@@ -42,12 +42,13 @@ std::string numbered(const std::string& path, int64_t number) {
 
 }  // namespace
 
-Annotator::Annotator(const std::string& target, const std::vector<EntryPointer>& sources) {
+OutputFiles::OutputFiles(const std::string& target, bool is_file, std::string name,
+                         const std::vector<EntryPointer>& sources)
+    : name_(std::move(name)) {
   for (const EntryPointer& source : sources) {
     if (const auto identity = identity_of(source->location.address)) input_files_.insert(*identity);
   }
   std::error_code error;
-  const bool is_file = media::is_image_output(target) || media::is_video_output(target);
   const std::filesystem::path folder = is_file ? std::filesystem::path(target).parent_path() : target.c_str();
   if (is_file && sources.size() > 1) {
     fail("cannot annotate {} sources into the one file {}; name a folder", sources.size(), target);
@@ -57,23 +58,24 @@ Annotator::Annotator(const std::string& target, const std::vector<EntryPointer>&
   (is_file ? single_file_ : folder_) = target;
 }
 
-void Annotator::open_source(const Entry& source) {
+void OutputFiles::open_source(const Entry& source) {
   if (folder_.empty()) return;
   const std::lock_guard lock(mutex_);
-  std::string stem = stem_of(source.location);
+  std::string stem = name_.empty() || !source.location.on_network() ? stem_of(source.location) : name_;
+  std::replace(stem.begin(), stem.end(), '/', '_');
   while (!taken_stems_.insert(stem).second) stem += text("-{}", source.id + 1);
   stems_[source.id] = std::filesystem::path(folder_) / stem;
 }
 
-std::string Annotator::path_of(const Item& item) const {
+std::string OutputFiles::picture_path(const Item& item, bool lossless) const {
   const bool is_picture = item.kind == Item::Kind::picture;
   std::string path = single_file_;
   if (path.empty()) {
     const std::string& name = item.source->location.name;
     path = stems_.at(item.source->id) + "." +
-           (!is_picture                    ? "mp4"
-            : media::is_image_output(name) ? media::extension_of(name)
-                                           : "png");
+           (!is_picture                                 ? "mp4"
+            : !lossless && media::is_image_output(name) ? media::extension_of(name)
+                                                        : "png");
   }
   if (is_picture && item.number > 0 && media::is_image_output(path)) path = numbered(path, item.number + 1);
   // What a camera filmed cannot be made again, so a restart must not write over it.
@@ -83,48 +85,65 @@ std::string Annotator::path_of(const Item& item) const {
     for (int number = 2; std::filesystem::is_regular_file(path, ignored); ++number)
       path = numbered(first, number);
   }
+  return unless_a_source(path);
+}
+
+std::string OutputFiles::unless_a_source(const std::string& path) const {
   const auto identity = identity_of(path);
   if (identity && input_files_.contains(*identity)) {
-    fail("annotating would overwrite the source {}; name another place", path);
+    fail("writing there would overwrite the source {}; name another place", path);
   }
   return path;
 }
 
-void Annotator::write(const Item& item, const Result& result) {
-  const size_t source = item.source->id;
-  vision::Canvas canvas = vision::to_canvas(item.frame.picture);
-  vision::draw(result, canvas);
-  const media::RgbView view{canvas.pixels.data(), canvas.width, canvas.height};
-
+std::string OutputFiles::path_for(const Item& item, const std::string& ending) {
   const std::lock_guard lock(mutex_);
-  if (closed_) return;
-  auto video = videos_.find(source);
+  const bool is_alone = item.kind == Item::Kind::picture && item.number == 0;
+  return unless_a_source(stems_.at(item.source->id) + (is_alone ? "" : text("-{:06}", item.number)) + ending);
+}
+
+std::string OutputFiles::write_picture(const Item& item, double time, bool lossless,
+                                       std::function<Tensor()> make) {
+  std::unique_lock lock(mutex_);
+  if (closed_) return "";
+  auto video = videos_.find(item.source->id);
   if (video == videos_.end()) {
-    const std::string path = path_of(item);
+    std::string path = picture_path(item, lossless);
     if (media::is_image_output(path)) {
-      if (result.frame > 0 && item.kind != Item::Kind::picture)
-        fail("cannot annotate the video {} into the image {}; name an .mp4 file", result.source, path);
-      media::write_image(path, view);
-      return;
+      if (item.number > 0 && item.kind != Item::Kind::picture)
+        fail("cannot annotate the video {} into the image {}; name an .mp4 file", item.source->location.name,
+             path);
+      media::write_image(path, view_of(make()));
+      return path;
     }
-    video = videos_.try_emplace(source, path, view.width, view.height).first;
+    video = videos_.emplace(item.source->id, std::make_shared<Recorder>(path, item.kind == Item::Kind::live))
+                .first;
   }
-  video->second.write(view, result.time);
+  const std::shared_ptr<Recorder> recorder = video->second;
+  lock.unlock();
+  recorder->add(time, std::move(make));
+  return recorder->path();
 }
 
-void Annotator::end_source(const Entry& source) {
-  const std::lock_guard lock(mutex_);
-  if (const auto video = videos_.extract(source.id)) video.mapped().close();
+void OutputFiles::end_source(const Entry& source) {
+  std::unique_lock lock(mutex_);
+  const auto video = videos_.find(source.id);
+  if (video == videos_.end()) return;
+  const std::shared_ptr<Recorder> recorder = video->second;
+  lock.unlock();
+  recorder->finish();
+  lock.lock();
+  videos_.erase(source.id);
 }
 
-void Annotator::close() {
+void OutputFiles::close() {
   const std::lock_guard lock(mutex_);
   closed_ = true;
   // One video that fails must not leave the others unfinished.
   std::string failure;
-  for (auto& video : videos_) {
+  for (const auto& [source, video] : videos_) {
     try {
-      video.second.close();
+      video->finish();
     } catch (const Error& error) {
       failure = error.what();
     }

@@ -1,0 +1,90 @@
+#include "stream/skipper.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace darter::stream {
+namespace {
+
+using Start = media::Coding::Entry;
+
+constexpr size_t kMostPackets = 2000, kMostBytes = size_t{128} << 20;  // Of a group.
+
+}  // namespace
+
+void Skipper::put(media::Packet packet) {
+  const std::optional<media::Coding> coding = enabled_ ? media::coding_of(packet) : std::nullopt;
+  if (coding && coding->entry != Start::none) decode_group();
+  const bool fits = coding && group_.size() < kMostPackets && group_bytes_ < kMostBytes &&
+                    (group_.empty() ? coding->entry != Start::none : packet.track == group_[0].packet.track);
+  if (enabled_ && !fits) give_up();
+  if (!enabled_) return decode_(packet);
+  group_bytes_ += packet.bytes;
+  packet.unwanted = true;
+  group_.push_back({std::move(packet), *coding});
+}
+
+void Skipper::finish() {
+  if (enabled_) decode_group();
+}
+
+// Whether the stamps give the order in which the decoder would hand the frames out.
+bool Skipper::is_regular(const std::vector<Element*>& shown) const {
+  constexpr ptrdiff_t kFarthestReordering = 32;
+  std::optional<int64_t> last = last_stamp_;
+  ptrdiff_t place = std::ssize(group_) - std::ssize(shown);
+  for (const Element* element : shown) {
+    if (last && element->coding.stamp <= *last) return false;
+    // At the very start, frames that are shown before the keyframe cannot be decoded.
+    if (!last && element->coding.stamp < group_[0].coding.stamp) return false;
+    if (element - group_.data() > place++ + kFarthestReordering) return false;
+    last = element->coding.stamp;
+  }
+  return true;
+}
+
+void Skipper::decode_group() {
+  if (group_.empty()) return;
+  std::vector<Element*> shown;
+  for (Element& element : group_) {
+    if (element.coding.shown) shown.push_back(&element);
+  }
+  std::ranges::sort(shown, {}, [](const Element* element) { return element->coding.stamp; });
+  if (!is_regular(shown)) return give_up();
+
+  const bool is_open = group_[0].coding.entry == Start::after_restart;
+  auto end = group_.begin();
+  bool needs_rest = false;
+  for (Element* element : shown) {
+    const int64_t stamp = last_stamp_.emplace(element->coding.stamp);
+    if (!feed_.foresee(stamp, media::time_of(stamp, *element->packet.track), element->packet.key)) continue;
+    element->packet.unwanted = false;
+    end = std::max(end, group_.begin() + (element - group_.data()) + 1);
+    needs_rest |= is_open && stamp < group_[0].coding.stamp;
+  }
+  if (needs_rest) decode_rest();
+  rest_needs_restart_ = is_open && !rest_.empty();
+  rest_ = std::exchange(group_, {});
+  group_bytes_ = 0;
+  if (end == rest_.begin()) return;
+  if (std::exchange(rest_needs_restart_, false) && decoder_) feed_.restart(*decoder_);
+  for (auto element = rest_.begin(); element != end; ++element) decode_(element->packet);
+  rest_.erase(rest_.begin(), end);
+}
+
+void Skipper::decode_rest() {
+  if (std::exchange(rest_needs_restart_, false) && decoder_) feed_.restart(*decoder_);
+  for (const Element& element : std::exchange(rest_, {})) decode_(element.packet);
+}
+
+void Skipper::give_up() {
+  enabled_ = false;
+  feed_.finish(decoder_);
+  rest_.clear();
+  for (Element& element : std::exchange(group_, {})) {
+    element.packet.unwanted = false;
+    decode_(element.packet);
+  }
+}
+
+}  // namespace darter::stream
