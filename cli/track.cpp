@@ -1,8 +1,9 @@
 // `darter track` adds tracks and events to the lines that `darter run` has printed.
+#include <algorithm>
 #include <fstream>
 #include <iostream>
-#include <nlohmann/json.hpp>
 
+#include "analytics/saved_line.h"
 #include "analytics/scene.h"
 #include "base/format.h"
 #include "command.h"
@@ -10,8 +11,6 @@
 
 namespace darter::cli {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 class Track : public Command {
  public:
@@ -35,15 +34,16 @@ class Track : public Command {
     int status = kDone;
     std::string line;
     for (int64_t number = 1; std::getline(input, line); ++number) {
+      if (line.starts_with("\xef\xbb\xbf")) line.erase(0, 3);
       if (line.find_first_not_of(" \t\r") == std::string::npos) continue;
       try {
-        line = tracked(Json::parse(line)).dump();
-      } catch (const Json::exception& error) {
+        saved_.read(line);
+      } catch (const Error& error) {
         note(text("error: line {} is no result of a detector ({})", number, error.what()));
         status = kSomeFailed;
         continue;
       }
-      output.write(line + '\n');
+      output.write(tracked());
     }
     if (input.bad()) fail("cannot read {}: {}", path_, std::generic_category().message(errno));
     return status;
@@ -56,36 +56,23 @@ class Track : public Command {
            });
   }
 
-  // Fields that it does not know stay as they are.
-  Json tracked(Json line) {
-    Result result{.time = line.at("time"), .width = line.at("width"), .height = line.at("height")};
-    Json kept = Json::array();
-    for (Json& found : line.at("detections")) {
-      Detection detection{found.at("id"), found.at("label"), found.at("score"), found.at("box")};
-      if (!is_kept(detection)) continue;
-      result.detections.push_back(std::move(detection));
-      kept.push_back(std::move(found));
-    }
-    scenes_.try_emplace(line.at("source"), options_).first->second.update(result);
-    for (size_t i = 0; i < kept.size(); ++i) {
-      kept[i].erase("track");
-      if (result.detections[i].track != 0) kept[i]["track"] = result.detections[i].track;
-    }
-    line["detections"] = std::move(kept);
-
-    const Json added =
-        Json::parse(to_json({.events = std::move(result.events), .counts = std::move(result.counts)}));
-    for (const char* name : {"events", "counts"}) {
-      line.erase(name);
-      if (added.contains(name)) line[name] = added[name];
-    }
-    return line;
+  const std::string& tracked() {
+    Result& result = saved_.result;
+    saved_.keep([&](const Detection& detection) { return is_kept(detection); });
+    scenes_.try_emplace({result.source, result.name}, options_).first->second.update(result);
+    written_.clear();
+    saved_.write(written_);
+    if (result.counts.empty()) return written_ += "}\n";
+    const std::string added = to_json({.events = result.events, .counts = result.counts});
+    return written_.append(added, added.find(",\"events\":")) += '\n';
   }
 
   std::string path_ = "-";
   std::vector<std::string> classes_;
   TrackingOptions options_;
-  std::map<std::string, analytics::Scene> scenes_;
+  analytics::SavedLine saved_;
+  std::string written_;
+  std::map<std::pair<std::string, std::string>, analytics::Scene> scenes_;  // By source and name.
 };
 
 const Registration kTrack("track", "Add tracks, line crossings and zones to a detector's results", 15,

@@ -46,7 +46,7 @@ install(FILES "${PROJECT_BINARY_DIR}/darter.bash" RENAME darter
 # The notices of everything that is compiled in.
 install(FILES LICENSE NOTICE DESTINATION "${CMAKE_INSTALL_DOCDIR}")
 set(notices "${CMAKE_INSTALL_DOCDIR}/third-party")
-set(packages fonts-dejavu-core libcli11-dev libfmt-dev libprotozero-dev libstb-dev nlohmann-json3-dev)
+set(packages fonts-dejavu-core libcli11-dev libfmt-dev libprotozero-dev libstb-dev nlohmann-json3-dev rapidjson-dev)
 if(DARTER_PORTABLE)
   list(APPEND packages libevent-dev libffmpeg-nvenc-dev libdeflate-dev liblzma-dev libpng-dev libssl-dev libtiff-dev
        libwebp-dev libzstd-dev)

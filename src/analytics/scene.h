@@ -15,8 +15,8 @@ class Scene {
   // The options must outlast it, and have passed check().
   explicit Scene(const TrackingOptions& options);
 
-  // Fills in the tracks, the events and the counts of the source's next frame.
-  // With `interrupted`, nothing that was seen before goes on.
+  // Fills in the tracks, the events and the counts of the source's next frame. If the source was
+  // `interrupted` before it, the earlier tracks end.
   void update(Result& result, bool interrupted = false);
 
  private:

@@ -1,10 +1,13 @@
 // Each frame, strong detections are paired with tracks first, and weak ones may then continue the tracks that
 // are left, as in ByteTrack (Zhang et al., 2022). Boxes are enlarged before their overlap is taken, as in
-// C-BIoU (Yang et al., 2023), here by as much as a track's position is uncertain.
+// C-BIoU (Yang et al., 2023), here by as much as a track's position is uncertain. Embeddings, where
+// there are any, weigh in on each pairing and find a track again after a longer absence, as in Deep SORT
+// (Wojke et al., 2017).
 #include "analytics/tracker.h"
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 namespace darter::analytics {
 namespace {
@@ -34,6 +37,12 @@ constexpr double kOtherLabelPenalty = 0.2;
 constexpr double kLongestOcclusion = 1.5;  // In seconds.
 constexpr double kLongestGap = 5;          // Between two frames.
 
+constexpr double kLookWeight = 0.6;       // The share by which looks raise or lower a gain.
+constexpr double kLookUpdate = 0.1;       // The weight of a new embedding in a track's mean.
+constexpr double kLeastRecognised = 0.5;  // Of resemblance().
+constexpr double kLongestAbsence = 5;     // In seconds, of a track that has a look.
+constexpr double kFastestAbsent = 1.5;    // In heights of the box a second.
+
 struct Centred {
   double x, y, width, height;
 };
@@ -58,6 +67,23 @@ double likeness(const Centred& a, const Centred& b, double margin) {
   const auto area = [&](const Centred& box) { return (box.width + 2 * margin) * (box.height + 2 * margin); };
   return across * down / (area(a) + area(b) - across * down) * std::min(a.height, b.height) /
          std::max(a.height, b.height);
+}
+
+// Eight running sums, which the compiler keeps in vectors.
+double cosine(std::span<const float> a, std::span<const float> b) {
+  std::array<float, 8> sums{};
+  size_t i = 0;
+  for (; i + sums.size() <= a.size(); i += sums.size()) {
+    for (size_t j = 0; j < sums.size(); ++j) sums[j] += a[i + j] * b[i + j];
+  }
+  for (; i < a.size(); ++i) sums[0] += a[i] * b[i];
+  return std::accumulate(sums.begin(), sums.end(), 0.0);
+}
+
+void normalise(std::vector<float>& look) {
+  const auto scale = static_cast<float>(1 / std::sqrt(cosine(look, look)));
+  for (float& value : look) value *= scale;
+  if (!std::isnormal(scale)) look.clear();
 }
 
 double median(std::vector<double> values) {
@@ -115,21 +141,30 @@ void Tracker::update(double time, std::span<Detection> detections) {
   }
 
   taken_.assign(detections.size(), false);
+  take_looks(detections);
   follow_camera(detections);
   const double strong = kStrongScore * usual_score_;
-  for (const Pairing& pair : pair_up(detections, strong, INFINITY, kLeastStrongGain, kMargin)) {
-    extend(tracks_[pair.row], detections[pair.column], true);
-    taken_[pair.column] = true;
-  }
+  const auto take = [&](const std::vector<Pairing>& pairs) {
+    for (const Pairing& pair : pairs) {
+      extend(tracks_[pair.row], detections[pair.column], true);
+      remember_look(tracks_[pair.row], pair.column);
+      taken_[pair.column] = true;
+    }
+  };
+  take(pair_up(detections, strong, INFINITY, kLeastStrongGain, kMargin));
   for (const Pairing& pair : pair_up(detections, kWeakScore * usual_score_, strong, kLeastWeakGain, 0))
     extend(tracks_[pair.row], detections[pair.column], false);
+  if (same_.count > 0) take(recognise(detections));
 
   std::erase_if(tracks_, [&](const Track& track) {
-    return *time_ - track.last_seen > (track.id != 0 ? kLongestOcclusion : 0);
+    return *time_ - track.last_seen > (track.id == 0        ? 0
+                                       : track.look.empty() ? kLongestOcclusion
+                                                            : kLongestAbsence);
   });
   for (size_t i = 0; i < detections.size(); ++i) {
     if (taken_[i] || detections[i].score < kStartingScore * usual_score_) continue;
     start_track(detections[i], first_frame || detections[i].score >= kSureScore * usual_score_);
+    tracks_.back().look = looks_[i];
   }
 }
 
@@ -180,14 +215,75 @@ std::vector<Pairing> Tracker::pair_up(std::span<const Detection> detections, dou
   std::vector<Pairing> offered;
   for (int row = 0; row < tracks_.size(); ++row) {
     const Track& track = tracks_[row];
-    if (track.last_seen == *time_) continue;
+    if (track.last_seen == *time_ || *time_ - step_ - track.last_seen > kLongestOcclusion + 1e-9) continue;
     const Centred expected{track.x.value, track.y.value, track.width.value, track.height.value};
     const double pixels = margin * std::sqrt(track.x.value_variance);
     const double trust = 1 - kLostPenalty * std::min(*time_ - step_ - track.last_seen, kLongestOcclusion);
     for (const auto& [column, box] : boxes) {
       double gain = likeness(expected, box, pixels) * trust;
+      if (gain > least_gain / (1 + kLookWeight) && !track.look.empty())
+        gain *= 1 + kLookWeight * std::clamp(2 * resemblance(track, column).value_or(0.5) - 1, -1.5, 1.0);
       if (gain > least_gain && detections[column].label != track.label()) gain *= 1 - kOtherLabelPenalty;
       if (gain > least_gain) offered.push_back({row, column, (gain - least_gain) * detections[column].score});
+    }
+  }
+  return best_assignment(offered, static_cast<int>(tracks_.size()), static_cast<int>(detections.size()));
+}
+
+// A weak detection's region shows mostly what hides it, so only the strong have a look.
+void Tracker::take_looks(std::span<const Detection> detections) {
+  looks_.assign(detections.size(), {});
+  const std::vector<float>* previous = nullptr;
+  for (size_t i = 0; i < detections.size(); ++i) {
+    const std::vector<Result>& answers = detections[i].then;
+    const auto answer =
+        std::ranges::find_if(answers, [](const Result& each) { return !each.embedding.empty(); });
+    if (answer == answers.end() || detections[i].score < kStrongScore * usual_score_) continue;
+    normalise(looks_[i] = answer->embedding);
+    if (looks_[i].empty()) continue;
+    if (previous && previous->size() == looks_[i].size()) different_.add(cosine(*previous, looks_[i]));
+    previous = &looks_[i];
+  }
+}
+
+std::optional<double> Tracker::resemblance(const Track& track, int detection) const {
+  // For as long as no two objects have been seen together.
+  constexpr double kAssumedContrast = 0.3, kLeastContrast = 0.02, kFewestSamples = 3;
+  const std::vector<float>& look = looks_[detection];
+  const double contrast = different_.count > 0 ? same_.value - different_.value : kAssumedContrast;
+  if (look.empty() || look.size() != track.look.size() || same_.count < kFewestSamples ||
+      contrast < kLeastContrast)
+    return std::nullopt;
+  return 1 - (same_.value - cosine(track.look, look)) / contrast;
+}
+
+void Tracker::remember_look(Track& track, int detection) {
+  const std::vector<float>& look = looks_[detection];
+  if (look.empty()) return;
+  if (look.size() != track.look.size()) {
+    track.look = look;
+    return;
+  }
+  same_.add(cosine(track.look, look));
+  for (size_t i = 0; i < look.size(); ++i)
+    track.look[i] += static_cast<float>(kLookUpdate) * (look[i] - track.look[i]);
+  normalise(track.look);
+}
+
+std::vector<Pairing> Tracker::recognise(std::span<const Detection> detections) const {
+  std::vector<Pairing> offered;
+  for (int row = 0; row < tracks_.size(); ++row) {
+    const Track& track = tracks_[row];
+    const double absence = *time_ - track.last_seen;
+    if (track.id == 0 || absence == 0) continue;
+    const double size = size_of(track.width.value, track.height.value);
+    for (int column = 0; column < detections.size(); ++column) {
+      if (taken_[column]) continue;
+      const Centred box = centred(detections[column]);
+      const double distance = std::hypot(box.x - track.x.value, box.y - track.y.value);
+      if (distance > size * (1 + kFastestAbsent * absence)) continue;
+      const double gain = resemblance(track, column).value_or(0) - kLeastRecognised;
+      if (gain > 0) offered.push_back({row, column, gain});
     }
   }
   return best_assignment(offered, static_cast<int>(tracks_.size()), static_cast<int>(detections.size()));

@@ -1,6 +1,7 @@
 // Follows the detections of one source from frame to frame.
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <optional>
 #include <span>
@@ -20,11 +21,22 @@ struct Motion {
   void correct(double measured, double noise);
 };
 
+struct RunningMean {
+  static constexpr double kRemembered = 2000;
+  double value = 0, count = 0;
+
+  void add(double sample) {
+    count = std::min(count + 1, kRemembered);
+    value += (sample - value) / count;
+  }
+};
+
 struct Track {
   int64_t id = 0;  // Zero until it is confirmed.
   Motion x, y, width, height;
   double last_seen = 0;
   std::map<std::string, double> votes;  // The sum of the scores under each label.
+  std::vector<float> look;              // A running mean of its embeddings, of length one. Empty without any.
 
   // The label that it has had most, so that a flickering class does not change it.
   const std::string& label() const;
@@ -46,11 +58,20 @@ class Tracker {
   // Of the tracks and the detections that are still free, with a score in that range.
   std::vector<Pairing> pair_up(std::span<const Detection> detections, double least_score, double most_score,
                                double least_gain, double margin) const;
+  // Of the tracks that are lost and the strong detections that are still free, by their looks.
+  std::vector<Pairing> recognise(std::span<const Detection> detections) const;
+  void take_looks(std::span<const Detection> detections);
+  // About one for the same object and zero for another. Nothing where embeddings do not tell.
+  std::optional<double> resemblance(const Track& track, int detection) const;
+  void remember_look(Track& track, int detection);
   void extend(Track& track, Detection& detection, bool confirms);
   void start_track(Detection& detection, bool confirms);
 
   std::vector<Track> tracks_;
-  std::vector<bool> taken_;  // By detection of the current frame.
+  std::vector<bool> taken_;                // By detection of the current frame.
+  std::vector<std::vector<float>> looks_;  // Likewise: its embedding, of length one, or nothing.
+  // The usual cosine between two looks of one object, and between those of two. Each model has its own.
+  RunningMean same_, different_;
   std::optional<double> time_;
   double step_ = 0;         // Seconds since the frame before.
   double usual_score_ = 0;  // Of a frame's best detection. Every threshold is a share of it.

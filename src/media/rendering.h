@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -14,6 +15,9 @@ struct Rendering {
   std::optional<std::array<double, 2>> range;        // The sample values for black and white.
   bool auto_range = false;                           // Each picture's own lowest and highest.
   std::optional<std::array<uint8_t, 3>> background;  // Without one, alpha is ignored.
+  // Given a picture's displayed width and height, how many times smaller the model sees it. A decoder may
+  // then leave out detail. Empty if all of it is needed.
+  std::function<double(int width, int height)> shrinkage;
 };
 
 // Sets the picture's black and white, unless they are set. For `auto_range` it must be in host memory.

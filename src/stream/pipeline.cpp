@@ -158,6 +158,13 @@ struct Run::State {
     context.decoding.host_frames =
         !options.annotate.empty() || options.keep_images || context.clip_length > 1 ||
         first.any([](const stream::Station& model) { return model.traits().needs_host_pictures; });
+    const std::optional<vision::Recipe>& recipe = first.traits().smoothing_recipe;
+    if (recipe && !context.decoding.host_frames && !cascade && !options.snapshots) {
+      context.decoding.rendering.shrinkage = [&recipe](int width, int height) {
+        const vision::Size scaled = vision::place(*recipe, {width, height}).scaled;
+        return std::min(1.0 * width / scaled.width, 1.0 * height / scaled.height);
+      };
+    }
     return context;
   }
 
@@ -236,7 +243,7 @@ std::vector<Result> Pipeline::predict(const Image& image, const RunOptions& opti
     const std::shared_ptr<void> token(nullptr, [run](void* /*nothing*/) { run->end(); });
     int64_t pixels = 0;
     stream::decode_pictures(context, entries[0], {}, [&](stream::Item item) {
-      pixels += int64_t{item.frame.picture.width} * item.frame.picture.height;
+      pixels += int64_t{item.frame.picture.display_width} * item.frame.picture.display_height;
       if (options.max_pixels > 0 && (pixels > options.max_pixels || item.number >= kMostPages))
         fail("its pages are beyond the limit of {}, or of {} pixels in all", kMostPages, options.max_pixels);
       item.client = context.client;

@@ -126,7 +126,7 @@ void RunState::deliver(const Item& item, Result result, const StageTime& postpro
     result.name = options.name;
     if (item.kind == Item::Kind::live) {
       const Seconds now = std::chrono::system_clock::now().time_since_epoch();
-      result.wall_time = (now - (start - item.frame.arrived)).count();
+      result.wall_time = now.count() - Seconds(start - item.frame.arrived).count();
     }
     for (const auto& sink : sinks_) {
       sink->write(item, result);

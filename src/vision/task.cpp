@@ -57,6 +57,9 @@ class ModelTask : public Task {
                .selection = postprocessor.selection(),
                .fixed_size = setup_.recipe.size != Size{},
                .clip_length = setup_.inputs.clip_length()};
+    const Recipe& recipe = setup_.recipe;
+    if (recipe.filter > Filter::box && recipe.scaling != Recipe::Scaling::square && !setup_.tiling)
+      traits_.smoothing_recipe = recipe;
     // Pictures that keep their own shapes cannot share a batch.
     const bool shares = traits_.fixed_size || setup_.recipe.pads;
     if (setup_.inputs.batch() == 0 && shares)

@@ -52,6 +52,8 @@ struct Traits {
   bool fixed_size = false;  // Every picture gives an input of one size.
   int clip_length = 1;
   bool needs_host_pictures = false;  // See Subject::on_host.
+  // The recipe, if it averages away whatever detail its input has no room for.
+  std::optional<Recipe> smoothing_recipe;
 };
 
 // A model with its preprocessing, labels and postprocessing worked out, and its batch sizes planned.

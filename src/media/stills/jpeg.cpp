@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <csetjmp>
 #include <cstdio>
 #include <vector>
@@ -73,6 +74,23 @@ std::string_view find_exif(const jpeg_decompress_struct& info) {
   return {};
 }
 
+// libjpeg can decode at a half, a quarter or an eighth of the size for much less work.
+int reduction_for(const Picture& whole, const Rendering& rendering) {
+  // So much is left for the model's own filter to do, which then hides how the pixels were made.
+  constexpr double kLeastShrinkageLeft = 3;
+  // A side that the reduction does not divide comes out a little long, by at most this share of a model's
+  // pixel.
+  constexpr double kLargestStretch = 0.07;
+  if (!rendering.shrinkage || rendering.auto_range) return 1;
+  const double shrinkage = rendering.shrinkage(whole.display_width, whole.display_height);
+  int reduction = 8;
+  for (; reduction > 1; reduction /= 2) {
+    const int excess = std::max(-whole.width & (reduction - 1), -whole.height & (reduction - 1));
+    if (shrinkage >= kLeastShrinkageLeft * reduction && excess <= kLargestStretch * shrinkage) break;
+  }
+  return reduction;
+}
+
 }  // namespace
 
 void decode_jpeg(const StillFile& file) {
@@ -85,9 +103,19 @@ void decode_jpeg(const StillFile& file) {
     jpeg_read_header(&info, TRUE);
   });
 
-  const size_t width = info.image_width;
-  BlankFrame blank = make_rgb_frame(static_cast<int>(width), static_cast<int>(info.image_height), file.pool);
-  orient(blank.frame.picture, find_exif(info));
+  Picture whole{.width = static_cast<int>(info.image_width), .height = static_cast<int>(info.image_height)};
+  orient(whole, find_exif(info));
+  set_display_size(whole);
+  info.scale_num = 1;
+  info.scale_denom = reduction_for(whole, file.rendering);
+  jpeg.guard([&] { jpeg_calc_output_dimensions(&info); });
+
+  const size_t width = info.output_width;
+  BlankFrame blank = make_rgb_frame(static_cast<int>(width), static_cast<int>(info.output_height), file.pool);
+  Picture& picture = blank.frame.picture;
+  orient(picture, find_exif(info));
+  picture.display_width = whole.display_width;
+  picture.display_height = whole.display_height;
   const bool has_inks = info.out_color_space == JCS_CMYK;
   if (!has_inks) info.out_color_space = JCS_RGB;
   std::vector<uint8_t> inks(has_inks ? 4 * width : 0);

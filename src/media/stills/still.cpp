@@ -71,7 +71,7 @@ void decode_stills(std::string_view bytes, const Rendering& rendering, const Buf
   int pictures = 0;
   const auto finish = [&](Still still) {
     Picture& picture = still.frame.picture;
-    set_display_size(picture);
+    if (format != StillFormat::jpeg) set_display_size(picture);  // A JPEG may have been reduced.
     apply_range(picture, rendering);
     if (pictures++ == 0 && still.warning.empty() && !rendering.range && !rendering.auto_range)
       still.warning = flatness_of(picture);

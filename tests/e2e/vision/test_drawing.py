@@ -61,3 +61,17 @@ def test_a_semantic_map_leaves_its_background_bare(darter, tmp_path):
 def test_classes_are_listed(darter, tmp_path):
     pixels = drawn(darter, tmp_path, {"y": np.array([1.0, 2.0])}, {"labels.txt": "cat\ndog"})
     assert has_black_text(pixels[:15]) and has_black_text(pixels[15:30]) and not changed(pixels)[30:].any()
+
+
+def test_labels_in_a_crowd_do_not_overprint(darter, tmp_path):
+    metadata = {"end2end": True, "names": ["cat"]}
+    alone = drawn(darter, tmp_path, {"y": np.array([ROW])}, metadata)
+    crowd = drawn(
+        darter,
+        tmp_path,
+        {"y": np.array([ROW, [44, 54, 124, 114, 0.8, 0], [36, 47, 116, 107, 0.7, 0]])},
+        metadata,
+    )
+    label = np.s_[35:50, 40:90]
+    np.testing.assert_array_equal(crowd[label], alone[label])
+    assert (crowd.max(-1) < GREY).sum() > 2.5 * (alone.max(-1) < GREY).sum()

@@ -2,9 +2,11 @@
 
 import json
 import math
+import time
 
 import numpy as np
 import pytest
+from camera_kit import Service, TcpCamera
 from media_kit import colour_model, moving_clip
 from PIL import Image
 from vision_support import STREET, constant_model, installed
@@ -229,3 +231,89 @@ def test_counts_on_a_real_street(darter, data, models):
     assert math.isclose(crossings, true_crossings, rel_tol=0.08) and math.isclose(
         seconds, true_seconds, rel_tol=0.08
     )
+
+
+def test_embeddings_find_a_track_again_and_keep_two_apart(darter):
+    random = np.random.default_rng(0)
+    looks = random.normal(size=(2, 32))
+
+    def seen(who, x):
+        return person(x, 300) | {
+            "then": {"looks": {"embedding": list(looks[who] + random.normal(0, 0.2, 32))}}
+        }
+
+    # They meet and each turns back. Then the first is away for three seconds.
+    apart = [200 - 10 * n for n in range(21)] + [10 * n for n in range(1, 60)]
+    frames = [[seen(0, 400 - step / 2), seen(1, 400 + step / 2)] for step in apart]
+    frames[40:70] = [frame[1:] for frame in frames[40:70]]
+    assert ids(track(darter, as_lines(frames)))[-1] == [1, 2]
+    bare = [[{key: found[key] for key in found if key != "then"} for found in frame] for frame in frames]
+    assert ids(track(darter, as_lines(bare)))[-1] != [1, 2]
+
+
+def test_tracking_again_replaces_the_old_tracks_and_refuses_nonsense(darter):
+    lines = as_lines([[{"track": 9} | person(300, 300)]] * 2)
+    once = darter("track", "--line", "a=0,0,9,9", input="".join(lines).encode()).stdout
+    assert once.count('"track"') == 2 and track(darter, [once]) == track(darter, lines)
+    swaps = [
+        ("[{", "[7, {"),
+        ("[280.0", "[[]"),
+        ("[280", "[1, 2"),
+        ("0.9", '"x"'),
+        ('"time"', '"t"'),
+        ("9,", "[" * 99),
+    ]
+    bad = ["[1]\n", "3\n", *(lines[0].replace(*swap) for swap in swaps if swap[0] in lines[0])]
+    done = darter("track", input="".join(bad).encode(), status=1)
+    assert done.stdout == "" and done.stderr.count("is no result") == len(bad) >= 7
+
+
+def test_a_reconnection_ends_tracks_and_live_lines_say_when_and_whose(darter, detector, tmp_path):
+    take = moving_clip(tmp_path / "take.ts", 15, "64x64").read_bytes(), 0.5
+    with TcpCamera([(*take, "close"), (*take, "silence")]) as camera:
+        began = time.time()
+        flags = "--zone", "bed=0,0,30,0,30,30,0,30", "--name", "ward"
+        with Service(darter.command("run", detector, camera.url, *flags)) as service:
+            service.wait_for(lambda: len(events(service.results)) == 3)
+            service.stop()
+    found = {(event["type"], event["track"]) for event in events(service.results)}
+    assert found == {("enter", 1), ("exit", 1), ("enter", 3)}
+    assert all(line["name"] == "ward" and began < line["wall_time"] < time.time() for line in service.results)
+
+
+def test_python_tracks_and_draws_its_own_boxes():
+    api = pytest.importorskip("darter", reason="the Python package is not built")
+    lines = {"door": [(200, 20), (200, 280)]}
+    tracker, painter = api.Tracker(lines=lines), api.Painter(lines=lines)
+    grey, crossings = np.full((300, 400, 3), 60, np.uint8), []
+    for n in range(20):
+        result = tracker.update_boxes(
+            np.array([[100 + 9 * n, 100, 140 + 9 * n, 200, 0.9]]), time=n / 10, size=(400, 300)
+        )
+        crossings += result.events
+        drawn = painter.draw(result, grey)
+    assert crossings == [api.Event("cross", "door", 1, "0", "left")] and result.detections[0].track == 1
+    trail, line, bare = drawn[199, 130:260], drawn[220:270, 199], drawn[230:, 220:]
+    assert (
+        (trail != 60).any(1).all() and (line != 60).any(1).all() and (bare == 60).all() and (grey == 60).all()
+    )
+    with pytest.raises(api.Error, match="x1,y1,x2,y2"):
+        tracker.update_boxes([[9, 9, 5, np.nan, 1]], time=3, size=(400, 300))
+
+
+def test_a_call_overrides_the_models_thresholds(device, tmp_path):
+    api = pytest.importorskip("darter", reason="the Python package is not built")
+    random = np.random.default_rng(0)
+    table = random.uniform([5, 5, 4, 4, 0, 0], [60, 60, 20, 20, 0.7, 0.7], (84, 6)).T
+    path = constant_model(tmp_path, (64, 64), {"output0": table}, {"task": "detect", "names": ["cat", "dog"]})
+    own = {"min_score": 0.5, "top_k": 3, "classes": ["cat"], "device": device}
+    model, picture = api.Model(path, **own), Image.new("RGB", (64, 64))
+    for asked in (
+        {"min_score": 0.03, "top_k": 70},
+        {"classes": ["dog"]},
+        {"top_k": 1},
+        {"min_score": 0.69},
+        {},
+    ):
+        (found,), (expected,) = model(picture, **asked), api.Model(path, **(own | asked))(picture)
+        assert found.detections == expected.detections
