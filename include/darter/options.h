@@ -20,6 +20,8 @@ struct Options {
   bool pin_threads = false;
   /// The model's nodes that compute and store in f32 whatever the precision.
   std::vector<std::string> keep_f32;
+  /// Tensors of the model to give in place of its own outputs. What they do not need is left out.
+  std::vector<std::string> outputs;
 };
 
 }  // namespace darter

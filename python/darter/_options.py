@@ -23,7 +23,7 @@ def spell(keywords: Mapping[str, Any]) -> list[tuple[bytes, bytes]]:
             for key, points in value.items():
                 settings.append((name[:-1].encode(), os.fsencode(key) + b"=" + _text(points, b",")))
             continue
-        values = value if name == "keep_f32" and not isinstance(value, str) else [value]
+        values = value if name in ("keep_f32", "output") and not isinstance(value, str) else [value]
         settings += [
             (name.encode(), _text(each, b"x" if name in ("size", "tile") else b",")) for each in values
         ]

@@ -96,6 +96,7 @@ class Model:
         threads: int = 0,
         pin_threads: bool = False,
         keep_f32: Sequence[str] = (),
+        output: Sequence[str] = (),
         batch: int = 0,
         max_latency: float | str | None = None,
         decoder: Literal["auto", "cpu", "nvdec"] = "auto",

@@ -23,6 +23,7 @@ Array single(Array array, size_t index) {
 
 ValueId Call::input(size_t index) const {
   if (!has_input(index)) fail("input {} is missing", index);
+  if (inputs[index].items) fail("input {} must be a tensor, not a sequence", index);
   return inputs[index].id;
 }
 
@@ -48,6 +49,13 @@ Array Call::known(size_t index) const {
     fail("input {} decides a shape, but has the size {}", index, to_string(shape(index)));
   }
   return decide(input(index));
+}
+
+Array Call::elements(size_t index) const {
+  if (on_host) return decide(input(index));
+  if (!graph.constant(input(index)) || inputs[index].count != kAbsent)
+    throw DependsOnData("the data decides the size of its work");
+  return graph.constant(input(index));
 }
 
 int64_t Call::known_int(size_t index) const { return single(known(index), index).ints()[0]; }
@@ -81,6 +89,12 @@ Shape Call::integers(Name attribute, Shape fallback) const {
     fail("the attribute {} must be a list of integers", attribute);
   }
   return found->ints.empty() ? fallback : found->ints;
+}
+
+const Graph& Call::subgraph(Name attribute) const {
+  const Attribute* found = node.find(attribute);
+  if (found == nullptr || !found->graph) fail("the attribute {} must be a graph", attribute);
+  return *found->graph;
 }
 
 int Call::axis(int64_t fallback) const { return normal_axis(integer("axis", fallback), rank(0)); }

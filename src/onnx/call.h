@@ -30,7 +30,11 @@ struct Tensor {
   int64_t most = 0;
   Values trials;
   ValueId actual = kAbsent;  // Its value as the run computes it.
+  // The tensors of a sequence. Its `id` is then only a placeholder.
+  std::shared_ptr<const std::vector<Tensor>> items;
 };
+
+using Tensors = std::vector<Tensor>;
 
 // One node as its lowering sees it: the inputs, and the attributes with their defaults.
 struct Call {
@@ -40,6 +44,8 @@ struct Call {
   const ir::Graph& graph;
   // The elements of a value that has to be known while planning.
   const std::function<Array(ValueId)>& decide;
+  // The node runs now, on the host, so `decide` gives any input, and the data may decide the result's size.
+  bool on_host = false;
 
   bool has_input(size_t index) const { return index < inputs.size() && inputs[index].id != kAbsent; }
   ValueId input(size_t index) const;
@@ -55,6 +61,8 @@ struct Call {
 
   // Inputs that decide a shape or act as an attribute.
   Array known(size_t index) const;
+  // For an operator that only the host can run. Throws DependsOnData while a plan is being made.
+  Array elements(size_t index) const;
   int64_t known_int(size_t index) const;
   float known_float(size_t index) const;
   // A list that old opsets give as an attribute and newer ones as an input.
@@ -69,6 +77,7 @@ struct Call {
   float number(Name attribute, float fallback) const;
   Name string(Name attribute, Name fallback) const;
   Shape integers(Name attribute, Shape fallback = {}) const;
+  const Graph& subgraph(Name attribute) const;
   // The attribute "axis", counted from the front of the first input.
   int axis(int64_t fallback) const;
 };

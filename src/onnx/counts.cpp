@@ -46,10 +46,7 @@ Shape entries(const Builder& b, ValueId id) {
 Shape trial_counts(int64_t most) { return {0, 1, std::max<int64_t>(most - 1, 2)}; }
 
 void require_countable(bool condition) {
-  if (condition) return;
-  fail(
-      "it cannot work on a number of rows that NonMaxSuppression or NonZero decides; end the model before "
-      "it");
+  if (!condition) throw DependsOnData("it works on a number of rows that the data decides");
 }
 
 void Counts::track(const Operator& row, const Call& call, Tensors& outputs) {

@@ -9,8 +9,6 @@
 
 namespace darter::onnx {
 
-using Tensors = std::vector<Tensor>;
-
 class Counts {
  public:
   explicit Counts(Builder& b) : b_(b) {}
@@ -47,7 +45,7 @@ struct CountedAxis {
 };
 CountedAxis counted_axis(const Operator& row, const Call& call, const Shape& result);
 
-// Fails, saying that the node cannot work on counted rows.
+// Throws DependsOnData, which leaves the model to the driver.
 void require_countable(bool condition);
 
 }  // namespace darter::onnx

@@ -24,10 +24,8 @@ Array Decider::decide(ir::ValueId id) {
     for (const ir::ValueId input : node->inputs) {
       if (lookup(input)) continue;
       if (element_count(graph_.shape(input)) > kLargestDeciding) {
-        fail(
-            "a shape or setting depends on the data in a tensor of {}, but it must be known before the model "
-            "runs; export the model with static shapes here",
-            to_string(graph_.shape(input)));
+        throw DependsOnData(
+            text("a shape or setting depends on the data in a tensor of {}", to_string(graph_.shape(input))));
       }
       wanted.insert(input);
     }
@@ -53,12 +51,9 @@ Array Decider::lookup(ir::ValueId id) const {
 void Decider::read_input(int index) {
   const ir::Port& port = graph_.inputs[index];
   const Array& value = bindings_[index].value;
-  if (!value)
-    fail("the elements of the input '{}' decide a shape, so they must be given in host memory", port.name);
-  if (value.size() > kLargestDeciding) {
-    fail("the input '{}' decides a shape, but has {} elements; the limit is {}", port.name, value.size(),
-         kLargestDeciding);
-  }
+  if (value && value.size() > kLargestDeciding)
+    throw DependsOnData(text("the {} elements of the input '{}' decide a shape", value.size(), port.name));
+  if (!value) throw DependsOnData(text("the elements of the input '{}' decide a shape", port.name));
   // A copy, since the caller's memory need not outlive the graph.
   decided_[port.value] = value.to(graph_.dtype(port.value)).clone().reshaped(graph_.shape(port.value));
   deciding_.insert(index);

@@ -1,18 +1,19 @@
-// Walks the model's graph, and enters functions and the taken branch of each If.
+// Walks the model's graph, and enters functions and subgraphs.
 #include "onnx/lower.h"
 
 #include <algorithm>
 #include <unordered_map>
 
+#include "onnx/control.h"
 #include "onnx/counts.h"
 #include "onnx/decider.h"
-#include "onnx/operators.h"
+#include "onnx/ops/sequence.h"
 
 namespace darter::onnx {
 namespace {
 
 struct Scope {
-  const Scope* outer = nullptr;  // Of a branch. A function sees nothing but its arguments.
+  const Scope* outer = nullptr;  // Of a subgraph. A function sees nothing but its arguments.
   int64_t opset = 0;
   int depth = 0;
   // Inside a function: the call, whose attributes the body may refer to.
@@ -25,29 +26,13 @@ struct Scope {
     const auto found = tensors.find(name);
     return found != tensors.end() ? found->second : outer->find(name);
   }
-
-  // The node with its references to the caller's attributes filled in.
-  Node resolved(Node node) const {
-    std::vector<Attribute> attributes;
-    for (const Attribute& attribute : node.attributes) {
-      const Attribute* source = attribute.reference.empty() ? &attribute : caller->find(attribute.reference);
-      for (const Attribute& fallback : function->defaults) {
-        if (source == nullptr && fallback.name == attribute.reference) source = &fallback;
-      }
-      if (source == nullptr) continue;
-      if (source != &attribute && source->graph) fail("a graph as a function's attribute is not supported");
-      attributes.push_back(*source);
-      attributes.back().name = attribute.name;
-    }
-    node.attributes = std::move(attributes);
-    node.label = text("{}/{}", caller->label, node.label);
-    return node;
-  }
 };
 
-// An error that already names its node, so the functions and branches around it need not.
-struct NodeError : Error {
-  using Error::Error;
+// An error that already names its node, so the functions and subgraphs around it need not.
+template <class Kind>
+struct OfNode : Kind {
+  OfNode(const Node& node, const Error& error)
+      : Kind(text("node '{}' ({}): {}", node.label, node.type, error.what())) {}
 };
 
 template <class Strings>
@@ -67,6 +52,8 @@ void collect_unsupported(const File& file, const Graph& graph, std::set<std::str
       called.push_back(function);
     } else {
       add_unsupported(node, unsupported);
+      const Attribute* body = node.find("body");
+      if (body != nullptr && body->graph) collect_unsupported(file, *body->graph, unsupported, called);
     }
   }
 }
@@ -76,23 +63,35 @@ class Lowering {
   Lowering(const File& file, std::span<const Binding> bindings, Memo& memo)
       : file_(file), bindings_(bindings), b_(graph_, memo), decider_(graph_, bindings) {}
 
-  Lowered run() {
+  Lowered run(const Graph& graph, std::span<const Storage> storage) {
     Scope scope{.opset = file_.header.opset};
     for (size_t index = 0; index < bindings_.size(); ++index) {
-      const Signature& input = file_.header.inputs[index];
+      const Signature& input = graph.inputs[index].signature;
       const Shape& shape = bindings_[index].shape;
       if (shape.size() > kMaxRank)
         fail("the input '{}' has a rank above the limit of {}", input.name, kMaxRank);
-      const ValueId id = graph_.add_input({input.dtype, shape}, input.name);
-      b_.set_origins({input.name});
-      scope.tensors[input.name] = {settled(is_float(input.dtype) ? b_.cast(id, DType::f32) : id)};
+      scope.tensors[graph.inputs[index].name] = {
+          add_input(input.name, shape, storage.empty() ? Storage{input.dtype} : storage[index])};
     }
-    add_outputs(lower_graph(file_.graph, scope));
+    add_outputs(graph, lower_graph(graph, scope));
     narrow_doubles();
     return {std::move(graph_), decider_.deciding_inputs()};
   }
 
  private:
+  ValueId add_input(const std::string& name, const Shape& shape, const Storage& storage) {
+    Shape stored = shape;
+    Axes back(storage.order.size());
+    for (int axis = 0; axis < back.size(); ++axis) {
+      stored[axis] = shape[storage.order[axis]];
+      back[storage.order[axis]] = axis;
+    }
+    ValueId id = graph_.add_input({storage.dtype, stored}, name);
+    b_.set_origins({name});
+    if (is_float(storage.dtype)) id = b_.cast(id, DType::f32);
+    return settled(back.empty() ? id : b_.transpose(id, back));
+  }
+
   Tensors lower_graph(const Graph& graph, Scope& scope) {
     if (scope.depth > kMaxNesting)
       fail("functions and branches nest deeper than the limit of {}", kMaxNesting);
@@ -104,7 +103,7 @@ class Lowering {
       if (scope.caller == nullptr) {
         lower_node(node, scope);
       } else {
-        lower_node(scope.resolved(node), scope);
+        lower_node(resolved(node, *scope.caller, *scope.function), scope);
       }
     }
     Tensors outputs;
@@ -114,7 +113,7 @@ class Lowering {
 
   void lower_node(const Node& node, Scope& scope) {
     if (++nodes_ > kMaxNodes) fail("with its functions inlined it has more than {} nodes", kMaxNodes);
-    Call call{node, scope.opset, {}, graph_, decide_};
+    Call call{node, node.opset != 0 ? node.opset : scope.opset, {}, graph_, decide_};
     for (const Name input : node.inputs) call.inputs.push_back(scope.find(input));
     try {
       const Tensors outputs = outputs_of(call, scope);
@@ -126,28 +125,38 @@ class Lowering {
         if (name.empty()) name = node.outputs[index];
         scope.tensors[node.outputs[index]] = outputs[index];
       }
-    } catch (const NodeError&) {
+    } catch (const OfNode<Error>&) {
       throw;
+    } catch (const OfNode<DependsOnData>&) {
+      throw;
+    } catch (const DependsOnData& error) {
+      throw OfNode<DependsOnData>(node, error);
     } catch (const Error& error) {
-      throw NodeError(text("node '{}' ({}): {}", node.label, node.type, error.what()));
+      // What fails at the planned maximum may well work with the true number of rows.
+      const auto is_counted = [](const Tensor& input) { return input.count != kAbsent; };
+      if (std::any_of(call.inputs.begin(), call.inputs.end(), is_counted))
+        throw OfNode<DependsOnData>(node, error);
+      throw OfNode<Error>(node, error);
     }
   }
 
   Tensors outputs_of(const Call& call, const Scope& scope) {
     if (const Function* function = file_.function_for(call.node)) return inline_call(call, *function, scope);
-    if (scope.depth > 0) {
-      std::set<std::string> unsupported;
-      add_unsupported(call.node, unsupported);
-      refuse_unsupported(unsupported);
-    }
-    const Operator& row = *find_operator(call.node);
+    const Operator& row = scope.depth > 0 ? checked_operator(call.node) : *find_operator(call.node);
     for (size_t index = row.max_inputs; index < call.inputs.size(); ++index) {
       if (call.has_input(index))
         fail("it has {} inputs, but takes at most {}", call.inputs.size(), row.max_inputs);
     }
-    if (row.lower == nullptr) return take_branch(call, scope);
-
     b_.set_origins({call.node.label});
+    if (passes_sequence(call)) return call.inputs;
+    if (row.lower == nullptr) {
+      for (const Tensor& input : call.inputs) require_countable(input.count == kAbsent);
+      if (!is_control(call.node)) return lower_sequence(b_, call);
+      return unroll(b_, call, [&](const Graph& body, const Tensors& arguments) {
+        return enter(body, arguments, call, scope);
+      });
+    }
+
     Tensors outputs;
     for (const ValueId id : row.lower(b_, call)) outputs.push_back({id == kAbsent ? id : settled(id)});
     if (const Attribute* value = call.node.find("value"); value != nullptr && value->tensor) {
@@ -166,16 +175,16 @@ class Lowering {
     return lower_graph(function.body, inner);
   }
 
-  Tensors take_branch(const Call& call, const Scope& scope) {
-    require_countable(!call.has_input(0) || call.inputs[0].count == kAbsent);
-    const Name name = call.known_int(0) != 0 ? "then_branch" : "else_branch";
-    const Attribute* branch = call.node.find(name);
-    if (branch == nullptr || !branch->graph || !branch->graph->inputs.empty()) {
-      fail("{} must be a graph without inputs", name);
-    }
-    refuse_unsupported(find_unsupported(file_, *branch->graph));
-    Scope inner{&scope, scope.opset, scope.depth + 1, scope.caller, scope.function};
-    return lower_graph(*branch->graph, inner);
+  Tensors enter(const Graph& body, const Tensors& arguments, const Call& call, const Scope& scope) {
+    if (body.inputs.size() != arguments.size())
+      fail("its subgraph takes {} inputs, but must take {}", body.inputs.size(), arguments.size());
+    refuse_unsupported(find_unsupported(file_, body));
+    Scope inner{&scope, call.opset, scope.depth + 1, scope.caller, scope.function};
+    for (size_t index = 0; index < arguments.size(); ++index)
+      inner.tensors[body.inputs[index].name] = arguments[index];
+    Tensors outputs = lower_graph(body, inner);
+    b_.set_origins({call.node.label});
+    return outputs;
   }
 
   // An empty tensor becomes a constant, so that no kernel is asked for one.
@@ -185,19 +194,15 @@ class Lowering {
     return b_.constant(Array(b_.dtype(id), b_.shape(id)));
   }
 
-  void add_outputs(const Tensors& outputs) {
+  void add_outputs(const Graph& graph, const Tensors& outputs) {
     Values counts;
     for (size_t index = 0; index < outputs.size(); ++index) {
-      const Declaration& declared = file_.graph.outputs[index];
+      const Declaration& declared = graph.outputs[index];
       const Tensor& output = outputs[index];
       if (output.id == kAbsent) fail("output {} has no name", index);
 
-      const DType found = b_.dtype(output.id);
-      const DType dtype = dtype_for(declared.element).value_or(is_float(found) ? DType::f32 : found);
-      if (dtype != found && !(is_float(dtype) && is_float(found))) {
-        fail("the output '{}' is declared as {}, but its node gives {}", declared.name, name_of(dtype),
-             name_of(found));
-      }
+      if (output.items) fail("the output '{}' is a sequence, but must be a tensor", declared.name);
+      const DType dtype = output_type(declared, b_.dtype(output.id));
       b_.set_origins({std::string(declared.name)});
       ir::Port port{std::string(declared.name),
                     b_.cast(output.actual != kAbsent ? output.actual : output.id, dtype),
@@ -253,7 +258,29 @@ Lowered lower_file(const File& file, std::span<const Binding> inputs, Memo& memo
   if (inputs.size() != file.header.inputs.size()) {
     fail("it takes {} inputs, but {} were given", file.header.inputs.size(), inputs.size());
   }
-  return Lowering(file, inputs, memo).run();
+  return Lowering(file, inputs, memo).run(file.graph, {});
+}
+
+Lowered lower_part(const File& file, const Graph& part, std::span<const Binding> inputs,
+                   std::span<const Storage> storage, Memo& memo) {
+  refuse_unsupported(find_unsupported(file, part));
+  return Lowering(file, inputs, memo).run(part, storage);
+}
+
+const Operator& checked_operator(const Node& node) {
+  std::set<std::string> unsupported;
+  add_unsupported(node, unsupported);
+  refuse_unsupported(unsupported);
+  return *find_operator(node);
+}
+
+DType output_type(const Declaration& declared, DType found) {
+  const DType dtype = dtype_for(declared.element).value_or(is_float(found) ? DType::f32 : found);
+  if (dtype != found && !(is_float(dtype) && is_float(found))) {
+    fail("the output '{}' is declared as {}, but its node gives {}", declared.name, name_of(dtype),
+         name_of(found));
+  }
+  return dtype;
 }
 
 }  // namespace darter::onnx

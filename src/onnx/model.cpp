@@ -1,5 +1,6 @@
 #include "onnx/model.h"
 
+#include <algorithm>
 #include <unordered_set>
 
 #include "onnx/lower.h"
@@ -8,9 +9,9 @@
 namespace darter::onnx {
 
 struct Model::Content {
-  Content(Bytes content, const std::string& path);
+  Content(Bytes content, const std::string& path, const std::vector<std::string>& outputs = {});
 
-  std::string subject;  // How messages name the model.
+  std::string path, subject;
   Bytes bytes;
   File file;
 };
@@ -50,11 +51,52 @@ std::vector<Signature> signatures(const std::vector<Declaration>& declarations, 
   return result;
 }
 
-void complete(File& file) {
+void replace_outputs(Graph& graph, const std::vector<std::string>& names) {
+  std::unordered_set<Name> defined;
+  for (const Declaration& input : graph.inputs) defined.insert(input.name);
+  for (const Constant& constant : graph.initializers) defined.insert(constant.name);
+  for (const Node& node : graph.nodes) defined.insert(node.outputs.begin(), node.outputs.end());
+
+  std::vector<Declaration> outputs;
+  for (const std::string& name : names) {
+    const auto found = defined.find(name);
+    if (name.empty() || found == defined.end()) {
+      for (const Node& node : graph.nodes) {
+        if (node.label == name && !node.outputs.empty())
+          fail("'{}' is a node, not a tensor; its output is '{}'", name, node.outputs[0]);
+      }
+      fail("it has no tensor '{}' to give as an output", name);
+    }
+    Declaration& output = outputs.emplace_back(Declaration{.name = *found, .signature = {name}});
+    for (const auto* declarations : {&graph.inner, &graph.inputs, &graph.outputs}) {
+      for (const Declaration& declared : *declarations) {
+        // Only the model's own outputs promise 16 bits, and no plan computes doubles.
+        const bool widened = declarations != &graph.outputs && is_float(declared.signature.dtype);
+        if (declared.name != name) continue;
+        output = declared;
+        if (widened) output.element = Element::f32, output.signature.dtype = DType::f32;
+      }
+    }
+  }
+  graph.outputs = std::move(outputs);
+}
+
+void drop_unread_inputs(Graph& graph) {
+  Graph without = graph;
+  without.inputs.clear();
+  const std::vector<Name> read = captured_names(without);
+  std::erase_if(graph.inputs, [&](const Declaration& input) {
+    return std::find(read.begin(), read.end(), input.name) == read.end();
+  });
+}
+
+void complete(File& file, const std::vector<std::string>& outputs) {
   Header& header = file.header;
+  if (!outputs.empty()) replace_outputs(file.graph, outputs);
   if (file.graph.outputs.empty()) fail("its graph has no outputs");
   drop_initialized_inputs(file.graph);
   arrange(file.graph);
+  if (!outputs.empty()) drop_unread_inputs(file.graph);
   for (auto& entry : file.functions) arrange(entry.second.body);
   header.parameters = count_parameters(file.graph);
 
@@ -71,11 +113,11 @@ void complete(File& file) {
 
 }  // namespace
 
-Model::Content::Content(Bytes content, const std::string& path)
-    : subject(path.empty() ? "the model" : path), bytes(std::move(content)) {
+Model::Content::Content(Bytes content, const std::string& path, const std::vector<std::string>& outputs)
+    : path(path), subject(path.empty() ? "the model" : path), bytes(std::move(content)) {
   try {
     file = read_file(bytes, path);
-    complete(file);
+    complete(file, outputs);
   } catch (const Error& error) {
     fail("{}: {}", subject, error.what());
   }
@@ -94,11 +136,24 @@ Model Model::parse(std::span<const std::byte> bytes, std::shared_ptr<const void>
   return model;
 }
 
+Model Model::ending_at(const std::vector<std::string>& outputs) const {
+  Model model = *this;
+  if (!outputs.empty()) model.content_ = std::make_shared<Content>(content_->bytes, content_->path, outputs);
+  return model;
+}
+
 const Header& Model::header() const { return content_->file.header; }
+const File& Model::file() const { return content_->file; }
+const std::string& Model::subject() const { return content_->subject; }
 
 Lowered Model::lower(std::span<const Binding> inputs, Memo& memo) const {
   try {
     return lower_file(content_->file, inputs, memo);
+  } catch (const DependsOnData& error) {
+    throw DependsOnData(text(
+        "{}: {}. So the model runs in several parts, and this needs a single plan; --output NAME ends it "
+        "before that node",
+        content_->subject, error.what()));
   } catch (const Error& error) {
     fail("{}: {}", content_->subject, error.what());
   }

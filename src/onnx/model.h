@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/memo.h"
+#include "darter/error.h"
 #include "ir/graph.h"
 
 namespace darter::onnx {
@@ -42,6 +43,14 @@ struct Lowered {
   std::vector<int> deciding_inputs;
 };
 
+// The data decides a size, a branch or a number of iterations, so one plan cannot hold the model.
+class DependsOnData : public Error {
+ public:
+  using Error::Error;
+};
+
+struct File;
+
 // A parsed file. Weights stay where they lie in it.
 class Model {
  public:
@@ -49,9 +58,15 @@ class Model {
   // For a model in memory, which cannot have external data. `owner` keeps the bytes alive.
   static Model parse(std::span<const std::byte> bytes, std::shared_ptr<const void> owner);
 
-  const Header& header() const;
+  // The model that gives these tensors, without the nodes and inputs that they do not need.
+  Model ending_at(const std::vector<std::string>& outputs) const;
 
-  // Fails with one message that lists every unsupported operator and attribute.
+  const Header& header() const;
+  const File& file() const;
+  // How messages name the model.
+  const std::string& subject() const;
+
+  // Fails with one message that lists every unsupported operator and attribute, or with DependsOnData.
   Lowered lower(std::span<const Binding> inputs, Memo& memo) const;
 
  private:

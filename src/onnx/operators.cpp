@@ -7,13 +7,15 @@ namespace darter::onnx {
 namespace {
 
 std::unordered_map<Name, Operator> collect_operators() {
-  // If has no lowering: it stands for one of its branches.
-  std::unordered_map<Name, Operator> table{{"If", {"If", nullptr, 1, "then_branch else_branch"}}};
+  std::unordered_map<Name, Operator> table;
   for (const auto family :
-       {activation_operators, arithmetic_operators, attention_operators, constant_operators,
-        convolution_operators, detection_operators, einsum_operators, gather_operators, matmul_operators,
-        normalisation_operators, pad_operators, pool_operators, qlinear_operators, quantisation_operators,
-        recurrent_operators, reduction_operators, reshape_operators, resize_operators, slice_operators}) {
+       {activation_operators, arithmetic_operators,  attention_operators, constant_operators,
+        control_operators,    convolution_operators, detection_operators, einsum_operators,
+        fused_operators,      gather_operators,      matmul_operators,    normalisation_operators,
+        pad_operators,        pool_operators,        qlinear_operators,   quantisation_operators,
+        recurrent_operators,  reduction_operators,   reshape_operators,   resize_operators,
+        sampling_operators,   selection_operators,   sequence_operators,  slice_operators,
+        unfolding_operators}) {
     for (const Operator& row : family()) table.emplace(row.type, row);
   }
   return table;

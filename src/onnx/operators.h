@@ -13,6 +13,7 @@ constexpr int kAnyNumber = kMaxEntries;
 struct Operator {
   Name type;  // After its domain and a dot, unless that is ONNX's own.
   // Gives the outputs in order. It may stop early or give kAbsent for those that the call does not want.
+  // Null for the operators of control.h and sequence.h, whose operands are more than values.
   Values (*lower)(Builder& b, const Call& call);
   int max_inputs;
   // The attributes that the lowering consumes, between spaces; any other is refused. "mode=a|b" also refuses
@@ -33,9 +34,11 @@ Operators activation_operators();
 Operators arithmetic_operators();
 Operators attention_operators();
 Operators constant_operators();
+Operators control_operators();
 Operators convolution_operators();
 Operators detection_operators();
 Operators einsum_operators();
+Operators fused_operators();
 Operators gather_operators();
 Operators matmul_operators();
 Operators normalisation_operators();
@@ -47,7 +50,11 @@ Operators recurrent_operators();
 Operators reduction_operators();
 Operators reshape_operators();
 Operators resize_operators();
+Operators sampling_operators();
+Operators selection_operators();
+Operators sequence_operators();
 Operators slice_operators();
+Operators unfolding_operators();
 
 // Null unless a plug-in defines the operator.
 const Operator* custom_operator(const Node& node);

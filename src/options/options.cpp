@@ -155,6 +155,12 @@ Table table_of(Options& options) {
        [&](Text value) { options.keep_f32.push_back(value); },
        {},
        true},
+      {"output",
+       "NAME",
+       "End the model at this tensor, in place of its own outputs; may be repeated",
+       [&](Text value) { options.outputs.push_back(value); },
+       {},
+       true},
   };
 }
 

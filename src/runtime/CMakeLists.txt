@@ -1,5 +1,6 @@
-darter_module(runtime COLD USES base ref onnx passes plan cpu cuda)
+darter_module(runtime COLD USES base ir ref onnx passes plan cpu cuda)
 set_property(SOURCE session.cpp PROPERTY COMPILE_DEFINITIONS "DARTER_VERSION=\"${PROJECT_VERSION}\"")
+set_property(SOURCE driver/host_kernels.cpp PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O3> -fno-trapping-math)
 if(DARTER_CUDA)
   set_property(SOURCE device.cpp PROPERTY COMPILE_DEFINITIONS DARTER_WITH_CUDA)
 endif()

@@ -2,34 +2,14 @@
 
 #include <algorithm>
 #include <atomic>
-#include <list>
 
 #include "base/format.h"
 #include "passes/passes.h"
 #include "runtime/device.h"
+#include "runtime/driver/driver.h"
 
 namespace darter::runtime {
 namespace {
-
-// Plans share their weights and their arena, so each costs little more than its graph.
-constexpr size_t kMostCachedPlans = 32;
-
-struct CachedPlan {
-  // The shape of every input, and the elements of those that decided something.
-  std::vector<onnx::Binding> key;
-  std::unique_ptr<plan::Program> program;
-  Precision precision;
-
-  bool serves(std::span<const onnx::Binding> inputs) const {
-    return std::equal(key.begin(), key.end(), inputs.begin(), inputs.end(),
-                      [](const onnx::Binding& kept, const onnx::Binding& given) {
-                        if (kept.shape != given.shape) return false;
-                        if (!kept.value) return true;
-                        return given.value && std::memcmp(kept.value.data(), given.value.dense().data(),
-                                                          kept.value.bytes()) == 0;
-                      });
-  }
-};
 
 void check_shapes(const onnx::Header& header, std::span<const onnx::Binding> inputs) {
   if (inputs.size() != header.inputs.size()) {
@@ -47,13 +27,17 @@ void check_shapes(const onnx::Header& header, std::span<const onnx::Binding> inp
   }
 }
 
+bool computes(const ir::Graph& graph, const std::string& name) {
+  return std::any_of(graph.nodes.begin(), graph.nodes.end(), [&](const ir::Node& node) {
+    return std::find(node.origins.begin(), node.origins.end(), name) != node.origins.end();
+  });
+}
+
 // A misspelt name would otherwise do nothing, and say nothing.
-void check_kept_nodes(const ir::Graph& lowered, const std::vector<std::string>& keep_f32) {
+void check_kept_nodes(const std::vector<std::string>& keep_f32,
+                      const std::function<bool(const std::string&)>& exists) {
   for (const std::string& name : keep_f32) {
-    const auto stands_for_it = [&](const ir::Node& node) {
-      return std::find(node.origins.begin(), node.origins.end(), name) != node.origins.end();
-    };
-    if (std::none_of(lowered.nodes.begin(), lowered.nodes.end(), stands_for_it)) {
+    if (!exists(name)) {
       fail("cannot keep '{}' in f32: no node of that name computes anything; `darter inspect` lists them",
            name);
     }
@@ -69,12 +53,13 @@ struct Engine::State {
   bool may_change_precision;
   std::vector<std::string> keep_f32;
   Memo memo;
-  std::list<CachedPlan> plans;  // The most recently used first.
+  PlanCache plans;
+  std::unique_ptr<Driver> driver;
 
   onnx::Lowered optimise(std::span<const onnx::Binding> inputs, const Edit& edit) {
     check_shapes(model.header(), inputs);
     onnx::Lowered lowered = model.lower(inputs, memo);
-    check_kept_nodes(lowered.graph, keep_f32);
+    check_kept_nodes(keep_f32, [&](const std::string& name) { return computes(lowered.graph, name); });
     if (edit) {
       ref::Builder builder(lowered.graph, memo);
       edit(builder);
@@ -88,9 +73,32 @@ struct Engine::State {
     passes::assign_precision(graph, precision, keep_f32);
     return context->compile(std::move(graph));
   }
+
+  std::unique_ptr<plan::Program> compile_region(ir::Graph graph, Memo& region_memo) const {
+    graph = passes::optimise(std::move(graph), region_memo);
+    region_memo.sweep();
+    std::vector<std::string> kept = keep_f32;
+    std::erase_if(kept, [&](const std::string& name) { return !computes(graph, name); });
+    passes::assign_precision(graph, precision, kept);
+    return context->compile(std::move(graph));
+  }
+
+  std::unique_ptr<Driver> make_driver() {
+    try {
+      auto made =
+          std::make_unique<Driver>(model, *context, plans, [this](ir::Graph graph, Memo& region_memo) {
+            return compile_region(std::move(graph), region_memo);
+          });
+      check_kept_nodes(keep_f32, [&](const std::string& name) { return made->has_node(name); });
+      return made;
+    } catch (const Error& error) {
+      fail("{}: {}", model.subject(), error.what());
+    }
+  }
 };
 
 Engine::Engine(onnx::Model model, const Options& options) {
+  model = model.ending_at(options.outputs);
   const std::shared_ptr<plan::Device> device = open_device(options);
   const Precision precision = options.precision.value_or(device->capabilities().default_precision);
   state_ = std::unique_ptr<State>(
@@ -123,14 +131,8 @@ std::unique_ptr<plan::Program> Engine::compile(std::span<const onnx::Binding> in
 }
 
 plan::Program& Engine::program_for(std::span<const onnx::Binding> inputs) {
-  std::list<CachedPlan>& plans = state_->plans;
-  const auto found = std::find_if(plans.begin(), plans.end(), [&](const CachedPlan& plan) {
-    return plan.precision == precision() && plan.serves(inputs);
-  });
-  if (found != plans.end()) {
-    plans.splice(plans.begin(), plans, found);
-    return *found->program;
-  }
+  const std::string key(1, static_cast<char>(precision()));
+  if (const CachedPlan* found = state_->plans.find(key, inputs)) return *found->program;
 
   // An input may become a constant of the plan, which outlives the caller's memory.
   std::vector<onnx::Binding> owned(inputs.begin(), inputs.end());
@@ -138,13 +140,27 @@ plan::Program& Engine::program_for(std::span<const onnx::Binding> inputs) {
     if (input.value) input.value = input.value.clone();
   }
   onnx::Lowered lowered = state_->optimise(owned, {});
+  CachedPlan plan{state_->compile(std::move(lowered.graph))};
+  return *state_->plans.insert(key, owned, lowered.deciding_inputs, std::move(plan)).program;
+}
 
-  CachedPlan plan{{}, state_->compile(std::move(lowered.graph)), precision()};
-  for (const onnx::Binding& input : owned) plan.key.push_back({input.shape});
-  for (const int input : lowered.deciding_inputs) plan.key[input].value = owned[input].value;
-  plans.push_front(std::move(plan));
-  if (plans.size() > kMostCachedPlans) plans.pop_back();
-  return *plans.front().program;
+bool Engine::needs_driver(std::span<const onnx::Binding> inputs) {
+  check_shapes(model().header(), inputs);
+  try {
+    model().lower(inputs, state_->memo);
+    return false;
+  } catch (const onnx::DependsOnData&) {
+    return true;
+  }
+}
+
+std::vector<Array> Engine::drive(std::span<const Operand> inputs, plan::NonFinite* non_finite) {
+  std::vector<onnx::Binding> shapes;
+  for (const Operand& input : inputs) shapes.push_back({input.array.shape()});
+  check_shapes(model().header(), shapes);
+  require_supported();
+  if (!state_->driver) state_->driver = state_->make_driver();
+  return state_->driver->run(inputs, static_cast<char>(precision()), non_finite);
 }
 
 std::string declared_shape(const onnx::Signature& signature) {

@@ -11,6 +11,13 @@
 
 namespace darter::runtime {
 
+// An input with its elements. In a device's memory they are dense in some order of the axes, and whatever
+// writes them is done or queued on the compute lane.
+struct Operand {
+  Array array;
+  bool on_device = false;
+};
+
 // One model on one device. The public Session, the pipeline and the profiler all stand on it.
 // One thread at a time may use it.
 class Engine {
@@ -42,6 +49,12 @@ class Engine {
   std::unique_ptr<plan::Program> compile(std::span<const onnx::Binding> inputs, const Edit& edit = {});
   // The program for these inputs from a bounded cache. The reference lasts until the next call.
   plan::Program& program_for(std::span<const onnx::Binding> inputs);
+
+  // Whether the data decides sizes in the model, so that the three above throw onnx::DependsOnData.
+  bool needs_driver(std::span<const onnx::Binding> inputs);
+  // Runs any model part by part, and gives new dense outputs in host memory. The NaNs and infinities between
+  // the parts are added to `non_finite`, which is in pinned memory.
+  std::vector<Array> drive(std::span<const Operand> inputs, plan::NonFinite* non_finite = nullptr);
 
  private:
   struct State;

@@ -38,6 +38,11 @@ onnx::Model parse_copy(std::span<const std::byte> bytes) {
   return onnx::Model::parse(*copy, copy);
 }
 
+bool any_on_gpu(std::span<const Tensor> tensors) {
+  return std::any_of(tensors.begin(), tensors.end(),
+                     [](const Tensor& tensor) { return tensor.device() != Tensor::kHost; });
+}
+
 // Device memory that is kept from run to run, so that a program sees the same addresses again.
 class Staging {
  public:
@@ -114,14 +119,43 @@ class Session::Impl {
   }
 
   Outcome compute(std::span<const Tensor> inputs) {
-    plan::Program& program = engine.program_for(bind(inputs));
+    plan::Program* program = nullptr;
+    try {
+      if (!driven_) program = &engine.program_for(bind(inputs));
+    } catch (const onnx::DependsOnData&) {
+      driven_ = true;
+    }
+    return program != nullptr ? compute(*program, inputs) : drive(inputs);
+  }
+
+  Outcome drive(std::span<const Tensor> inputs) {
+    std::vector<runtime::Operand> operands;
+    for (const Tensor& input : inputs) {
+      operands.push_back({Array::borrow(input.dtype(), input.shape(), input.data(), nullptr),
+                          input.device() != Tensor::kHost});
+    }
+    auto* const counts = reinterpret_cast<plan::NonFinite*>(counts_.get());
+    *counts = {};
+    std::vector<Tensor> outputs;
+    for (const Array& array : engine.drive(operands, watches_ ? counts : nullptr)) {
+      if (any_on_gpu(inputs)) {
+        copy(outputs.emplace_back(make_tensor({array.dtype(), array.shape()}, place_)).data(), array.data(),
+             array.bytes());
+        lanes_.wait(Lane::compute);
+      } else {
+        outputs.emplace_back(array.dtype(), array.shape(), array.data(), std::make_shared<Array>(array));
+      }
+    }
+    return {std::move(outputs), *counts};
+  }
+
+  Outcome compute(plan::Program& program, std::span<const Tensor> inputs) {
     const ir::Graph& graph = program.schedule().layout.graph;
 
     std::vector<const void*> sources(inputs.size());
     for (size_t i = 0; i < inputs.size(); ++i) sources[i] = on_device(inputs[i], i);
 
-    const bool resident = std::any_of(inputs.begin(), inputs.end(),
-                                      [](const Tensor& input) { return input.device() != Tensor::kHost; });
+    const bool resident = any_on_gpu(inputs);
     std::vector<Tensor> outputs(graph.outputs.size());
     std::vector<void*> targets(outputs.size());
     for (size_t i = 0; i < outputs.size(); ++i) {
@@ -225,6 +259,7 @@ class Session::Impl {
   plan::Lanes& lanes_;
   const int place_;                       // What Tensor::device() gives for the device's memory.
   bool watches_ = engine.can_overflow();  // Until an overflow has been reported.
+  bool driven_ = false;                   // Once one plan could not hold the model.
   uint32_t intended_infinities_ = 0;
   const plan::Buffer counts_ = device_.allocate(sizeof(plan::NonFinite), plan::Residence::pinned);
   const std::unique_ptr<plan::Event> computed_ = lanes_.make_event();

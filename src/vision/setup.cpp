@@ -19,19 +19,6 @@ void require_share(const char* flag, std::optional<float> value) {
   if (value && !(*value >= 0 && *value <= 1)) fail("{} is {}, but must be from 0 to 1", flag, *value);
 }
 
-void validate(const TaskOptions& options) {
-  require_share("--min-score", options.min_score);
-  require_share("--iou", options.iou);
-  if (options.top_k.value_or(1) < 1) fail("--top-k is {}, but must be at least 1", options.top_k.value_or(1));
-  const auto require_sides = [](const char* flag, std::optional<std::array<int, 2>> size, int least) {
-    const auto [width, height] = size.value_or(std::array{least, least});
-    if (std::min(width, height) < least || std::max(width, height) > kMaxInputSide)
-      fail("{} is {}x{}, but each side must be from {} to {}", flag, width, height, least, kMaxInputSide);
-  };
-  require_sides("--size", options.size, 1);
-  require_sides("--tile", options.tile, 32);
-}
-
 // Zero where the input follows each picture.
 Size input_size(const Inputs& inputs, const Config& config, const TaskOptions& options,
                 const onnx::Header& header) {
@@ -215,6 +202,19 @@ void add_notes(const Evidence& evidence, const Preprocessing& found, const std::
 }
 
 }  // namespace
+
+void validate(const TaskOptions& options) {
+  require_share("--min-score", options.min_score);
+  require_share("--iou", options.iou);
+  if (options.top_k.value_or(1) < 1) fail("--top-k is {}, but must be at least 1", options.top_k.value_or(1));
+  const auto require_sides = [](const char* flag, std::optional<std::array<int, 2>> size, int least) {
+    const auto [width, height] = size.value_or(std::array{least, least});
+    if (std::min(width, height) < least || std::max(width, height) > kMaxInputSide)
+      fail("{} is {}x{}, but each side must be from {} to {}", flag, width, height, least, kMaxInputSide);
+  };
+  require_sides("--size", options.size, 1);
+  require_sides("--tile", options.tile, 32);
+}
 
 Setup set_up(const onnx::Model& model, const std::string& model_path, const TaskOptions& options,
              bool wants_boxes) {

@@ -27,6 +27,9 @@ struct Setup {
   std::optional<Tiling> tiling;
 };
 
+// Fails on a value outside its range.
+void validate(const TaskOptions& options);
+
 Setup set_up(const onnx::Model& model, const std::string& model_path, const TaskOptions& options,
              bool wants_boxes = false);
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/format.h"
+#include "vision/driven/task.h"
 #include "vision/preprocess/cutter.h"
 #include "vision/preprocess/preprocessor.h"
 #include "vision/setup.h"
@@ -292,11 +293,17 @@ std::unique_ptr<BatchRunner> ModelTask::make_runner() { return std::make_unique<
 
 std::unique_ptr<Task> make_task(runtime::Engine& engine, const std::string& model_path,
                                 const TaskOptions& options, int largest_batch, bool wants_boxes) {
-  Setup setup = set_up(engine.model(), model_path, options, wants_boxes);
-  const std::optional<Tiling> tiling = setup.tiling;
-  const Recipe recipe = setup.recipe;
-  auto task = std::make_unique<ModelTask>(engine, std::move(setup), largest_batch);
-  return tiling ? in_tiles(std::move(task), engine.context(), *tiling, recipe) : std::move(task);
+  if (is_whole_detector(engine.model().header(), options))
+    return make_driven_task(engine, model_path, options);
+  try {
+    Setup setup = set_up(engine.model(), model_path, options, wants_boxes);
+    const std::optional<Tiling> tiling = setup.tiling;
+    const Recipe recipe = setup.recipe;
+    auto task = std::make_unique<ModelTask>(engine, std::move(setup), largest_batch);
+    return tiling ? in_tiles(std::move(task), engine.context(), *tiling, recipe) : std::move(task);
+  } catch (const onnx::DependsOnData&) {
+    return make_driven_task(engine, model_path, options);
+  }
 }
 
 std::vector<onnx::Binding> inputs_for(const onnx::Model& model, const std::string& model_path,

@@ -99,6 +99,8 @@ Names arrange_nested(Graph& graph) {
 
 }  // namespace
 
+std::vector<Name> captured_names(Graph& graph) { return arrange_nested(graph); }
+
 void arrange(Graph& graph) {
   const Names undefined = arrange_nested(graph);
   if (!undefined.empty())

@@ -58,6 +58,23 @@ const Function* File::function_for(const Node& node) const {
   return found == functions.end() ? nullptr : &found->second;
 }
 
+Node resolved(Node node, const Node& caller, const Function& function) {
+  std::vector<Attribute> attributes;
+  for (const Attribute& attribute : node.attributes) {
+    const Attribute* source = attribute.reference.empty() ? &attribute : caller.find(attribute.reference);
+    for (const Attribute& fallback : function.defaults) {
+      if (source == nullptr && fallback.name == attribute.reference) source = &fallback;
+    }
+    if (source == nullptr) continue;
+    if (source != &attribute && source->graph) fail("a graph as a function's attribute is not supported");
+    attributes.push_back(*source);
+    attributes.back().name = attribute.name;
+  }
+  node.attributes = std::move(attributes);
+  node.label = text("{}/{}", caller.label, node.label);
+  return node;
+}
+
 Bytes copy_of_file(const std::string& path) {
   // Without O_NONBLOCK, opening a named pipe would wait for a writer.
   const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);

@@ -69,6 +69,7 @@ struct Node {
   std::vector<Name> inputs, outputs;  // Empty names stand for omitted inputs and unused outputs.
   std::vector<Attribute> attributes;
   std::string label;  // The name, or else the type and the first output.
+  int64_t opset = 0;  // Of a node that was taken out of its function.
 
   const Attribute* find(Name attribute) const;
 };
@@ -85,6 +86,7 @@ struct Graph {
   std::vector<Node> nodes;
   std::vector<Constant> initializers;
   std::vector<Declaration> inputs, outputs;
+  std::vector<Declaration> inner;  // Those of its other tensors that the file describes.
 };
 
 struct Function {
@@ -117,5 +119,10 @@ File read_file(const Bytes& bytes, const std::string& path);
 // Puts the nodes into an order in which they can run, and drops whatever the outputs do not need.
 // Fails on a cycle, and on a name that is defined twice or never.
 void arrange(Graph& graph);
+// Arranges a subgraph, and gives the names that it takes from the graphs around it.
+std::vector<Name> captured_names(Graph& graph);
+
+// The node with its references to the attributes of a function's caller filled in.
+Node resolved(Node node, const Node& caller, const Function& function);
 
 }  // namespace darter::onnx

@@ -123,6 +123,13 @@ class Reader {
         case bytes_field(10): graph.description = get_text(message); break;
         case bytes_field(11): graph.inputs.push_back(read_declaration(message.get_message())); break;
         case bytes_field(12): graph.outputs.push_back(read_declaration(message.get_message())); break;
+        case bytes_field(13):
+          if (depth == 0) {
+            graph.inner.push_back(read_declaration(message.get_message()));
+          } else {
+            message.skip();
+          }
+          break;
         case bytes_field(15): fail("it has sparse initializers, which are not supported; make them dense");
         default: message.skip();
       }

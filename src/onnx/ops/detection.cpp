@@ -4,9 +4,13 @@
 
 #include "onnx/compose.h"
 #include "onnx/operators.h"
+#include "onnx/ops/selection.h"
 
 namespace darter::onnx {
 namespace {
+
+// Planning for every element of a larger mask costs more than stopping to count on the host.
+constexpr int64_t kLargestPlannedMask = 1 << 20;
 
 ValueId corners_of(Builder& b, ValueId boxes) {
   const ValueId centre = b.slice(boxes, 2, 0, 2), half = scaled(b, b.slice(boxes, 2, 2, 2), 0.5);
@@ -41,6 +45,7 @@ Values non_max_suppression(Builder& b, const Call& call) {
                    call.has_input(3) ? call.known_float(3) : 0,
                    call.has_input(4) ? call.known_float(4) : -INFINITY};
   const ValueId boxes = call.flag("center_point_box") ? corners_of(b, call.input(0)) : call.input(0);
+  if (call.on_host) return {b.constant(suppressed_rows(op, call.decide(boxes), call.elements(1)))};
   ValueId scores = call.input(1);
   if (const ValueId count = call.inputs[1].count; count != kAbsent) {
     scores = where(b, b.map(Fn::less, {iota(b, shape[2]), count}), scores, b.scalar(-INFINITY));
@@ -52,6 +57,8 @@ Values non_max_suppression(Builder& b, const Call& call) {
 
 Values non_zero(Builder& b, const Call& call) {
   const Shape shape = call.shape(0, 1);
+  if (call.on_host || element_count(shape) > kLargestPlannedMask)
+    return {b.constant(non_zero_coordinates(call.elements(0)))};
   Values coordinates;
   for (int axis = 0; axis < shape.size(); ++axis)
     coordinates.push_back(iota(b, shape[axis], axis, call.rank(0)));

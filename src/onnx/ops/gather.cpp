@@ -116,6 +116,20 @@ Values scatter_elements(Builder& b, const Call& call) {
   return {scatter_rows(b, call, rows, rank)};
 }
 
+Values reverse_sequence(Builder& b, const Call& call) {
+  const Shape shape = call.shape(0, 2);
+  const bool time_first = call.integer("time_axis", 0) == 0;
+  if (call.integer("batch_axis", 1) != (time_first ? 1 : 0)) fail("batch_axis and time_axis must differ");
+  const ValueId x = time_first ? move_axis(b, call.input(0), 0, 1) : call.input(0);
+  const int64_t batch = b.shape(x)[0], steps = b.shape(x)[1];
+  const ValueId lengths = b.reshape(indices_of(b, call), {batch, 1}), times = iota(b, steps, 1, 2);
+  const ValueId mirrored = sub(b, sub(b, lengths, int_scalar(b, 1)), times);
+  const ValueId rows = b.add(ir::Gather{}, {b.reshape(x, {batch, steps, element_count(part_of(shape, 2))}),
+                                            where(b, b.map(Fn::less, {times, lengths}), mirrored, times)});
+  const ValueId y = b.reshape(rows, b.shape(x));
+  return {time_first ? move_axis(b, y, 0, 1) : y};
+}
+
 }  // namespace
 
 Operators gather_operators() {
@@ -123,6 +137,7 @@ Operators gather_operators() {
       {"Gather", gather, 2, "axis"},
       {"GatherElements", gather_elements, 2, "axis"},
       {"GatherND", gather_nd, 2, "batch_dims"},
+      {"ReverseSequence", reverse_sequence, 2, "batch_axis=0|1 time_axis=0|1"},
       {"Scatter", scatter_elements, 3, "axis"},
       {"ScatterElements", scatter_elements, 3, "axis reduction=none|add|mul|min|max"},
       {"ScatterND", scatter_nd, 3, "reduction=none|add|mul|min|max"},

@@ -191,6 +191,7 @@ Operators normalisation_operators() {
       {"LpNormalization", lp_normalization, 1, "axis p=1|2"},
       {"MeanVarianceNormalization", mean_variance_normalization, 1, "axes"},
       {"RMSNormalization", rms_normalization, 2, "axis epsilon stash_type"},
+      {"SimplifiedLayerNormalization", rms_normalization, 2, "axis epsilon stash_type"},
       {"Softmax", softmax<false>, 1, "axis"},
   };
 }

@@ -1,4 +1,6 @@
 // Pooling, and LRN, which pools across channels.
+#include <algorithm>
+
 #include "onnx/compose.h"
 #include "onnx/operators.h"
 #include "onnx/ops/window.h"
@@ -7,6 +9,8 @@ namespace darter::onnx {
 namespace {
 
 using Kind = ir::Pool::Kind;
+
+constexpr int64_t kWidestWithIndices = 1024;
 
 WindowAxes pool_window(const Call& call) {
   if (!call.has("kernel_shape")) fail("the attribute kernel_shape is missing");
@@ -45,10 +49,48 @@ ValueId pool(Builder& b, Kind kind, ValueId x, const WindowAxes& window) {
   return channels_first(b, x);
 }
 
+// The flat index of each window's first maximum. The last axis goes first, so that ties fall in row order.
+ValueId maximum_positions(Builder& b, const Call& call, ValueId x, const WindowAxes& window) {
+  const Shape in = b.shape(x);
+  const int rank = b.rank(x);
+  Strides strides = dense_strides(in);
+  if (call.flag("storage_order")) {
+    for (int axis = 2; axis < rank; ++axis) strides[axis] = element_count(part_of(in, 2, axis));
+  }
+  ValueId positions = b.scalar(0, DType::i64);
+  for (int axis = rank - 1; axis >= 2; --axis) {
+    const WindowAxis& along = window[axis - 2];
+    const int64_t extent = along.output_extent(in[axis]);
+    const ValueId inner = b.broadcast(positions, b.shape(x));
+    ValueId best = kAbsent;
+    if (along.size > kWidestWithIndices)
+      fail("with indices, a window spans at most {} pixels, not {}", kWidestWithIndices, along.size);
+    for (int64_t tap = 0; tap < along.size; ++tap) {
+      // A tap in the padding stands on the window's nearest tap inside, which changes no maximum.
+      Shape pixels(table_size(extent));
+      for (int64_t i = 0; i < extent; ++i) {
+        int64_t pixel = i * along.stride + tap * along.dilation - along.pad_begin;
+        if (pixel < 0) pixel += round_up(-pixel, along.dilation);
+        if (pixel >= in[axis]) pixel -= round_up(pixel - in[axis] + 1, along.dilation);
+        pixels[i] = std::clamp<int64_t>(pixel, 0, in[axis] - 1);
+      }
+      const ValueId list = int_list(b, pixels), values = take(b, x, axis, list);
+      const ValueId offsets = scaled(b, along_axis(b, list, axis, rank), static_cast<double>(strides[axis]));
+      const ValueId here = add(b, take(b, inner, axis, list), offsets);
+      positions = tap == 0 ? here : where(b, b.map(Fn::less, {best, values}), here, positions);
+      best = tap == 0 ? values : b.map(Fn::max, {best, values});
+    }
+    x = best;
+  }
+  const ValueId planes = b.reshape(iota(b, in[0] * in[1]), joined({part_of(in, 0, 2), Shape(rank - 2, 1)}));
+  return add(b, positions, scaled(b, planes, static_cast<double>(element_count(part_of(in, 2)))));
+}
+
 Values max_pool(Builder& b, const Call& call) {
-  const ValueId y =
-      pool(b, Kind::max, b.cast(call.input(0), DType::f32), with_ceil_mode(call, pool_window(call)));
-  return {b.cast(y, scalar_type(b, call.input(0)))};
+  const WindowAxes window = with_ceil_mode(call, pool_window(call));
+  const ValueId x = b.cast(call.input(0), DType::f32);
+  return {b.cast(pool(b, Kind::max, x, window), scalar_type(b, call.input(0))),
+          call.wants_output(1) ? maximum_positions(b, call, x, window) : kAbsent};
 }
 
 Values average_pool(Builder& b, const Call& call) {
@@ -114,7 +156,6 @@ Values lrn(Builder& b, const Call& call) {
 }  // namespace
 
 Operators pool_operators() {
-  // storage_order applies only to MaxPool's indices, which are refused.
   return {
       {"AveragePool", average_pool, 1,
        "auto_pad=NOTSET|SAME_UPPER|SAME_LOWER|VALID ceil_mode count_include_pad dilations kernel_shape pads "

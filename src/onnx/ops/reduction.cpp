@@ -70,6 +70,19 @@ Values cum_sum(Builder& b, const Call& call) {
   return {b.add(ir::Scan{axis, call.flag("exclusive"), call.flag("reverse")}, {call.input(0)})};
 }
 
+// Each round multiplies in what lies twice as far back.
+Values cum_prod(Builder& b, const Call& call) {
+  const int axis = normal_axis(call.known_int(1), call.rank(0));
+  const int64_t extent = call.shape(0)[axis];
+  ValueId x = call.flag("reverse") ? reversed(b, call.input(0), axis) : call.input(0);
+  const auto delayed = [&](int64_t steps) {
+    return pad_axis(b, b.slice(x, axis, 0, extent - steps), axis, steps, 0, b.scalar(1, scalar_type(b, x)));
+  };
+  if (call.flag("exclusive") && extent > 0) x = delayed(1);
+  for (int64_t steps = 1; steps < extent; steps *= 2) x = mul(b, x, delayed(steps));
+  return {call.flag("reverse") ? reversed(b, x, axis) : x};
+}
+
 Values top_k(Builder& b, const Call& call) {
   const int axis = call.axis(-1), last = call.rank(0) - 1;
   const int64_t k = call.opset < 10 ? call.integer("k") : call.known_int(1);
@@ -86,6 +99,7 @@ Operators reduction_operators() {
   return {
       {"ArgMax", arg_extreme<Kind::arg_max>, 1, "axis keepdims select_last_index"},
       {"ArgMin", arg_extreme<Kind::arg_min>, 1, "axis keepdims select_last_index"},
+      {"CumProd", cum_prod, 2, "exclusive reverse"},
       {"CumSum", cum_sum, 2, "exclusive reverse"},
       {"ReduceL1", reduction<l1>, 2, kReduce},
       {"ReduceL2", reduction<l2>, 2, kReduce},

@@ -167,15 +167,65 @@ Values resize(Builder& b, const Call& call) {
   return {apply(b, call.input(0), mode, axes, call.number("extrapolation_value", 0))};
 }
 
+// Where the padding mode finds a position along an axis. With zeros, it stays outside.
+ValueId padded_position(Builder& b, const ir::GridSample& op, ValueId position, float extent) {
+  if (op.padding == ir::GridSample::Padding::zeros) return position;
+  const float margin = op.align_corners ? 0 : 0.5F, span = extent - 1 + 2 * margin;
+  if (op.padding == ir::GridSample::Padding::reflection && span > 0) {
+    const ValueId phase = b.map(Fn::mod, {add(b, position, b.scalar(margin)), b.scalar(2 * span)});
+    position = sub(b, b.scalar(span - margin), b.map(Fn::abs, {sub(b, phase, b.scalar(span))}));
+  }
+  return b.map(Fn::clip, {position}, 0, extent - 1);
+}
+
+// The sum over the eight voxels around each point, or the nearest one.
+ValueId sample_volume(Builder& b, const Call& call, const ir::GridSample& op) {
+  const Shape in = call.shape(0), grid = call.shape(1, 5, 5);
+  if (op.mode == ir::GridSample::Mode::cubic) fail("cubic sampling takes two spatial dimensions");
+  if (grid[0] != in[0] || grid[4] != 3) fail("the grid {} does not suit {}", to_string(grid), to_string(in));
+  const int64_t points = element_count(part_of(grid, 1, 4));
+  std::vector<std::pair<ValueId, ValueId>> taps{{b.scalar(0, DType::i64), b.scalar(1)}};  // Voxel and weight.
+  for (int axis = 0; axis < 3; ++axis) {
+    const auto extent = static_cast<float>(in[2 + axis]);
+    ValueId position =
+        add(b, b.reshape(b.slice(call.input(1), 4, 2 - axis, 1), {in[0], points}), b.scalar(1));
+    position = op.align_corners ? scaled(b, position, (extent - 1) / 2)
+                                : scaled(b, sub(b, scaled(b, position, extent), b.scalar(1)), 0.5);
+    position = padded_position(b, op, position, extent);
+    const bool linear = op.mode == ir::GridSample::Mode::linear;
+    std::vector<std::pair<ValueId, ValueId>> finer;
+    for (int side = 0; side < (linear ? 2 : 1); ++side) {
+      const ValueId pixel = add(b, b.map(linear ? Fn::floor : Fn::round, {position}), b.scalar(side));
+      const ValueId inside = b.map(Fn::clip, {pixel}, 0, extent - 1);
+      const ValueId share =
+          linear ? sub(b, b.scalar(1), b.map(Fn::abs, {sub(b, position, pixel)})) : b.scalar(1);
+      const ValueId weight = where(b, b.map(Fn::equal, {pixel, inside}), share, b.scalar(0));
+      for (const auto& [voxel, outer] : taps)
+        finer.emplace_back(add(b, scaled(b, voxel, extent), b.cast(inside, DType::i64)),
+                           mul(b, outer, weight));
+    }
+    taps = std::move(finer);
+  }
+  const ValueId voxels =
+      b.reshape(channels_last(b, call.input(0)), {in[0], element_count(part_of(in, 2)), in[1]});
+  ValueId sum = kAbsent;
+  for (const auto& [voxel, weight] : taps) {
+    const ValueId term = mul(b, b.add(ir::Gather{}, {voxels, voxel}), unsqueeze(b, weight, 2));
+    sum = sum == kAbsent ? term : add(b, sum, term);
+  }
+  return b.reshape(sum, joined({part_of(grid, 0, 4), {in[1]}}));
+}
+
 Values grid_sample(Builder& b, const Call& call) {
   using Op = ir::GridSample;
-  call.shape(0, 4, 4);
+  const bool is_volume = call.shape(0, 4, 5).size() == 5;
   const Name mode = call.string("mode", "linear"), padding = call.string("padding_mode", "zeros");
   Op op{.align_corners = call.flag("align_corners")};
   if (mode == "nearest") op.mode = Op::Mode::nearest;
   if (mode.ends_with("cubic")) op.mode = Op::Mode::cubic;
   if (padding == "border") op.padding = Op::Padding::border;
   if (padding == "reflection") op.padding = Op::Padding::reflection;
+  if (is_volume) return {channels_first(b, sample_volume(b, call, op))};
   return {channels_first(b, b.add(op, {channels_last(b, call.input(0)), call.input(1)}))};
 }
 

@@ -119,13 +119,16 @@ def test_opset_out_of_range(darter, opset):
     assert f"opset {opset}" in refusal(darter, make_model([node("Relu", ["x"], ["y"])], X, opset=opset))
 
 
-def test_shape_that_depends_on_an_image(darter):
+def test_a_tool_that_needs_one_plan_names_the_node_that_depends_on_data(darter, tmp_path):
     image = {"x": np.ones((1, 3, 32, 32), np.float32)}
     nodes = [
         node("ReduceMax", ["x"], ["a"], keepdims=0),
-        node("Range", ["a", "a", "a"], ["y"]),
+        node("Range", ["a", "a", "a"], ["y"], name="count"),
     ]
-    assert "must be known before the model runs" in refusal(darter, make_model(nodes, image), image)
+    (tmp_path / "model.onnx").write_bytes(make_model(nodes, image).SerializeToString())
+    message = darter("check", tmp_path / "model.onnx", "--device", "cpu", status=2).stderr
+    assert "node 'count'" in message
+    assert "--output NAME" in message
 
 
 def test_function_that_calls_itself(darter):

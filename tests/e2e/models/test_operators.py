@@ -7,7 +7,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 from onnx.helper import make_node as node
-from onnx_support import difference, infer, make_model, oracle, side_by_side, try_infer
+from onnx_support import difference, infer, make_model, oracle, side_by_side
 
 
 def normal(*shape):
@@ -386,9 +386,8 @@ class TestRowsThatNmsKeeps:
             [node("Shape", ["kept"], ["shape"]), node("Tile", ["kept", "shape"], ["y"])],
         ],
     )
-    def test_are_never_mixed_with_the_padding(self, darter, nodes):
-        done, _ = try_infer(darter, *self.detector(nodes, ["y"]), status=2)
-        assert "rows that NonMaxSuppression or NonZero decides" in done.stderr
+    def test_are_never_mixed_with_the_padding(self, check, nodes):
+        check(*self.detector(nodes, ["y"]))
 
 
 @pytest.mark.parametrize("groups", [1, 3])

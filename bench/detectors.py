@@ -1,0 +1,85 @@
+"""Times torchvision's detectors at batch 1: beside ONNX Runtime on a CPU, or beside PyTorch in fp16 on a GPU.
+
+Usage: python bench/detectors.py FOLDER [--device cuda] [--side 800] [--threads N] [NAME...]
+
+Darter's Python package must be importable. The models have ResNet-50, COCO's 91 classes and random weights,
+and are exported into FOLDER once. The engines take turns on a picture of 640 x 480, which each model scales to
+a short side of `--side`. On a GPU, both take the picture from the GPU's memory and leave their results there.
+"""
+
+import argparse
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import onnxruntime
+import torch
+
+import darter
+
+sys.path.append(str(Path(__file__).parents[1] / "tests/e2e"))
+import detector_kit
+
+
+def contenders(name: str, arguments: argparse.Namespace) -> list[Callable[[], Any]]:
+    picture = detector_kit.scene(2, 480, 640)
+    path = arguments.folder / f"{name}_{arguments.side}.onnx"
+    if arguments.device != "cpu" or not path.exists():
+        network = detector_kit.detector(name, arguments.side, light=False)
+    if not path.exists():
+        detector_kit.export(network, path, picture)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = arguments.threads
+    options.log_severity_level = 3
+    session = darter.InferenceSession(path, options, device=arguments.device)
+    if arguments.device == "cpu":
+        peer = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        return [lambda: session.run(None, {"image": picture}), lambda: peer.run(None, {"image": picture})]
+
+    resident = torch.tensor(picture, device=arguments.device)
+    network.to(arguments.device)
+
+    @torch.inference_mode()
+    def pytorch() -> None:
+        with torch.autocast("cuda", torch.float16):
+            network([resident])
+        torch.cuda.synchronize()
+
+    return [lambda: session.run(None, {"image": resident}), pytorch]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("names", nargs="*", default=detector_kit.NAMES[:5])
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--side", type=int, default=800)
+    parser.add_argument("--threads", type=int, default=0)
+    parser.add_argument("--turns", type=int, default=10)
+    arguments = parser.parse_intermixed_args()
+    arguments.folder.mkdir(parents=True, exist_ok=True)
+    # One thread's CPU time does not count what other programs take away.
+    clock = time.process_time if (arguments.device, arguments.threads) == ("cpu", 1) else time.perf_counter
+    print("| Model | Detections | Darter, ms | Peer, ms | Speed-up |\n|---|--:|--:|--:|--:|")
+    ratios = []
+    for name in arguments.names:
+        engines = contenders(name, arguments)
+        found = len(engines[0]()[0])
+        engines[1]()
+        times: list[list[float]] = [[], []]
+        for _ in range(arguments.turns):
+            for engine, samples in zip(engines, times):
+                start = clock()
+                engine()
+                samples.append(1000 * (clock() - start))
+        own, peer = map(statistics.median, times)
+        ratios.append(peer / own)
+        print(f"| {name} | {found} | {own:.1f} | {peer:.1f} | {peer / own:.2f} |", flush=True)
+    print(f"| Geometric mean | | | | {statistics.geometric_mean(ratios):.2f} |")
+
+
+if __name__ == "__main__":
+    main()
