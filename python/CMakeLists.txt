@@ -5,7 +5,7 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir OUTPUT_VA
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core STABLE_ABI PROTECT_STACK NB_SUPPRESS_WARNINGS src/module.cpp src/options.cpp src/pipeline.cpp src/results.cpp src/session.cpp)
-darter_uses(_core PRIVATE base options runtime media vision stream)
+darter_uses(_core PRIVATE base plan options runtime media vision stream)
 # The static FFmpeg and C++ runtime must not meet those of OpenCV or PyTorch in the same process.
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL LINKER:-Bsymbolic)
 

@@ -4,10 +4,13 @@
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
 #include <algorithm>
 
+#include "base/shape.h"
 #include "bindings.h"
+#include "runtime/device.h"
 
 namespace darter::python {
 namespace {
@@ -86,6 +89,53 @@ nb::list run(Session& session, const nb::list& values, bool as_numpy) {
   return to_list(outputs, as_numpy ? hand_over<nb::numpy> : hand_over<nb::array_api>);
 }
 
+// The address, type, shape and device of any library's tensor.
+nb::tuple locate(const DenseArray& array) {
+  return nb::make_tuple(reinterpret_cast<uintptr_t>(array.data()), type_name(array.dtype()),
+                        Shape(array.shape_ptr(), array.shape_ptr() + array.ndim()),
+                        array.device_type() == nb::device::cuda::value ? array.device_id() : Tensor::kHost);
+}
+
+DType dtype_named(const std::string& name) {
+  for (const ElementType& type : kElementTypes) {
+    if (name == type.name) return type.dtype;
+  }
+  throw Error("Darter has no tensors of " + name);
+}
+
+// ONNX Runtime's bindings pass addresses as numbers.
+void* pointer_to(uintptr_t address) {
+  return reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
+
+nb::object tensor_at(uintptr_t address, const std::string& dtype, const Shape& shape, int device) {
+  return hand_over<nb::array_api>({dtype_named(dtype), shape, pointer_to(address), nullptr, device});
+}
+
+// Tensors in a GPU's memory that belong to no session.
+class Gpu {
+ public:
+  explicit Gpu(int ordinal)
+      : ordinal_(ordinal),
+        context_(runtime::open_device({.device = "cuda:" + std::to_string(ordinal)})->make_context()) {}
+
+  nb::object allocate(const std::string& dtype, const Shape& shape) const {
+    const size_t bytes = element_count(shape) * size_of(dtype_named(dtype));
+    const plan::Buffer buffer =
+        context_->device().allocate(std::max<size_t>(bytes, 1), plan::Residence::exported);
+    return hand_over<nb::array_api>({dtype_named(dtype), shape, buffer.get(), buffer, ordinal_});
+  }
+
+  void copy(uintptr_t to, uintptr_t from, size_t bytes) const {
+    context_->lanes().copy(pointer_to(to), pointer_to(from), bytes, plan::Lane::download);
+    context_->lanes().wait(plan::Lane::download);
+  }
+
+ private:
+  int ordinal_;
+  std::unique_ptr<plan::Context> context_;
+};
+
 nb::tuple describe(const TensorInfo& info) {
   nb::list shape;
   for (size_t i = 0; info.shape && i < info.shape->size(); ++i) {
@@ -129,6 +179,12 @@ void bind_session(nb::module_& module) {
       .def("device", &Session::device)
       .def("stream", [](const Session& session) { return reinterpret_cast<uintptr_t>(session.stream()); })
       .def("run", &run);
+  module.def("locate", &locate, nb::arg().noconvert());
+  module.def("tensor_at", &tensor_at);
+  nb::class_<Gpu>(module, "Gpu")
+      .def(nb::init<int>())
+      .def("allocate", &Gpu::allocate)
+      .def("copy", &Gpu::copy, WithoutGil());
 }
 
 }  // namespace darter::python
