@@ -1,5 +1,6 @@
 // darter run: sources in, one JSON line a frame out.
 #include <algorithm>
+#include <set>
 
 #include "base/file.h"
 #include "base/format.h"
@@ -35,52 +36,76 @@ std::vector<std::string> read_source_list(const std::string& path) {
 class RunCommand : public Command {
  public:
   void declare(Flags& flags) override {
-    flags.add_positional("MODEL", "An ONNX file", model_);
+    flags.add_positional("MODEL", "An ONNX file", model_).required = false;
     flags
         .add_positional("SOURCE", "An image, a folder, a video, a URL, /dev/videoN, or - for standard input",
                         sources_)
         .required = false;
     flags.add("--source-list", "FILE", "A file that names more sources, one on each line", source_lists_);
-    flags.add(options::table_of(pipeline_options_));
+    flags.add("--config", "FILE", "A pipeline file of models and streams, in place of MODEL and SOURCE",
+              invocation_.file);
+    flags.add(config::recording(options::table_of(pipeline_options_), invocation_.flags));
     flags.add_plugins();
-    flags.add(options::table_of(run_options_));
+    flags.add(config::recording(options::table_of(run_options_), invocation_.flags));
     flags.add("--resume", "FILE", "Skip what this output of an interrupted run already holds",
               [&](const std::string& path) { run_options_.resume = read_finished(path); });
     flags.add("--metrics", "[HOST:]PORT", "Serve /metrics and /healthz (default host: 127.0.0.1)", metrics_);
   }
 
   int run() override {
-    std::vector<Source> sources(sources_.begin(), sources_.end());
-    for (const std::string& list : source_lists_) {
-      for (std::string& source : read_source_list(list)) sources.emplace_back(std::move(source));
-    }
-    if (sources.empty())
-      fail("there is no source; name an image, a folder, a video or a URL after the model");
+    const std::vector<Source> sources = gather_sources();
+    const std::optional<config::PipelineFile> file = read_config(sources);
 
     StopSignals signals;
+    RunGroup runs;
     std::optional<serve::MetricsServer> metrics;
     if (!metrics_.empty()) note("metrics: " + metrics.emplace(metrics_).url());
-    Pipeline pipeline(model_, pipeline_options_);
-    for (const std::string& line : pipeline.notes()) note(line);
-    const auto run = std::make_shared<Run>(pipeline.run(sources, run_options_));
-    const StopSignals::Scope cancelling(signals, [run] { run->cancel(); });
-    if (metrics) metrics->serve(run);
+    file ? runs.start(*file) : runs.start(model_, pipeline_options_, sources, run_options_);
+    const StopSignals::Scope cancelling(signals, [&] { runs.cancel(); });
+    if (metrics) metrics->serve([&] { return runs.summary(); }, [&] { return runs.metrics(); });
 
-    Report report(*run);
+    Report report(runs);
     try {
-      print_results(*run, report);
+      print_results(runs, report);
     } catch (const Error&) {
-      run->cancel();
+      runs.cancel();
       report.print_notices();
       throw;
     }
     report.print_summary();
     if (signals.exit_status() != 0) return signals.exit_status();
-    return run->summary().failed_sources > 0 ? kSomeFailed : kDone;
+    return runs.summary().failed_sources > 0 ? kSomeFailed : kDone;
   }
 
  private:
-  static void print_results(Run& run, Report& report) {
+  std::vector<Source> gather_sources() const {
+    std::vector<Source> sources(sources_.begin(), sources_.end());
+    for (const std::string& list : source_lists_) {
+      for (std::string& source : read_source_list(list)) sources.emplace_back(std::move(source));
+    }
+    if (!invocation_.file.empty()) return sources;
+    if (model_.empty()) fail("MODEL is required: name an ONNX file and its sources, or give --config");
+    if (sources.empty())
+      fail("there is no source; name an image, a folder, a video or a URL after the model");
+    return sources;
+  }
+
+  std::optional<config::PipelineFile> read_config(const std::vector<Source>& sources) const {
+    if (invocation_.file.empty()) return std::nullopt;
+    if (!model_.empty() || !sources.empty() || !run_options_.name.empty())
+      fail("with --config, the file names the models and the sources; leave out the others");
+    config::PipelineFile file = config::read_pipeline_file(invocation_);
+    if (file.streams.empty()) fail("{} has no streams, so there is nothing to run", invocation_.file);
+    std::set<std::string> seen;
+    for (config::StreamEntry& stream : file.streams) {
+      stream.options.resume = run_options_.resume;
+      if (!run_options_.resume.empty() && !seen.insert(stream.source).second)
+        fail("--resume goes by source, and the stream '{}' has that of another", stream.name);
+    }
+    return file;
+  }
+
+  static void print_results(RunGroup& run, Report& report) {
     LineWriter output;
     for (;;) {
       report.update();
@@ -96,6 +121,7 @@ class RunCommand : public Command {
   std::vector<std::string> sources_, source_lists_;
   PipelineOptions pipeline_options_;
   RunOptions run_options_{.output_dir = "darter-output"};
+  config::Invocation invocation_{.defaults = run_options_};
 };
 
 const Registration kRun("run", "Run a model on images, videos and live streams", 10,

@@ -50,7 +50,7 @@ std::string stage_lines(const Summary& summary) {
 
 }  // namespace
 
-Report::Report(Run& run)
+Report::Report(RunGroup& run)
     : run_(run),
       has_terminal_(isatty(STDERR_FILENO)),
       shares_terminal_(has_terminal_ && isatty(STDOUT_FILENO)) {}
@@ -91,8 +91,8 @@ void Report::print_summary() {
   for (const Summary::Stream& stream : summary.streams) {
     on_nvdec += stream.nvdec ? 1 : 0;
     if (!stream.live) continue;
-    note(text("{}: {}, {} dropped, {}", stream.source, counted(stream.frames, "frame"), stream.dropped,
-              counted(stream.reconnects, "reconnect")));
+    note(text("{}: {}, {} dropped, {}", stream.name.empty() ? stream.source : stream.name,
+              counted(stream.frames, "frame"), stream.dropped, counted(stream.reconnects, "reconnect")));
   }
   std::string line = text("{} in {:.2f} s: {:.1f} fps", counted(summary.frames, "frame"),
                           summary.elapsed.count(), frames_per_second(summary));
@@ -104,7 +104,7 @@ void Report::print_summary() {
   if (summary.dropped > 0) line += text(", {} dropped", summary.dropped);
   if (summary.failed_sources > 0) line += text(", {} failed", counted(summary.failed_sources, "source"));
   note(line);
-  if (summary.frames > 0) note(stage_lines(summary));
+  if (summary.frames > 0 && !summary.stages.empty()) note(stage_lines(summary));
 }
 
 }  // namespace darter::cli

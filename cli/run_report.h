@@ -2,7 +2,7 @@
 
 #include <chrono>
 
-#include "darter/pipeline.h"
+#include "run_group.h"
 
 namespace darter::cli {
 
@@ -11,7 +11,7 @@ class Report {
  public:
   static constexpr Seconds kInterval{0.1};
 
-  explicit Report(Run& run);
+  explicit Report(RunGroup& run);
 
   // Cheap between intervals.
   void update();
@@ -23,7 +23,7 @@ class Report {
  private:
   void erase_bar();
 
-  Run& run_;
+  RunGroup& run_;
   const bool has_terminal_, shares_terminal_;
   bool bar_shown_ = false;
   std::chrono::steady_clock::time_point updated_;

@@ -48,7 +48,7 @@ install(FILES LICENSE NOTICE DESTINATION "${CMAKE_INSTALL_DOCDIR}")
 set(notices "${CMAKE_INSTALL_DOCDIR}/third-party")
 set(packages fonts-dejavu-core libcli11-dev libfmt-dev libprotozero-dev libstb-dev nlohmann-json3-dev rapidjson-dev)
 if(DARTER_PORTABLE)
-  list(APPEND packages libevent-dev libffmpeg-nvenc-dev libdeflate-dev liblzma-dev libpng-dev libssl-dev libtiff-dev
+  list(APPEND packages libhttp-parser-dev libyaml-dev libffmpeg-nvenc-dev libdeflate-dev liblzma-dev libpng-dev libssl-dev libtiff-dev
        libwebp-dev libzstd-dev)
   install(DIRECTORY "${codecs}/licenses/" DESTINATION "${notices}" OPTIONAL)
 endif()

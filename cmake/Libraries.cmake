@@ -1,9 +1,10 @@
-# The targets deps::ffmpeg, deps::stills and deps::libevent: the system's shared libraries, or with
+# The targets deps::ffmpeg, deps::stills, deps::http and deps::yaml: the system's shared libraries, or with
 # DARTER_PORTABLE static ones. scripts/build-codecs makes the static codecs.
 
 add_library(deps::ffmpeg INTERFACE IMPORTED)
 add_library(deps::stills INTERFACE IMPORTED)
-add_library(deps::libevent INTERFACE IMPORTED)
+add_library(deps::http INTERFACE IMPORTED)
+add_library(deps::yaml INTERFACE IMPORTED)
 set(ffmpeg_libraries avdevice avformat avcodec swscale avutil)
 
 if(DARTER_PORTABLE)
@@ -32,8 +33,8 @@ if(DARTER_PORTABLE)
   target_compile_definitions(deps::stills INTERFACE DARTER_PORTABLE)
   target_include_directories(deps::ffmpeg INTERFACE "${codecs}/include")
   target_include_directories(deps::stills INTERFACE "${codecs}/include")
-  target_link_libraries(deps::libevent INTERFACE -l:libevent_extra.a -l:libevent_pthreads.a
-                        -l:libevent_core.a)
+  target_link_libraries(deps::http INTERFACE -l:libhttp_parser.a z)
+  target_link_libraries(deps::yaml INTERFACE -l:libyaml.a)
 else()
   find_package(PkgConfig REQUIRED)
   list(TRANSFORM ffmpeg_libraries PREPEND lib)
@@ -41,5 +42,6 @@ else()
   pkg_check_modules(STILLS REQUIRED IMPORTED_TARGET libavif libheif libjpeg libpng libtiff-4 libwebpdemux libwebp)
   target_link_libraries(deps::ffmpeg INTERFACE PkgConfig::FFMPEG)
   target_link_libraries(deps::stills INTERFACE PkgConfig::STILLS)
-  target_link_libraries(deps::libevent INTERFACE event_extra event_pthreads event_core)
+  target_link_libraries(deps::http INTERFACE http_parser z)
+  target_link_libraries(deps::yaml INTERFACE yaml)
 endif()

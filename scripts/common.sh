@@ -10,4 +10,4 @@ export CMAKE_BUILD_PARALLEL_LEVEL=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
 step() { echo "==> $*" >&2; }
 
 # NVIDIA's installer leaves nvcc off the path.
-export PATH=$PATH:/usr/local/cuda/bin:$tools/usr/bin
+export PATH=$PATH:/usr/local/cuda/bin:$tools/usr/bin:$tools/usr/sbin

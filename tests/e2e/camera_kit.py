@@ -6,6 +6,7 @@ import os
 import re
 import signal
 import socket
+import statistics
 import struct
 import subprocess
 import threading
@@ -43,6 +44,19 @@ def fetch(url):
             return reply.status, reply.read().decode()
     except urllib.error.HTTPError as error:
         return error.code, error.read().decode()
+
+
+def stays_flat(samples):
+    """Whether Service.resources() is as high at the end as after the first fifth."""
+    fifth = len(samples) // 5
+    flat = True
+    for name, values, slack in zip(
+        ("KiB", "threads", "descriptors"), zip(*samples, strict=True), (2048, 1, 1), strict=True
+    ):
+        medians = [statistics.median(values[part * fifth : (part + 1) * fifth]) for part in range(5)]
+        print(f"{name}, the median of each fifth: {medians}")
+        flat &= medians[-1] <= medians[1] + slack
+    return flat
 
 
 def paced(data, seconds):

@@ -6,13 +6,12 @@ Memory, threads and file descriptors must be as high at the end as after the fir
 
 import contextlib
 import itertools
-import statistics
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-from camera_kit import RtspCamera, Service, TcpCamera
+from camera_kit import RtspCamera, Service, TcpCamera, stays_flat
 from media_kit import colour_model, moving_clip
 
 RECONNECTS_A_MINUTE = 500 / 15
@@ -38,15 +37,7 @@ def soak(darter, minutes, folder, stack):
     service.stop()
 
     print(f"{frames} frames and {sum(reconnects)} reconnects, {reconnects[-1]} of them RTSP")
-    fifth = len(samples) // 5
-    flat = True
-    for name, values, slack in zip(
-        ("KiB", "threads", "descriptors"), zip(*samples, strict=True), (2048, 1, 1), strict=True
-    ):
-        medians = [statistics.median(values[part * fifth : (part + 1) * fifth]) for part in range(5)]
-        print(f"{name}, the median of each fifth: {medians}")
-        flat &= medians[-1] <= medians[1] + slack
-    return flat and sum(reconnects) >= RECONNECTS_A_MINUTE * minutes
+    return stays_flat(samples) and sum(reconnects) >= RECONNECTS_A_MINUTE * minutes
 
 
 if __name__ == "__main__":

@@ -2,9 +2,14 @@
 
 import contextlib
 import http.server
+import shutil
+import ssl
+import subprocess
 import threading
 import time
 import urllib.parse
+
+import pytest
 
 
 class Web(contextlib.AbstractContextManager):
@@ -77,3 +82,18 @@ def streamed(parts, pause=0.0, kind="application/octet-stream"):
             time.sleep(pause)
 
     return answer
+
+
+def certificate(folder, name):
+    if not shutil.which("openssl"):
+        pytest.skip("the openssl program is not installed")
+    kind = "IP" if name[0].isdigit() else "DNS"
+    request = f"req -x509 -newkey rsa:2048 -nodes -subj /CN={name} -addext subjectAltName={kind}:{name}"
+    paths = folder / f"{name}.crt", folder / f"{name}.key"
+    subprocess.run(
+        ["openssl", *request.split(), "-out", paths[0], "-keyout", paths[1]], check=True, capture_output=True
+    )
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.minimum_version = ssl.TLSVersion.TLSv1_3
+    context.load_cert_chain(*paths)
+    return context, paths[0]

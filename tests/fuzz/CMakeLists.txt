@@ -1,7 +1,7 @@
 option(DARTER_FUZZ "Link the fuzzers; tests/fuzz/run sets this" OFF)
 
 # Every build compiles them, so that they keep up with the readers.
-foreach(reader model npy)
+foreach(reader model npy request pipeline)
   if(DARTER_FUZZ)
     add_executable(fuzz_${reader} ${reader}_fuzzer.cpp)
     target_link_options(fuzz_${reader} PRIVATE -fsanitize=fuzzer)
@@ -11,3 +11,5 @@ foreach(reader model npy)
 endforeach()
 target_link_libraries(fuzz_model PRIVATE darter_onnx)
 target_link_libraries(fuzz_npy PRIVATE darter_base)
+target_link_libraries(fuzz_request PRIVATE darter_serve)
+target_link_libraries(fuzz_pipeline PRIVATE darter_config)

@@ -3,10 +3,10 @@
 import html
 import json
 import re
-import shutil
 import subprocess
 
 import pytest
+from browser_kit import chromium
 from conftest import ROOT
 from small_models import classifier
 
@@ -34,8 +34,6 @@ document.body.appendChild(document.createElement("output")).textContent = JSON.s
 @pytest.fixture(scope="module")
 def visit(darter, tmp_path_factory):
     """The JSON report, the page's source and what a reader saw."""
-    if not shutil.which("chromium"):
-        pytest.skip("Chromium is not installed")
     folder = tmp_path_factory.mktemp("page")
     model = classifier(folder / "<b>&.onnx", {"stem": MARKUP})
     page = folder / "report.html"
@@ -44,17 +42,8 @@ def visit(darter, tmp_path_factory):
     source = page.read_text(encoding="utf-8")
     page.write_text(source + READER, encoding="utf-8")
 
-    # The sandbox is not to be had in a container, and the browser is kept off the network.
-    browser = [
-        "chromium",
-        "--headless",
-        "--no-sandbox",
-        "--disable-gpu",
-        f"--user-data-dir={folder / 'browser'}",
-    ]
-    browser += ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
     done = subprocess.run(
-        [*browser, "--dump-dom", page.as_uri()], capture_output=True, timeout=300, check=True
+        chromium(folder, "--dump-dom", page.as_uri()), capture_output=True, timeout=300, check=True
     )
     seen = re.search("<output>(.*)</output>", done.stdout.decode())
     return report, source, json.loads(html.unescape(seen[1]))

@@ -141,7 +141,7 @@ def test_every_option_of_the_command_is_a_keyword(darter, path, tmp_path):
         flag.replace("-", "_") for flag in re.findall(r"^ +--([\w-]+)", darter("run", "--help").stdout, re.M)
     }
     keywords = {*inspect.signature(api.Model).parameters, *inspect.signature(api.Model.__call__).parameters}
-    assert flags - keywords == {"metrics", "plugin", "source_list", "line", "zone", "resume"}
+    assert flags - keywords == {"config", "metrics", "plugin", "source_list", "line", "zone", "resume"}
     assert {"lines", "zones"} <= keywords
     with pytest.raises(api.Error, match="cannot keep 'absent' in f32"):
         api.Model(path, keep_f32=["absent"])

@@ -5,16 +5,13 @@ import functools
 import io
 import itertools
 import json
-import shutil
-import ssl
-import subprocess
 import time
 
 import numpy as np
 import pytest
 from camera_kit import Service, TcpCamera, paced
 from media_kit import MIRROR_FLAGS, colour_model, ffmpeg, mirror_model, mirrored, moving_clip, scene
-from web_kit import Web, chunked, sized, streamed
+from web_kit import Web, certificate, chunked, sized, streamed
 
 
 def encoded(kind):
@@ -167,21 +164,6 @@ def test_a_refused_password_is_not_tried_again_at_once(run, web):
         service.wait_for(lambda: "401" in service.log)
         time.sleep(1.5)
     assert len(web.requests) <= 2 and "password" in service.log
-
-
-def certificate(folder, name):
-    if not shutil.which("openssl"):
-        pytest.skip("the openssl program is not installed")
-    kind = "IP" if name[0].isdigit() else "DNS"
-    request = f"req -x509 -newkey rsa:2048 -nodes -subj /CN={name} -addext subjectAltName={kind}:{name}"
-    paths = folder / f"{name}.crt", folder / f"{name}.key"
-    subprocess.run(
-        ["openssl", *request.split(), "-out", paths[0], "-keyout", paths[1]], check=True, capture_output=True
-    )
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.minimum_version = ssl.TLSVersion.TLSv1_3
-    context.load_cert_chain(*paths)
-    return context, paths[0]
 
 
 def test_tls_13_is_verified_on_request(darter, model, tmp_path):

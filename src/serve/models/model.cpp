@@ -1,0 +1,110 @@
+#include "serve/models/model.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "base/format.h"
+#include "serve/http/message.h"
+#include "serve/log.h"
+
+namespace darter::serve {
+namespace {
+
+namespace fs = std::filesystem;
+
+// A batch that is being decoded, one that is being copied and one that is being computed.
+constexpr size_t kBatchesAtWork = 3;
+
+// Changes with any file that goes into the model.
+std::string stamp_of(const std::string& path, const PipelineOptions& options) {
+  const fs::path folder = fs::path(path).parent_path();
+  std::string stamp;
+  for (const fs::path& file :
+       {fs::path(path), fs::path(path + ".data"), fs::path(path + "_data"), fs::path(options.task.labels),
+        folder / "config.json", folder / "preprocessor_config.json", folder / "labels.txt"}) {
+    struct stat status {};
+    stat(file.c_str(), &status);
+    stamp +=
+        text("{} {} {}.{};", status.st_ino, status.st_size, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
+  }
+  for (const SecondModel& second : options.then) stamp += stamp_of(second.path, second.options);
+  return stamp;
+}
+
+}  // namespace
+
+// A request's time on the replica that had the fewest.
+class ServedModel::Turn {
+ public:
+  explicit Turn(ServedModel& model)
+      : replica_(
+            *std::min_element(model.replicas_.begin(), model.replicas_.end(),
+                              [](const Replica& a, const Replica& b) { return a.requests < b.requests; })) {
+    ++replica_.requests;
+  }
+  ~Turn() { --replica_.requests; }
+
+  Replica* operator->() const { return &replica_; }
+
+ private:
+  Replica& replica_;
+};
+
+ServedModel::ServedModel(config::ModelEntry model_entry, size_t longest_queue)
+    : entry(std::move(model_entry)), stamp_(stamp_of(entry.path, entry.options)) {
+  PipelineOptions options = entry.options;
+  for (const std::string& device : config::devices_named(entry.options.engine.device)) {
+    options.engine.device = device;
+    Replica& replica = replicas_.emplace_back(Session(entry.path, options.engine), options.batch);
+    try {
+      if (takes_pictures()) replica.pipeline.emplace(entry.path, options);
+    } catch (const Error& error) {
+      if (entry.is_for_pictures || replicas_.size() > 1) throw;
+      why_no_pictures_ = error.what();
+      log_line(text("warning: {}: it is served for tensors only: {}", entry.name, why_no_pictures_));
+    }
+    if (!replica.pipeline) continue;
+    std::vector<std::string> notes = replica.pipeline->notes();
+    if (replicas_.size() > 1) notes.resize(1);  // The device.
+    for (const std::string& note : notes) log_line(text("{}: {}", entry.name, note));
+  }
+  gate_.emplace(kBatchesAtWork * largest_batch() * replicas_.size(), longest_queue);
+}
+
+bool ServedModel::is_current(const config::ModelEntry& other) const {
+  return other.keys == entry.keys && stamp_of(other.path, other.options) == stamp_;
+}
+
+int64_t ServedModel::tensor_batches() const {
+  int64_t batches = 0;
+  for (const Replica& replica : replicas_) batches += replica.tensors.batches();
+  return batches;
+}
+
+Pipeline& ServedModel::pipeline(size_t replica) {
+  if (!takes_pictures()) fail("the model '{}' takes only tensors: {}", entry.name, why_no_pictures_);
+  return *replicas_[replica].pipeline;
+}
+
+std::vector<Result> ServedModel::predict(const Image& image, const RunOptions& options) {
+  pipeline(0);
+  const Gate::Pass pass(*gate_);
+  const Turn turn(*this);
+  try {
+    return turn->pipeline->predict(image, options);
+  } catch (const InputError& error) {
+    const bool too_large = std::string_view(error.what()).find("beyond the limit") != std::string_view::npos;
+    throw Refusal(too_large ? 413 : 400, error.what());
+  } catch (const Error& error) {
+    throw Refusal(500, error.what());
+  }
+}
+
+std::vector<Tensor> ServedModel::infer(const Gate::Pass& /*pass*/, std::vector<Tensor> inputs) {
+  const Turn turn(*this);
+  return turn->tensors.run(std::move(inputs));
+}
+
+}  // namespace darter::serve
