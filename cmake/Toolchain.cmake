@@ -42,7 +42,7 @@ endif()
 
 if(DARTER_CUDA)
   # Each further architecture costs a whole compile of the portable kernels. The PTX serves later cards.
-  set(CMAKE_CUDA_ARCHITECTURES "80;90-real" CACHE STRING "Targets of the portable CUDA kernels")
+  set(CMAKE_CUDA_ARCHITECTURES "75-real;80;90-real" CACHE STRING "Targets of the portable CUDA kernels")
   enable_language(CUDA)
   find_package(CUDAToolkit 12.8 REQUIRED)
   # CMake learnt this flag only in 3.25.2.
@@ -57,7 +57,7 @@ if(DARTER_CUDA)
   # spilled bytes should not stop a user's build.
   set(spills --warn-on-spills)
   if(DEFINED ENV{DARTER_STRICT} OR
-     (CUDAToolkit_VERSION MATCHES "^13\\.0" AND CMAKE_CUDA_ARCHITECTURES MATCHES "^(80;)?90(-real)?$"))
+     (CUDAToolkit_VERSION MATCHES "^13\\.0" AND CMAKE_CUDA_ARCHITECTURES MATCHES "^(75-real;)?(80;)?90(-real)?$"))
     string(APPEND spills ,--warning-as-error)
   endif()
   add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-Xptxas=${spills}>")

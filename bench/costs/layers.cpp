@@ -86,6 +86,12 @@ Layer::Layer(int number) {
       if (stride == 1 && dice.chance(0.3)) conv_.residual = ir::Residual::before;
     }
     input_ = {batch, height, width, channels};
+    // Only the portable kernels have a choice of ways to run a stem.
+    if (group_ == Group::mma && dice.chance(0.15)) {
+      input_ = {batch, 4 * height, 4 * width, 3};
+      filters_ = dice.channels(16, 96);
+      conv_ = {square_window(dice.chance(0.6) ? 3 : 7, dice.chance(0.8) ? 2 : 1), 1, conv_.activation};
+    }
   } while (!is_ordinary());
 }
 

@@ -1,4 +1,5 @@
-// Prints "LAYER VARIANT MICROSECONDS" for each way to run each layer of the sweep. It needs a Hopper card.
+// Prints "LAYER VARIANT MICROSECONDS" for each way to run each layer of the sweep. It needs a Hopper card. An
+// argument keeps to one group of kernels: hopper, mma or depthwise.
 //
 // A variant is timed as a model would run it: several launches in one graph, each with weights that are not
 // in L2.
@@ -83,9 +84,13 @@ class Bench {
 }  // namespace
 }  // namespace darter::costs
 
-int main() try {
+int main(int count, char** arguments) try {
   darter::costs::Bench bench;
-  for (int number = 0; number < darter::costs::kLayers; ++number) bench.measure(number);
+  for (int number = 0; number < darter::costs::kLayers; ++number) {
+    const std::string_view group =
+        darter::costs::kGroupNames[static_cast<int>(darter::costs::Layer(number).group())];
+    if (count < 2 || group == arguments[1]) bench.measure(number);
+  }
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;

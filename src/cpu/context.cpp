@@ -116,6 +116,14 @@ class Context : public plan::Context {
   plan::Device& device() const override { return *resources_.device; }
   plan::Lanes& lanes() const override { return resources_.lanes; }
 
+  ir::IntegerLayers integer_layers() const override {
+    const Kernels& kernels = resources_.machine.kernels;
+    // NEON's kernel for pairs is no faster than its floats.
+    return {.any = std::string_view(kernels.name) != "neon",
+            .channel_multiple = 4,
+            .least_mobile_intensity = kernels.multiply_quads ? 48 : 96};
+  }
+
   std::unique_ptr<plan::Program> compile(ir::Graph graph) override {
     plan::Layout layout = lay_out_for(resources_.machine, std::move(graph));
     const int threads = resources_.teams.threads();

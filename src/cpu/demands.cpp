@@ -10,6 +10,9 @@ namespace {
 using plan::Demand;
 using Form = Demand::Form;
 
+// The products read them by the word.
+constexpr Demand kBytes{Form::rows, sizeof(float), DType::u8};
+
 Demand floats(Form form) { return {form, sizeof(float), DType::f32}; }
 Demand dense(DType dtype) { return {Form::dense, size_of(dtype), dtype}; }
 // Kernels that take any type compute in f32 or in i64.
@@ -31,7 +34,8 @@ class KernelDemands : public plan::Demands {
  public:
   Demand input(const ir::Graph& graph, const ir::Node& node, int index) const override {
     const DType dtype = graph.dtype(node.inputs[index]);
-    if (node.as<ir::Conv>()) {
+    if (const auto* conv = node.as<ir::Conv>()) {
+      if (conv->integer && dtype == DType::u8) return kBytes;
       if (index == ir::Conv::kX && gathers_any_strides(graph, node)) return floats(Form::any);
       if (index != ir::Conv::kX && index != ir::Conv::kResidual) return {Form::any};
     }
@@ -45,6 +49,7 @@ class KernelDemands : public plan::Demands {
   }
 
   Demand output(const ir::Graph& graph, const ir::Node& node, int index) const override {
+    if (node.as<ir::Conv>() && graph.dtype(node.outputs[0]) == DType::u8) return kBytes;
     if (node.as<ir::Gather>()) return dense(graph.dtype(node.inputs[0]));
     if (node.as<ir::MatMul>()) return floats(Form::unit_last);
     if (const auto* op = node.as<ir::Custom>())

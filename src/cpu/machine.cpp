@@ -5,10 +5,21 @@
 #include <fstream>
 #include <vector>
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
 #include "base/format.h"
 
 namespace darter::cpu {
 namespace {
+
+#if defined(__x86_64__) && !defined(DARTER_BASELINE_ONLY)
+bool has_avx_vnni() {
+  unsigned features = 0, unused = 0;
+  return __get_cpuid_count(7, 1, &features, &unused, &unused, &unused) != 0 && (features & bit_AVXVNNI) != 0;
+}
+#endif
 
 // The best first.
 std::vector<Kernels> runnable_kernels() {
@@ -18,8 +29,14 @@ std::vector<Kernels> runnable_kernels() {
       __builtin_cpu_supports("avx512vl")) {
     result.push_back(avx512::kernels());
     if (!__builtin_cpu_supports("avx512bf16")) result.back().multiply_bf16 = nullptr;
+    if (!__builtin_cpu_supports("avx512vnni")) result.back().multiply_quads = nullptr;
   }
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) result.push_back(avx2::kernels());
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+    result.push_back(avx2::kernels());
+    // AVX2 by name is the plain one, so that any machine can test and time it.
+    if (has_avx_vnni()) result.insert(result.end() - 1, result.back())->name = "avx_vnni";
+    result.back().multiply_quads = nullptr;
+  }
 #endif
   result.push_back(baseline::kernels());
   return result;
@@ -34,8 +51,10 @@ Kernels choose_kernels() {
     if (wanted == kernels.name) return kernels;
   }
   // The setting is a ceiling, so one above what the processor has changes nothing.
-  if (wanted.empty() || wanted == "avx512" || wanted == "avx2") return runnable.front();
-  fail("DARTER_CPU_ISA is \"{}\"; set it to avx512, avx2 or baseline, or leave it unset", wanted);
+  if (wanted == "avx_vnni" && runnable.size() > 2) return runnable[1];
+  if (wanted.empty() || wanted == "avx512" || wanted == "avx_vnni" || wanted == "avx2")
+    return runnable.front();
+  fail("DARTER_CPU_ISA is \"{}\"; set it to avx512, avx_vnni, avx2 or baseline, or leave it unset", wanted);
 }
 
 std::string processor_name() {

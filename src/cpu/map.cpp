@@ -159,6 +159,14 @@ class Chain {
   bool is_native(size_t operand) const { return traversal_.operands[operand].dtype == dtype_of<Lane>(); }
   bool is_vectorised(size_t operand) const { return std::is_same_v<Lane, float> && is_native(operand); }
 
+  bool has_byte_rows(size_t operand, const Block& block) const {
+    return std::is_same_v<Lane, float> && traversal_.operands[operand].dtype == DType::u8 &&
+           block.column_stride == 1;
+  }
+  static uint8_t* byte_row(const Block& block, int64_t row) {
+    return reinterpret_cast<uint8_t*>(block.data) + row * block.row_stride;
+  }
+
   static void copy_floats(const Frame& frame, const Block& from, void* to, int64_t pitch) {
     frame.kernels.copy({reinterpret_cast<const float*>(from.data), from.row_stride, from.column_stride},
                        from.rows, from.columns, {static_cast<float*>(to), pitch});
@@ -181,6 +189,11 @@ class Chain {
         continue;  // A broadcast operand is still in its buffer.
       } else if (is_vectorised(i)) {
         copy_floats(frame, blocks[i], buffer, output.columns);
+      } else if (has_byte_rows(i, blocks[i])) {
+        for (int64_t row = 0; row < output.rows; ++row) {
+          frame.kernels.widen_bytes(byte_row(blocks[i], row), output.columns,
+                                    reinterpret_cast<float*>(buffer) + row * output.columns);
+        }
       } else {
         with_type(traversal_.operands[i].dtype, []<class T>(T) { return &gather<Lane, T>; })(blocks[i],
                                                                                              buffer);
@@ -202,6 +215,12 @@ class Chain {
                         output.columns};
       return copy_floats(frame, dense, output.data, output.row_stride);
     }
+    if (has_byte_rows(last, output) && !links_.empty() && links_.back().fn == ir::Fn::quantise) {
+      for (int64_t row = 0; row < output.rows; ++row)
+        frame.kernels.narrow_to_bytes(reinterpret_cast<const float*>(x) + row * output.columns,
+                                      output.columns, byte_row(output, row));
+      return;
+    }
     with_type(traversal_.operands[last].dtype, []<class T>(T) { return &scatter<Lane, T>; })(x, output);
   }
 
@@ -222,6 +241,19 @@ Operation prepare_map(Traversal traversal, const ir::Map& op, Split split) {
     // A copy goes through the lane that loses nothing on its way.
     DType& from = traversal.operands.front().dtype;
     DType& to = traversal.operands.back().dtype;
+    const auto has_words = [](const Operand& operand) {
+      return operand.strides.back() == 1 && std::all_of(operand.strides.begin(), operand.strides.end() - 1,
+                                                        [](int64_t stride) { return stride % 4 == 0; });
+    };
+    if (from == DType::u8 && to == from && traversal.shape.back() % 4 == 0 && traversal.columns % 4 == 0 &&
+        std::ranges::all_of(traversal.operands, has_words)) {
+      traversal.shape.back() /= 4;
+      traversal.columns /= 4;
+      for (Operand& operand : traversal.operands)
+        std::for_each(operand.strides.begin(), operand.strides.end() - 1,
+                      [](int64_t& stride) { stride /= 4; });
+      from = to = DType::f32;
+    }
     if (from == to && size_of(from) >= 4) from = to = size_of(from) == 4 ? DType::f32 : DType::i64;
     integer = !is_float(from) || (!is_float(to) && to != DType::boolean);
   }

@@ -8,6 +8,7 @@
 
 #include "base/format.h"
 #include "base/registry.h"
+#include "cuda/common/target.h"
 #include "cuda/error.h"
 #include "cuda/footprint.h"
 #include "cuda/program.h"
@@ -22,14 +23,6 @@ constexpr size_t kMostSetsOfLanes = 4;
 std::string setting(const char* name) {
   const char* value = std::getenv(name);
   return value != nullptr ? value : "";
-}
-
-bool wants_portable_path() {
-  const std::string path = setting("DARTER_CUDA_PATH");
-  if (!path.empty() && path != "portable") {
-    fail("DARTER_CUDA_PATH is \"{}\"; set it to \"portable\" or unset it", path);
-  }
-  return !path.empty();
 }
 
 class Device final : public plan::Device, public std::enable_shared_from_this<Device> {
@@ -102,8 +95,12 @@ class Context final : public plan::Context {
       : device_(std::move(device)),
         card_(device_->gpu().card()),
         workspace_(make_on<Workspace>(device_->gpu(), std::move(lanes), device_->pools())) {
+    const Gpu::Current current(device_->gpu());
+    const Target target = current_target();
+    card_.compute_capability = target.compute_capability;
+    card_.shared_bytes_per_block = target.shared_bytes_per_block;
     // Hopper's families would claim the convolutions before the mma.sync kernels were asked.
-    if (wants_portable_path() || variant_.starts_with("mma")) card_.hopper_kernels = false;
+    card_.hopper_kernels = target.hopper_kernels && !variant_.starts_with("mma");
   }
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
@@ -114,6 +111,11 @@ class Context final : public plan::Context {
 
   plan::Device& device() const override { return *device_; }
   plan::Lanes& lanes() const override { return *workspace_->lanes; }
+
+  // On Hopper, wgmma in 16 bits is as fast as mma.sync in 8.
+  ir::IntegerLayers integer_layers() const override {
+    return {.any = !card_.hopper_kernels, .channel_multiple = 16, .least_mobile_intensity = 256};
+  }
 
   std::unique_ptr<plan::Program> compile(ir::Graph graph) override {
     const Gpu::Current current(device_->gpu());

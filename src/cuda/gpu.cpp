@@ -9,8 +9,15 @@
 namespace darter::cuda {
 namespace {
 
-// cp.async and the mma.sync shapes of the portable kernels came with Ampere.
-constexpr int kOldestComputeCapability = 80;
+// ldmatrix and the mma.sync shape of the portable kernels came with Turing.
+constexpr int kOldestComputeCapability = 75;
+
+double memory_bytes_per_us(int ordinal, const cudaDeviceProp& properties) {
+  int kilohertz = 0;
+  check(cudaDeviceGetAttribute(&kilohertz, cudaDevAttrMemoryClockRate, ordinal), "query the GPU");
+  // Two transfers a cycle. Some integrated GPUs report no clock.
+  return std::max(2.0 * kilohertz / 1000 * properties.memoryBusWidth / 8, 50e3);
+}
 
 CUcontext current_context() {
   static const auto get = driver_function<PFN_cuCtxGetCurrent_v4000>("cuCtxGetCurrent");
@@ -33,12 +40,13 @@ Gpu::Gpu(int ordinal) : ordinal_(ordinal) {
   name_ = static_cast<const char*>(properties.name);
   const int capability = properties.major * 10 + properties.minor;
   if (capability < kOldestComputeCapability) {
-    fail("cuda:{} is a {} of compute capability {}.{}, and Darter needs 8.0 or later; use --device cpu",
+    fail("cuda:{} is a {} of compute capability {}.{}, and Darter needs 7.5 or later; use --device cpu",
          ordinal, name_, properties.major, properties.minor);
   }
   card_ = {.compute_capability = capability,
            .multiprocessors = properties.multiProcessorCount,
            .shared_bytes_per_block = static_cast<int>(properties.sharedMemPerBlockOptin),
+           .memory_bytes_per_us = memory_bytes_per_us(ordinal, properties),
            .driver_version = driver_version(),
            .hopper_kernels = capability == 90};
   const Current restored_afterwards(*this);

@@ -141,7 +141,8 @@ int64_t parameters_of(const Graph& graph, const Node& node) {
     return is_float(graph.dtype(id)) && graph.constant(id) ? graph.constant(id).size() : 0;
   };
   if (node.as<Conv>() != nullptr) {
-    return count(node.inputs[Conv::kWeights]) + (has_bias(graph, node) ? count(node.inputs[Conv::kBias]) : 0);
+    return element_count(graph.shape(node.inputs[Conv::kWeights])) +
+           (has_bias(graph, node) ? count(node.inputs[Conv::kBias]) : 0);
   }
   if (node.as<Resize>() != nullptr) return 0;  // Its tables were not learnt.
   int64_t total = 0;

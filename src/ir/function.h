@@ -48,6 +48,9 @@ enum class Fn : uint8_t {
   atanh,
   is_nan,
   logical_not,
+  // Between real numbers and steps of a Grid whose step is a and whose zero is b.
+  quantise,    // clip(round(x / a) + b, 0, 255), and 0 for NaN
+  dequantise,  // (x - b) a
   // Functions of x and y. On integers, div truncates, and div and both remainders give zero for y = 0.
   add,
   sub,
@@ -87,6 +90,15 @@ struct Link {
 struct Activation {
   Fn fn = Fn::identity;
   float a = 0, b = 0;
+};
+
+// The real numbers that a u8 stands for: (u8 - zero) * step. A step of zero stands for no grid.
+struct Grid {
+  float step = 0;
+  int zero = 0;
+
+  bool operator==(const Grid&) const = default;
+  constexpr explicit operator bool() const { return step != 0; }
 };
 
 // Where a convolution adds its residual input, relative to the activation.

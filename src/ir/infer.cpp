@@ -89,7 +89,7 @@ class Rule {
   Types operator()(const Conv& op) const {
     const size_t inputs = op.residual == Residual::none ? 4 : 5;
     count(inputs, inputs);
-    floats();
+    if (!op.integer) floats();
     const Shape& weights = shape(Conv::kWeights);
     require(weights.size() == 4 && weights[1] == op.window.size[0] && weights[2] == op.window.size[1],
             "the weights must have the window's size");
@@ -103,7 +103,7 @@ class Rule {
             "each filter must have one scale and one bias");
     require(inputs == 4 || shape(Conv::kResidual) == result, "the residual must have the output's shape");
     require(is_activation(op.activation.fn), "the epilogue must hold an activation");
-    return {{DType::f32, result}};
+    return {{op.integer && op.integer->y ? DType::u8 : DType::f32, result}};
   }
 
   Types operator()(const MatMul& /*op*/) const {

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <memory>
+#include <optional>
 #include <variant>
 #include <vector>
 
@@ -59,12 +60,21 @@ struct Window {
 // x is [N, H, W, C]. With a pointwise window x may have any rank, which makes this the linear layer too.
 // The weights [K, R, S, C / groups], scale [K] and bias [K] are constants of any float type and strides.
 // Back ends multiply the scale in while they pack, so folding a BatchNorm never touches the weights.
+//
+// In 8 bits, x is u8 and the weights are i8, and their sums are exact. The scale then holds the steps of
+// both. The residual and y are u8 where they have a grid, and floats where they have none.
 struct Conv {
   enum Input { kX, kWeights, kScale, kBias, kResidual };
   Window window;
   int groups = 1;
   Activation activation;
   Residual residual = Residual::none;  // That input has the output's shape.
+
+  struct Integer {
+    int x_zero = 0;  // The padding too has this value.
+    Grid residual, y;
+  };
+  std::optional<Integer> integer;
 };
 
 // [..., M, K] times [..., K, N], of equal rank; the leading axes broadcast.

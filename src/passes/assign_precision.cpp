@@ -34,7 +34,9 @@ bool has_link(const Node& node, Test test) {
 // Whether a small change in an input can change the result by a whole step.
 bool decides(const Graph& graph, const Node& node) {
   if (node.as<ir::TopK>() || node.as<ir::Nms>() || node.as<ir::Recurrent>()) return true;
-  if (node.as<ir::Map>() && !is_float(graph.dtype(node.outputs[0]))) return true;
+  // The steps of a grid are far coarser than 16 bits.
+  const bool quantises = has_link(node, [](Fn fn) { return fn == Fn::quantise; });
+  if (node.as<ir::Map>() && !is_float(graph.dtype(node.outputs[0])) && !quantises) return true;
   return has_link(node, [](Fn fn) {
     return fn == Fn::floor || fn == Fn::ceil || fn == Fn::round || (fn >= Fn::equal && fn <= Fn::less_equal);
   });

@@ -14,7 +14,8 @@ using ir::Fn;
 bool stores_exactly(const ir::Map& map) {
   if (map.dtype == (map.integer ? DType::i64 : DType::f32)) return true;
   const Fn last = map.links.empty() ? Fn::identity : map.links.back().fn;
-  return last == Fn::is_nan || last == Fn::logical_not || (last >= Fn::equal && last <= Fn::logical_xor);
+  return last == Fn::quantise || last == Fn::is_nan || last == Fn::logical_not ||
+         (last >= Fn::equal && last <= Fn::logical_xor);
 }
 
 // Input `side` of the node, which has at most one link, becomes the running value.

@@ -1,10 +1,13 @@
 #include "passes/passes.h"
 
+#include <algorithm>
+
+#include "passes/grids.h"
 #include "passes/list.h"
 
 namespace darter::passes {
 
-ir::Graph optimise(ir::Graph graph, Memo& memo) {
+ir::Graph optimise(ir::Graph graph, Memo& memo, const std::optional<ir::IntegerLayers>& integers) {
   constexpr void (*kPasses[])(Rewriter&) = {
       // One spelling for each thing, so that the patterns can be few.
       split_maps,
@@ -25,11 +28,21 @@ ir::Graph optimise(ir::Graph graph, Memo& memo) {
       fuse_epilogues,
       upsample_late,
       merge_projections,
-      fuse_maps,
-      merge_copies,
   };
+  const auto is_rounding = [](const Node& node) {
+    return static_cast<bool>(grid_in(&node, ir::Fn::dequantise));
+  };
+  const bool is_quantised = integers && std::ranges::any_of(graph.nodes, is_rounding);
   Rewriter rewriter(graph, memo);
+  std::optional<IntegerChoice> choice;
+  if (is_quantised) place_roundings(rewriter, choice.emplace(rewriter, *integers));
   for (const auto pass : kPasses) pass(rewriter);
+  if (choice) {
+    use_integers(rewriter, *choice, memo);
+    share_subexpressions(rewriter);
+  }
+  fuse_maps(rewriter);
+  merge_copies(rewriter);
   rewriter.finish();
   return graph;
 }

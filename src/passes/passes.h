@@ -5,12 +5,15 @@
 
 #include "base/memo.h"
 #include "ir/graph.h"
+#include "ir/integer.h"
 
 namespace darter::passes {
 
 // Rewrites a lowered graph for speed: cancels transposes, recognises patterns, folds and fuses.
 // The inputs and outputs keep their names, order and types.
-ir::Graph optimise(ir::Graph graph, Memo& memo);
+// With `integers`, a quantised graph has those layers in 8 bits and the others in plain floats. Without, it
+// is computed in floats with every rounding that it asks for.
+ir::Graph optimise(ir::Graph graph, Memo& memo, const std::optional<ir::IntegerLayers>& integers = {});
 
 // Sets each node's precision and narrows the values that can bear it. Coordinates, indices and statistics
 // stay in f32, and so do the nodes that have an origin in `keep_f32`. Nodes and values keep their numbers.

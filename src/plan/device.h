@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "ir/integer.h"
 #include "plan/schedule.h"
 
 namespace darter::plan {
@@ -124,6 +125,7 @@ class Context {
   virtual Device& device() const = 0;
   // Those on which its programs run.
   virtual Lanes& lanes() const = 0;
+  virtual ir::IntegerLayers integer_layers() const { return {}; }
   // Takes a graph that has been through the passes.
   virtual std::unique_ptr<Program> compile(ir::Graph graph) = 0;
 };

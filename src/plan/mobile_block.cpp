@@ -44,7 +44,11 @@ class Matcher {
 
  private:
   ValueId result(int node) const { return graph_.nodes[node].outputs[0]; }
-  const Conv* conv(int node) const { return node < 0 ? nullptr : graph_.nodes[node].as<Conv>(); }
+  // A layer in 8 bits is no part of any block.
+  const Conv* conv(int node) const {
+    const Conv* op = node < 0 ? nullptr : graph_.nodes[node].as<Conv>();
+    return op != nullptr && !op->integer ? op : nullptr;
+  }
 
   bool is_pointwise(int node) const {
     const Conv* op = conv(node);

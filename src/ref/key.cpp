@@ -34,8 +34,9 @@ struct Writer {
   template <class T>
   void operator()(const T& op) {
     if constexpr (kIsAnyOf<T, ir::Conv>) {
-      const auto& [a, b, c, d] = op;
-      write(a, b, c, d);
+      const auto& [a, b, c, d, e] = op;
+      write(a, b, c, d, e.has_value());
+      if (e) write(e->x_zero, e->residual.step, e->residual.zero, e->y.step, e->y.zero);
     } else if constexpr (kIsAnyOf<T, ir::Slice, ir::Map, ir::Reduce, ir::Scan, ir::GridSample, ir::Nms,
                                   ir::GroupNorm>) {
       const auto& [a, b, c] = op;

@@ -130,6 +130,8 @@ float apply(const ir::Link& link, float x, float y, float z) {
     case Fn::atanh: return std::atanh(x);
     case Fn::is_nan: return truth(std::isnan(x));
     case Fn::logical_not: return truth(x == 0);
+    case Fn::quantise: return std::isnan(x) ? 0 : clip(std::nearbyint(x / a) + b, 0, UINT8_MAX);
+    case Fn::dequantise: return (x - b) * a;
     case Fn::add: return x + y;
     case Fn::sub: return x - y;
     case Fn::mul: return x * y;

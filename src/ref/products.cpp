@@ -63,6 +63,12 @@ ir::ConvSizes sizes_of(const ir::Conv& op, const Shape& x, const Shape& y) {
   return {1, 1, pixels, x.back(), 1, pixels, y.back()};
 }
 
+void convert(std::vector<float>& values, ir::Fn fn, const ir::Grid& grid) {
+  if (!grid) return;
+  for (float& value : values)
+    value = apply({.fn = fn, .a = grid.step, .b = static_cast<float>(grid.zero)}, value);
+}
+
 // One time step of one sequence. `extra` is the LSTM's cell, which is updated, or the GRU's hidden bias.
 void step(ir::Recurrent::Kind kind, const double* gates, const double* weights, int64_t hidden, double* state,
           double* extra) {
@@ -95,13 +101,17 @@ void step(ir::Recurrent::Kind kind, const double* gates, const double* weights, 
 
 Outputs compute(const ir::Conv& op, Inputs in, const ir::Type& result) {
   const ir::ConvSizes size = sizes_of(op, in[ir::Conv::kX].shape(), result.shape);
-  const std::vector<float> x = in[ir::Conv::kX].floats();
+  std::vector<float> x = in[ir::Conv::kX].floats();
   const std::vector<double> weights = elements<double>(in[ir::Conv::kWeights]);
   const std::vector<float> scale = in[ir::Conv::kScale].floats();
   const std::vector<float> bias = in[ir::Conv::kBias].floats();
   std::vector<float> y = op.residual == ir::Residual::none ? std::vector<float>(element_count(result.shape))
                                                            : in[ir::Conv::kResidual].floats();
   const ir::Link activation{.fn = op.activation.fn, .a = op.activation.a, .b = op.activation.b};
+  if (op.integer) {
+    convert(x, ir::Fn::dequantise, {1, op.integer->x_zero});
+    convert(y, ir::Fn::dequantise, op.integer->residual);
+  }
   const int64_t depth = in[ir::Conv::kWeights].size() / size.k;
   const int64_t filters_per_group = size.k / op.groups;
   std::vector<double> patch(op.groups * depth);
@@ -115,6 +125,7 @@ Outputs compute(const ir::Conv& op, Inputs in, const ir::Type& result) {
                                                : apply(activation, value + out);
     }
   }
+  if (op.integer) convert(y, ir::Fn::quantise, op.integer->y);
   return {make_array(result, y)};
 }
 

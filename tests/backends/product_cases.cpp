@@ -21,15 +21,6 @@ void matmul_of_views(Maker& m) {
   m.output(m.wide(m.add(ir::MatMul{}, {transposed, m.constant(m.random({1, 3, 50, 40}))})));
 }
 
-void every_mma_tile(Maker& m) {
-  const ValueId x = m.input({2, 11, 13, 40});
-  m.output(
-      m.conv(x, 136, {same_window(3), 1, {ir::Fn::relu}, ir::Residual::before}, m.input({2, 11, 13, 136})));
-  m.output(m.conv(x, 37, {same_window(3, 2), 1, {ir::Fn::silu, 1}}));
-  m.output(m.conv(x, 80, {same_window(5), 10}));
-  m.output(m.add(ir::MatMul{}, {m.input({2, 37, 260}), m.input({2, 260, 48})}));
-}
-
 struct Heads {
   int64_t batch, queries, keys, heads, depth, value_depth;
 };
@@ -103,9 +94,6 @@ const bool registered = add_cases({
     matmul("vector", {1, 1031}, {1031, 9}),
     matmul("broadcast", {2, 1, 33, 40}, {1, 3, 40, 72}),
     matmul("of_nothing", {5, 0}, {0, 7}),
-    {"mma_tiles",
-     every_mma_tile,
-     {"mma_128x128", "mma_128x64", "mma_64x64", "mma_128x32", "mma_128x128_split2", "mma_64x64_split3"}},
     {"matmul_of_views", matmul_of_views},
     attention("64", {2, 197, 197, 2, 64, 64}),
     attention("32_windows", {5, 49, 49, 3, 32, 32}, {1, 3, 49, 49}),

@@ -3,7 +3,10 @@
 // A task takes a block of output pixels, which is some whole lines or a part of one, and some panels of one
 // group's filters. It first copies the input that the block needs into a band [line][pixel][channel] with the
 // padding written out, so that each pixel's patch lies at the same offsets from its corner. That copy also
-// rounds to bf16, applies a gate, and gathers any strides. A plain pointwise layer needs none of it.
+// rounds to bf16, widens u8, applies a gate, and gathers any strides. A plain pointwise layer needs none of
+// it.
+#include <cstring>
+
 #include "cpu/conv/packing.h"
 
 namespace darter::cpu {
@@ -93,7 +96,9 @@ class Direct {
         words_(channel_words(layer)),
         line_pitch_(across_.extent(blocking_.pixels.largest()) * words_),
         gates_weights_(gates_weights(layer, blocking_)),
-        has_band_(!layer.op.window.is_pointwise() || layer.bf16 || (layer.gate >= 0 && !gates_weights_)) {
+        has_band_(!layer.op.window.is_pointwise() || layer.word_channels == 2 ||
+                  (layer.gate >= 0 && !gates_weights_)) {
+    if (layer.op.integer && layer.word_channels == 4) padding_ = layer.op.integer->x_zero;
     // Taps that are neighbours in the band make one long segment.
     const int64_t run = across_.tap_step() == 1 ? layer.horizontal.size : 1;
     depth_ = run * words_;
@@ -123,17 +128,30 @@ class Direct {
     const int64_t image = task;
     const int64_t first =
         image * layer_.output_pixels() + lines.begin * layer_.horizontal.output + pixels.begin;
-    const Range taps = down_.live_taps(lines);
+    const Range taps = padding_ == 0 ? down_.live_taps(lines) : Range{0, layer_.vertical.size};
     const int64_t line_segments = static_cast<int64_t>(offsets_.size()) / layer_.vertical.size;
 
-    Product product{.a = layer_.x.source(frame).from(first, group * layer_.channels),
+    Product product{.a = layer_.x.source(frame).from(first, layer_.x_words(group * layer_.channels)),
                     .rows = lines.size() * pixels.size(),
                     .depth = depth_,
                     .segments = taps.size() * line_segments,
                     .offsets = offsets_.data() + taps.begin * line_segments,
-                    .prefetch = true,
-                    .c = layer_.y.destination(frame).from(first),
-                    .epilogue = layer_.epilogue(frame, panels_.bias()).from(first, 0)};
+                    .prefetch = true};
+    if (const std::optional<ir::Conv::Integer>& integer = layer_.op.integer) {
+      const auto rows = [&](const RowsOperand& operand, const ir::Grid& grid) {
+        return MixedRows{MixedRows{frame.at(operand.id), operand.pitch, grid}.at(first, 0), operand.pitch,
+                         grid};
+      };
+      product.integer = {nullptr,
+                         nullptr,
+                         layer_.op.activation,
+                         layer_.op.residual,
+                         rows(layer_.residual, integer->residual),
+                         rows(layer_.y, integer->y)};
+    } else {
+      product.c = layer_.y.destination(frame).from(first);
+      product.epilogue = layer_.epilogue(frame, panels_.bias()).from(first, 0);
+    }
     if (has_band_) {
       fill_band(frame, image, group, lines, pixels, taps);
       product.a = {frame.scratch, across_.output_step() * words_};
@@ -143,6 +161,8 @@ class Direct {
     for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
       if (gates_weights_) {
         panels_.multiply_scaled(frame.kernels, product, panel, gate_of(frame, image), frame.scratch);
+      } else if (layer_.op.integer) {
+        panels_.multiply_integers(frame.kernels, product, group, panel, taps.begin * line_segments * depth_);
       } else {
         panels_.multiply(frame.kernels, product, group, panel, taps.begin * line_segments * depth_);
       }
@@ -154,9 +174,12 @@ class Direct {
     return layer_.gate >= 0 ? frame.at(layer_.gate) + image * layer_.channels : nullptr;
   }
 
+  void pad(float* to, int64_t words) const { std::memset(to, padding_, words * sizeof(float)); }
+
   void fill_band(const Frame& frame, int64_t image, int64_t group, Range lines, Range pixels,
                  Range taps) const {
-    const float* x = frame.at(layer_.x.id) + image * layer_.image_stride + group * layer_.channels;
+    const float* x =
+        frame.at(layer_.x.id) + image * layer_.image_stride + layer_.x_words(group * layer_.channels);
     const float* gate = gate_of(frame, image);
     const Axis& axis = layer_.horizontal;
     for (int64_t place = 0; place < down_.extent(lines.size()); ++place) {
@@ -164,7 +187,7 @@ class Direct {
       float* to = frame.scratch + place * line_pitch_;
       const int64_t line = down_.source(lines.begin, place);
       if (line < 0 || line >= layer_.vertical.input) {
-        std::fill_n(to, line_pitch_, 0.0F);
+        pad(to, line_pitch_);
       } else if (across_.unrolled) {
         for (int64_t tap = 0; tap < axis.size; ++tap) {
           copy_pixels(frame, x + line * layer_.line_stride, gate, across_.source(pixels.begin, tap),
@@ -182,8 +205,8 @@ class Direct {
                    int64_t count, Destination to) const {
     const int64_t begin = std::clamp<int64_t>(ceil_div(-first, step), 0, count);
     const int64_t end = std::clamp(ceil_div(layer_.horizontal.input - first, step), begin, count);
-    for (int64_t i = 0; i < begin; ++i) std::fill_n(to[i], words_, 0.0F);
-    for (int64_t i = end; i < count; ++i) std::fill_n(to[i], words_, 0.0F);
+    for (int64_t i = 0; i < begin; ++i) pad(to[i], words_);
+    for (int64_t i = end; i < count; ++i) pad(to[i], words_);
     if (begin == end) return;
 
     const Source from{line + (first + begin * step) * layer_.x.pitch, step * layer_.x.pitch};
@@ -197,8 +220,10 @@ class Direct {
       kernels.scale(from, gate, rows, layer_.channels, to.from(begin));
     } else if (layer_.bf16) {
       kernels.narrow_to_bf16(from, rows, layer_.channels, to.from(begin));
+    } else if (layer_.op.integer && layer_.word_channels == 2) {
+      kernels.centre_bytes(from, layer_.op.integer->x_zero, rows, layer_.channels, to.from(begin));
     } else {
-      kernels.copy({from.data, from.pitch, layer_.channel_stride}, rows, layer_.channels, to.from(begin));
+      kernels.copy({from.data, from.pitch, layer_.channel_stride}, rows, words_, to.from(begin));
     }
   }
 
@@ -208,6 +233,7 @@ class Direct {
   BandAxis down_, across_;
   int64_t words_, line_pitch_, depth_;
   bool gates_weights_, has_band_;
+  int padding_ = 0;  // Each of its bytes.
   std::vector<int64_t> offsets_;
   ScratchPlan scratch_;
   int64_t wide_offset_ = -1;  // Of a line of f32 on its way to bf16.
@@ -221,6 +247,7 @@ Operation prepare_direct(Preparation& preparation, const Layer& layer) {
                      : layer.op.window.is_pointwise() ? "pointwise"
                                                       : "direct";
   if (layer.bf16) name += "_bf16";
+  if (layer.op.integer) name += "_int8";
   return {name, direct.tasks(), direct.scratch_floats(), direct};
 }
 

@@ -27,9 +27,12 @@ Layer::Layer(const Preparation& preparation, const ir::Node& node)
     bf16 = false;  // Pairing so few channels costs what their products would save.
   } else {
     x = preparation.rows(input);
+    x.pitch = x_words(x.pitch);
     line_stride = sizes.w * x.pitch;
     image_stride = sizes.h * line_stride;
   }
+  if (op.integer) bf16 = false;
+  if (op.integer || bf16) word_channels = op.integer && preparation.machine.kernels.multiply_quads ? 4 : 2;
 }
 
 void Layer::gate_input(RowsOperand image, ir::ValueId factors, int64_t batch) {
@@ -42,11 +45,13 @@ void Layer::gate_input(RowsOperand image, ir::ValueId factors, int64_t batch) {
 
 bool gathers_any_strides(const ir::Graph& graph, const ir::Node& node) {
   const ir::Conv& op = *node.as<ir::Conv>();
-  return !op.window.is_pointwise() && op.groups == 1 && graph.shape(node.inputs[ir::Conv::kX]).back() <= 4;
+  return !op.integer && !op.window.is_pointwise() && op.groups == 1 &&
+         graph.shape(node.inputs[ir::Conv::kX]).back() <= 4;
 }
 
 Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Conv& /*op*/) {
   const Layer layer(preparation, node);
+  if (layer.op.integer) return prepare_direct(preparation, layer);
   if (suits_depthwise(preparation, layer)) return prepare_separable(preparation, {.depthwise = layer});
   const int tile = choose_winograd_tile(preparation, layer);
   return tile > 0 ? prepare_winograd(preparation, layer, tile) : prepare_direct(preparation, layer);

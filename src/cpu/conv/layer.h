@@ -16,6 +16,7 @@ struct Layer {
 
   int64_t taps() const { return vertical.size * horizontal.size; }
   int64_t output_pixels() const { return vertical.output * horizontal.output; }
+  int64_t x_words(int64_t elements) const { return op.integer ? elements / 4 : elements; }
   // For the whole output.
   Epilogue epilogue(const Frame& frame, const float* bias) const {
     return {bias, op.activation, op.residual, residual.source(frame)};
@@ -23,10 +24,12 @@ struct Layer {
 
   ir::Conv op;
   bool bf16;
+  int word_channels = 1;  // In a word of the products.
   int64_t images;
   Axis vertical, horizontal;
   int64_t channels, filters;  // Of one group.
-  // x.pitch is the distance between pixels, and the others are those between images, lines and channels.
+  // x.pitch is the distance between pixels, and the others are those between images, lines and channels. They
+  // count words, also where x is u8.
   RowsOperand x, y, residual;
   int64_t image_stride, line_stride, channel_stride = 1;
   ir::ValueId weights, scale, bias, gate = -1;

@@ -5,6 +5,7 @@
 
 #include "base/format.h"
 #include "cpu/teams.h"
+#include "ir/integer_sums.h"
 
 namespace darter::cpu {
 namespace {
@@ -19,7 +20,17 @@ std::shared_ptr<const Packed> pack_once(Preparation& preparation, const Layer& l
   return preparation.memo.get<Packed>(key, [&] {
     Packed packed{preparation.slabs.allocate(floats), graph.constant(layer.bias).floats()};
     packed.bias.resize(packed.bias.size() + preparation.machine.kernels.lanes);
-    fill(packed.weights.get(), graph.constant(layer.scale).floats().data());
+    std::vector<float> scale = graph.constant(layer.scale).floats();
+    if (layer.op.integer) {
+      packed.scale = std::exchange(scale, std::vector<float>(scale.size(), 1));
+      packed.scale.resize(packed.bias.size());
+      packed.starts.resize(packed.bias.size());
+      // Pairs have their zero point taken off already.
+      const int zero = layer.word_channels == 4 ? layer.op.integer->x_zero : 0;
+      if (zero != 0)
+        ir::starting_sums(graph.constant(layer.weights), zero).copy_to(DType::i32, packed.starts.data());
+    }
+    fill(packed.weights.get(), scale.data());
     return packed;
   });
 }
@@ -64,6 +75,19 @@ void pair_channels(const Layer& layer, const float* filters, int64_t width, floa
   }
 }
 
+template <int kCount>
+void group_integers(int64_t words, const float* filters, int64_t width, float* panel) {
+  constexpr int kBits = 32 / kCount;
+  for (int64_t word = 0; word < words; ++word, filters += kCount * width, panel += width) {
+    for (int64_t i = 0; i < width; ++i) {
+      uint32_t bits = 0;
+      for (int part = 0; part < kCount; ++part)
+        bits |= (static_cast<int32_t>(filters[part * width + i]) & ((1U << kBits) - 1)) << part * kBits;
+      panel[i] = std::bit_cast<float>(bits);
+    }
+  }
+}
+
 }  // namespace
 
 Panels::Panels(Preparation& preparation, const Layer& layer, const std::string& form, int64_t depth,
@@ -96,11 +120,20 @@ Panels::Panels(Preparation& preparation, const Layer& layer, const std::string& 
 
 Panels Panels::direct(Preparation& preparation, const Layer& layer) {
   const int64_t depth = layer.taps() * channel_words(layer);
+  if (layer.op.integer) {
+    const bool quads = layer.word_channels == 4;
+    Panels panels(preparation, layer, text("integer {}", layer.op.integer->x_zero), depth,
+                  [&](const float* filters, int64_t width, float* panel) {
+                    (quads ? group_integers<4> : group_integers<2>)(depth, filters, width, panel);
+                  });
+    panels.multiply_ = quads ? &Kernels::multiply_quads : &Kernels::multiply_pairs;
+    return panels;
+  }
   if (!layer.bf16) return {preparation, layer, "f32", depth, nullptr};
   Panels panels(preparation, layer, "bf16", depth, [&](const float* filters, int64_t width, float* panel) {
     pair_channels(layer, filters, width, panel);
   });
-  panels.bf16_ = true;
+  panels.multiply_ = &Kernels::multiply_bf16;
   return panels;
 }
 
@@ -122,7 +155,19 @@ void Panels::multiply_into(const Kernels& kernels, Product product, int64_t grou
                            Destination c, int64_t skipped) const {
   aim(product, group, panel, c);
   product.b = weights(group, panel) + skipped * round_up(product.columns, kernels.lanes);
-  (bf16_ ? kernels.multiply_bf16 : kernels.multiply)(product);
+  (kernels.*multiply_)(product);
+}
+
+void Panels::multiply_integers(const Kernels& kernels, Product product, int64_t group, int64_t panel,
+                               int64_t skipped) const {
+  const int64_t first = group * filters_ + filters(panel).begin;
+  product.epilogue = {packed_->starts.data()};
+  IntegerEpilogue& epilogue = product.integer;
+  epilogue.scale = packed_->scale.data() + first;
+  epilogue.bias = bias() + first;
+  epilogue.residual.data = epilogue.residual.at(0, first);
+  epilogue.y.data = epilogue.y.at(0, first);
+  multiply_into(kernels, product, group, panel, {}, skipped);
 }
 
 void Panels::multiply_scaled(const Kernels& kernels, Product product, int64_t panel, const float* factors,

@@ -8,13 +8,15 @@ namespace darter::cpu {
 struct Packed {
   std::shared_ptr<float> weights;
   std::vector<float> bias;  // With a vector to spare.
+  // Likewise, for integers. The sums start from the i32 bits of `starts`.
+  std::vector<float> scale, starts;
 };
 
 // Each group's filters in panels of [depth][filters, in whole vectors]. Only a group's last panel is
 // narrower.
 class Panels {
  public:
-  // The depth is [tap][channel], in f32 or in pairs of bf16 as the layer says.
+  // The depth is [tap][channel], in the words that the layer says.
   static Panels direct(Preparation& preparation, const Layer& layer);
   // The depth is [point][channel], in f32.
   static Panels winograd(Preparation& preparation, const Layer& layer, int tile);
@@ -27,6 +29,9 @@ class Panels {
   }
   const float* bias() const { return packed_->bias.data(); }
 
+  // For a layer in 8 bits, whose product has only the rows of its epilogue, from the layer's first filter on.
+  void multiply_integers(const Kernels& kernels, Product product, int64_t group, int64_t panel,
+                         int64_t skipped) const;
   // Completes a product, whose c and epilogue start at the layer's first filter, for one panel and runs it.
   // The product leaves out the first `skipped` words of the depth.
   void multiply(const Kernels& kernels, const Product& product, int64_t group, int64_t panel,
@@ -53,13 +58,11 @@ class Panels {
 
   std::shared_ptr<const Packed> packed_;
   int64_t filters_, padded_filters_, width_, depth_, depth_block_;
-  bool bf16_ = false;
+  void (*Kernels::*multiply_)(const Product&) = &Kernels::multiply;
 };
 
 // The 32-bit words that hold one pixel of one group.
-inline int64_t channel_words(const Layer& layer) {
-  return layer.bf16 ? ceil_div(layer.channels, 2) : layer.channels;
-}
+inline int64_t channel_words(const Layer& layer) { return ceil_div(layer.channels, layer.word_channels); }
 
 // How much depth of a panel to keep in the cache, beside the rows of a and the part that is being prefetched.
 inline int64_t depth_block(const Machine& machine) {

@@ -88,6 +88,8 @@ bool link(const ir::Link& link, const float* x, const float* y, const float* z, 
       return unary([](Vec v) {
         return magnitude(v) < 0x1p23F ? with_sign_of(magnitude(v) + 0x1p23F - 0x1p23F, v) : v;
       });
+    case Fn::quantise: return unary([a = link.a, b = link.b](Vec v) { return nearest_step(v / a, b); });
+    case Fn::dequantise: return unary([a = link.a, b = link.b](Vec v) { return (v - b) * a; });
     case Fn::add: return binary([](Vec u, Vec v) { return u + v; });
     case Fn::sub: return binary([](Vec u, Vec v) { return u - v; });
     case Fn::mul: return binary([](Vec u, Vec v) { return u * v; });

@@ -9,6 +9,11 @@ namespace darter::cpu::DARTER_ISA {
 void multiply(const Product& product);
 void multiply_bf16(const Product& product);
 void narrow_to_bf16(Source x, int64_t rows, int64_t columns, Destination y);
+void multiply_pairs(const Product& product);
+void multiply_quads(const Product& product);
+void centre_bytes(Source x, int zero, int64_t rows, int64_t columns, Destination y);
+void widen_bytes(const uint8_t* x, int64_t count, float* y);
+void narrow_to_bytes(const float* x, int64_t count, uint8_t* y);
 void depthwise(const Depthwise& depthwise);
 void pool(const Sliding& sliding, Fold fold);
 void winograd_weights(int m, Source taps, int64_t width, Destination points);
@@ -30,6 +35,10 @@ void affine(Source x, const float* factors, const float* offsets, const ir::Acti
             int64_t rows, int64_t columns, Destination y);
 void norm_row(const float* x, const float* scale, const float* bias, int64_t count, float epsilon,
               bool centred, float* y);
+
+// Stores i32 sums as the rows of the result from `first_row` on. It overwrites them.
+void finish_integers(const IntegerEpilogue& epilogue, Destination sums, int64_t first_row, int64_t rows,
+                     int64_t columns);
 
 // y = activation(x) + addend, where the addend may be null.
 void activate(const ir::Activation& activation, Source x, Source addend, int64_t rows, int64_t columns,

@@ -31,12 +31,42 @@ struct Cursor {
   const char* ahead;   // Where to go on prefetching.
   int64_t ahead_step;  // In bytes for each round.
   int64_t a_step;      // In words for each hint about the next tile's rows of a.
+  Destination sums;    // Where integer sums wait for their epilogue.
 };
 
-template <bool kBf16>
+// What a word of a or b holds. See Kernels.
+enum class Word : uint8_t { f32, bf16, pairs, quads };
+
+constexpr bool is_integer(Word word) { return word >= Word::pairs; }
+
+// Integer sums keep their bits in the same registers. They are in assembly, so that no file needs flags for
+// VNNI.
+template <Word kWord>
 DARTER_INLINE Vec add_product(float a, Vec b, Vec sum) {
+  if constexpr (is_integer(kWord)) {
+    const Vec words = splat(a);
+#if defined(__AVX2__)
+    if constexpr (kWord == Word::pairs) {
+      Vec products;
+      asm volatile("vpmaddwd %3, %2, %1\n vpaddd %1, %0, %0"
+                   : "+v"(sum), "=&v"(products)
+                   : "v"(words), "v"(b));
+    } else if constexpr (kShortVectors) {
+      asm volatile("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(words), "x"(b));
+    } else {
+      asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(words), "v"(b));
+    }
+    return sum;
+#elif defined(__x86_64__)
+    return from_bits(bits_of(sum) + reinterpret_cast<Ints>(_mm_madd_epi16(reinterpret_cast<__m128i>(words),
+                                                                          reinterpret_cast<__m128i>(b))));
+#else
+    const auto low = [](Vec v) { return bits_of(v) << 16 >> 16; };
+    return from_bits(bits_of(sum) + low(words) * low(b) + (bits_of(words) >> 16) * (bits_of(b) >> 16));
+#endif
+  }
 #ifdef __AVX512BF16__
-  if constexpr (kBf16) {
+  if constexpr (kWord == Word::bf16) {
     return _mm512_dpbf16_ps(sum, reinterpret_cast<__m512bh>(splat(a)), reinterpret_cast<__m512bh>(b));
   }
 #endif
@@ -145,7 +175,7 @@ class Patches {
   int64_t word_ = 0;
 };
 
-template <bool kBf16, int kCount, int kRows, int kVectors, class Left>
+template <Word kWord, int kCount, int kRows, int kVectors, class Left>
 DARTER_INLINE void take_steps(Tile<kRows, kVectors>& tile, Left& a, const float*& b) {
   // As a member, the step is a constant in the instruction. In a sum, GCC gives each step a register.
   struct [[gnu::may_alias]] Words {
@@ -154,7 +184,7 @@ DARTER_INLINE void take_steps(Tile<kRows, kVectors>& tile, Left& a, const float*
   DARTER_UNROLL
   for (int k = 0; k < kCount; ++k) {
     tile.each([&](Vec& sum, int i, int j) {
-      sum = add_product<kBf16>(reinterpret_cast<const Words*>(a[i])->at[k],
+      sum = add_product<kWord>(reinterpret_cast<const Words*>(a[i])->at[k],
                                load(b + (k * kVectors + j) * kLanes), sum);
     });
   }
@@ -162,7 +192,7 @@ DARTER_INLINE void take_steps(Tile<kRows, kVectors>& tile, Left& a, const float*
   b = opaque(b + kCount * kVectors * kLanes);
 }
 
-template <bool kBf16, template <int> class Left, bool kHints, int kRows, int kVectors>
+template <Word kWord, template <int> class Left, bool kHints, int kRows, int kVectors>
 void multiply_tiles(const Product& product, const Finisher& finisher, const Pass& pass, int64_t count,
                     Cursor& cursor) {
   constexpr int kWidth = kVectors * kLanes;
@@ -171,14 +201,14 @@ void multiply_tiles(const Product& product, const Finisher& finisher, const Pass
   const Lanes last(product.columns - kWidth + kLanes);
   const bool adds_residual = pass.last && product.epilogue.order != ir::Residual::none;
   Source residual = product.epilogue.residual.from(cursor.row);
-  Destination c = product.c.from(cursor.row);
+  Destination c = is_integer(kWord) ? cursor.sums : product.c.from(cursor.row);
   cursor.row += count * kRows;
 
   for (; count > 0; --count, c.data = c[kRows]) {
     Left<kRows> a(product, cursor);
     if constexpr (kHints) {
       if (adds_residual) announce<kRows, kVectors, will_read>({residual[kRows], residual.pitch});
-      if (pass.first) announce<kRows, kVectors, will_write>({c[kRows], c.pitch});
+      if (pass.first && !is_integer(kWord)) announce<kRows, kVectors, will_write>({c[kRows], c.pitch});
     }
 
     // Accumulate.
@@ -191,8 +221,8 @@ void multiply_tiles(const Product& product, const Finisher& finisher, const Pass
     const auto add_segment = [&]() DARTER_INLINE_LAMBDA {
       const float* const end = b + pass.depth * kWidth;
       if (pass.depth % kSteps != 0) {
-        for (int64_t odd = pass.depth & 3; odd > 0; --odd) take_steps<kBf16, 1>(tile, a, b);
-        if (pass.depth & 4) take_steps<kBf16, 4>(tile, a, b);
+        for (int64_t odd = pass.depth & 3; odd > 0; --odd) take_steps<kWord, 1>(tile, a, b);
+        if (pass.depth & 4) take_steps<kWord, 4>(tile, a, b);
       }
       while (b != end) {
         // Narrow tiles have no load to spare, and short vectors none for the rows of a.
@@ -205,7 +235,7 @@ void multiply_tiles(const Product& product, const Finisher& finisher, const Pass
           will_read(next_a);
           next_a += a_step;
         }
-        take_steps<kBf16, kSteps>(tile, a, b);
+        take_steps<kWord, kSteps>(tile, a, b);
       }
     };
     if constexpr (Left<kRows>::kHasSegments) {
@@ -220,6 +250,10 @@ void multiply_tiles(const Product& product, const Finisher& finisher, const Pass
     if constexpr (kHints) cursor.ahead = ahead;
 
     // Finish and store.
+    if constexpr (is_integer(kWord)) {
+      tile.each([&](Vec& sum, int i, int j) { store(c.data + (i * kVectors + j) * kLanes, sum); });
+      continue;
+    }
     if (!pass.first) tile.add(c.data, c.pitch, last);
     if (pass.last) {
       if (finisher.adds_before) tile.add(residual.data, residual.pitch, last);
@@ -233,19 +267,19 @@ void multiply_tiles(const Product& product, const Finisher& finisher, const Pass
 
 using TileKernel = void (*)(const Product&, const Finisher&, const Pass&, int64_t, Cursor&);
 
-template <bool kBf16, template <int> class Left, bool kHints, int kRows = kTileRows,
+template <Word kWord, template <int> class Left, bool kHints, int kRows = kTileRows,
           int kVectors = kPanelVectors>
 TileKernel tile_kernel(int64_t rows, int64_t vectors) {
   if constexpr (kRows > 1) {
-    if (rows < kRows) return tile_kernel<kBf16, Left, kHints, kRows - 1, kVectors>(rows, vectors);
+    if (rows < kRows) return tile_kernel<kWord, Left, kHints, kRows - 1, kVectors>(rows, vectors);
   }
   if constexpr (kVectors > 1) {
-    if (vectors < kVectors) return tile_kernel<kBf16, Left, kHints, kRows, kVectors - 1>(rows, vectors);
+    if (vectors < kVectors) return tile_kernel<kWord, Left, kHints, kRows, kVectors - 1>(rows, vectors);
   }
-  return multiply_tiles<kBf16, Left, kHints, kRows, kVectors>;
+  return multiply_tiles<kWord, Left, kHints, kRows, kVectors>;
 }
 
-template <bool kBf16>
+template <Word kWord>
 void multiply_pass(const Product& product, const Finisher& finisher, const Pass& pass) {
   // The rows are shared evenly, since a tile of one or two would wait for its loads.
   const int64_t tiles = parts_of(product.rows, kTileRows);
@@ -254,13 +288,13 @@ void multiply_pass(const Product& product, const Finisher& finisher, const Pass&
   const int64_t vectors = parts_of(product.columns, kLanes);
 
   Cursor cursor{.line = product.a.data + pass.skipped, .ahead = reinterpret_cast<const char*>(pass.b)};
-  auto* kernel = tile_kernel<kBf16, Patches, true>;
+  auto* kernel = tile_kernel<kWord, Patches, true>;
   if constexpr (kShortVectors) {
     // A tile is so little work that finding its rows counts, and hints pay only for operands from afar.
     const bool lines_join =
         product.rows <= product.line_rows || product.line_pitch == product.line_rows * product.a.pitch;
     if (pass.segments == 1 && lines_join) {
-      kernel = product.prefetch ? tile_kernel<kBf16, EvenRows, true> : tile_kernel<kBf16, EvenRows, false>;
+      kernel = product.prefetch ? tile_kernel<kWord, EvenRows, true> : tile_kernel<kWord, EvenRows, false>;
       cursor.line += pass.offsets[0];
     }
   } else if (product.segments == 1) {
@@ -272,25 +306,33 @@ void multiply_pass(const Product& product, const Finisher& finisher, const Pass&
   }
 
   // A second pass of the epilogue comes while its rows are still in the first-level cache.
-  const int64_t at_once = pass.last && finisher.has_second_pass ? 128 / (kLanes * vectors) : tiles;
+  constexpr int64_t kColumnsAtOnce = is_integer(kWord) ? 256 : 128;
+  const bool has_second_pass = is_integer(kWord) || (pass.last && finisher.has_second_pass);
+  const int64_t at_once = has_second_pass ? kColumnsAtOnce / (kLanes * vectors) : tiles;
+  alignas(Vec) float sums[is_integer(kWord) ? kColumnsAtOnce * kTileRows : 1];
+  cursor.sums = {sums, kLanes * vectors};
   for (int64_t done = 0; done < tiles;) {
     const bool tall = done < tall_tiles;
     const int64_t count = least(at_once, (tall ? tall_tiles : tiles) - done);
     const int64_t first_row = cursor.row;
     kernel(short_rows + tall, vectors)(product, finisher, pass, count, cursor);
-    if (pass.last) finisher.in_memory(product.c, first_row, cursor.row - first_row, product.columns);
+    if constexpr (is_integer(kWord)) {
+      finish_integers(product.integer, cursor.sums, first_row, cursor.row - first_row, product.columns);
+    } else if (pass.last) {
+      finisher.in_memory(product.c, first_row, cursor.row - first_row, product.columns);
+    }
     done += count;
   }
 }
 
 // Cuts the depth into passes: runs of whole segments, or parts of one segment.
-template <bool kBf16>
+template <Word kWord>
 void multiply_panel(const Product& product) {
   static constexpr int64_t kNoOffset = 0;
   const int64_t* offsets = product.offsets ? product.offsets : &kNoOffset;
   const Finisher finisher(product.epilogue);
-  if (product.segments * product.depth <= product.depth_block) {
-    multiply_pass<kBf16>(product, finisher,
+  if (is_integer(kWord) || product.segments * product.depth <= product.depth_block) {
+    multiply_pass<kWord>(product, finisher,
                          {offsets, product.segments, 0, product.depth, product.b, true, true});
     return;
   }
@@ -299,7 +341,7 @@ void multiply_panel(const Product& product) {
   const int64_t part = parts_of(product.depth, parts_of(product.depth, product.depth_block));
   for (int64_t segment = 0; segment < product.segments; segment += run) {
     for (int64_t k = 0; k < product.depth; k += part) {
-      multiply_pass<kBf16>(product, finisher,
+      multiply_pass<kWord>(product, finisher,
                            {.offsets = offsets + segment,
                             .segments = least(run, product.segments - segment),
                             .skipped = k,
@@ -313,10 +355,16 @@ void multiply_panel(const Product& product) {
 
 }  // namespace
 
-void multiply(const Product& product) { multiply_panel<false>(product); }
+void multiply(const Product& product) { multiply_panel<Word::f32>(product); }
+
+void multiply_pairs(const Product& product) { multiply_panel<Word::pairs>(product); }
+
+#ifdef __AVX2__
+void multiply_quads(const Product& product) { multiply_panel<Word::quads>(product); }
+#endif
 
 #ifdef __AVX512BF16__
-void multiply_bf16(const Product& product) { multiply_panel<true>(product); }
+void multiply_bf16(const Product& product) { multiply_panel<Word::bf16>(product); }
 
 void narrow_to_bf16(Source x, int64_t rows, int64_t columns, Destination y) {
   if (x.pitch == columns && 2 * y.pitch == columns) {

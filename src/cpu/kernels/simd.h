@@ -262,6 +262,12 @@ DARTER_INLINE Ints is_nan(Vec v) { return v != v; }  // NOLINT(misc-redundant-ex
 DARTER_INLINE Vec larger(Vec a, Vec b) { return is_nan(b) ? b : at_least(a, b); }
 DARTER_INLINE Vec smaller(Vec a, Vec b) { return is_nan(b) ? b : at_most(a, b); }
 
+// round(v) + zero within 0..255, and 0 for NaN. Adding 1.5 * 2^23 leaves no room for a fraction.
+DARTER_INLINE Vec nearest_step(Vec v, float zero) {
+  const Vec above = v > -zero ? v : splat(-zero);
+  return at_most(above, splat(255 - zero)) + 0x1.8p23F + (zero - 0x1.8p23F);
+}
+
 // Combines all lanes into one value.
 template <class Combine>
 DARTER_INLINE float across(Vec v, Combine combine) {

@@ -12,6 +12,13 @@ Kernels kernels() {
       .multiply_bf16 = multiply_bf16,
       .narrow_to_bf16 = narrow_to_bf16,
 #endif
+      .multiply_pairs = multiply_pairs,
+#ifdef __AVX2__
+      .multiply_quads = multiply_quads,
+#endif
+      .centre_bytes = centre_bytes,
+      .widen_bytes = widen_bytes,
+      .narrow_to_bytes = narrow_to_bytes,
       .depthwise = depthwise,
       .pool = pool,
       .winograd_weights = winograd_weights,

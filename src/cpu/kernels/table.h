@@ -42,11 +42,31 @@ struct Epilogue {
   }
 };
 
+// Rows of floats, or of the steps of a grid. The pitch counts elements.
+struct MixedRows {
+  void* data = nullptr;
+  int64_t pitch = 0;
+  ir::Grid grid;
+
+  [[gnu::always_inline]] void* at(int64_t row, int64_t column) const {
+    return data ? static_cast<char*>(data) + (row * pitch + column) * (grid.step != 0 ? 1 : 4) : nullptr;
+  }
+};
+
+// What happens to integer sums before they are stored. The tables are padded to whole vectors, and the
+// columns are a multiple of eight.
+struct IntegerEpilogue {
+  const float *scale, *bias;
+  ir::Activation activation;
+  ir::Residual order;
+  MixedRows residual, y;
+};
+
 // The rows of a register tile.
 constexpr int kTileRows = 6;
 
-// c = epilogue(a b) for one panel of b. A word of a or b is an f32, or two bf16 that follow each other in
-// depth.
+// c = epilogue(a b) for one panel of b. A word of a or b is an f32, or two or four narrower numbers that
+// follow each other in depth.
 struct Product {
   // A row of a is `segments` runs of `depth` words, which start `offsets` away from the row's address. That
   // makes it the patch of an output pixel. After `line_rows` rows the next line of pixels starts,
@@ -66,6 +86,8 @@ struct Product {
 
   Destination c;
   Epilogue epilogue;
+  // For integers, in place of c. Their sums start from the i32 that `epilogue.bias` points to.
+  IntegerEpilogue integer;
 };
 
 struct Axis {
@@ -118,6 +140,15 @@ struct Kernels {
   // These two are null where the instruction set has no bf16 products. An odd row is padded with a zero.
   void (*multiply_bf16)(const Product& product);
   void (*narrow_to_bf16)(Source x, int64_t rows, int64_t columns, Destination y);
+
+  // Pairs of i16, or four u8 of a times four i8 of b. The second is null without VNNI.
+  void (*multiply_pairs)(const Product& product);
+  void (*multiply_quads)(const Product& product);
+  // u8 less the zero point, as i16. The columns count bytes, and are a multiple of four.
+  void (*centre_bytes)(Source x, int zero, int64_t rows, int64_t columns, Destination y);
+  // Between u8 and floats that are whole numbers from 0 to 255.
+  void (*widen_bytes)(const uint8_t* x, int64_t count, float* y);
+  void (*narrow_to_bytes)(const float* x, int64_t count, uint8_t* y);
 
   void (*depthwise)(const Depthwise& depthwise);
   // `fold` is max, mean or sum.

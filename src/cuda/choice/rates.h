@@ -59,18 +59,39 @@ struct Rates {
     double tile_us = 0.237;
   } patch;
 
-  // The mma.sync GEMM, whose tiles are bound by the bytes that they load. A step is 128 bytes of depth.
+  // The mma.sync GEMM. A step is 128 bytes of depth, and a job one tile. The `lone` times are those of a
+  // block that has its multiprocessor to itself.
   struct Mma {
-    double launch_us = 1.21;
-    double step_row_us = 0.00169;
-    double sum_us = 0.000114;  // The epilogue, for each result of a tile.
-    double block_us = 0.158;
-    // Only two of the largest tile fit on a multiprocessor, too few to hide each other's start and end.
-    double largest_tile_factor = 1.05;
-    double idle_blocks = 1.08;  // A block that is alone on its multiprocessor leaves it idle when it waits.
-    double second_launch_us = 2.06;
-    double partial_sum_us = 4.23e-06;
+    double launch_us = 2.25;
+    double step_sum_us = 1.67e-05;
+    double step_row_us = 0.00139;
+    double result_us = 6.48e-05;
+    double job_us = 0.292;
+    double lone_step_us = 0.084;
+    double lone_load_us = 0.24;
+    double lone_step_sum_us = 2.7e-05;
+    double lone_result_us = 0.0108;  // For each sum of a thread.
+    double lone_job_us = 0.482;
+    double memory_factor = 0.733;
+    double second_launch_us = 2.67;
+    double partial_sum_us = 2.82e-06;
   } mma;
+
+  // The mma.sync patch kernel. A slice is 16 channels of a tap, and a piece 16 bytes of the patch.
+  struct MmaPatch {
+    double launch_us = 1.5;
+    double slice_sum_us = 6.25e-06;
+    double slice_row_us = 0.000292;  // For each pixel and each filter of a warp.
+    double piece_us = 0.00045;
+    double gathered_piece_us = 0.0008;
+    double result_us = 5e-05;
+    double block_us = 0.225;
+    double lone_slice_us = 0.0133;
+    double lone_slice_sum_us = 4e-06;
+    double lone_piece_us = 0.000333;
+    double lone_block_us = 1.5;
+    double memory_factor = 1.1;
+  } mma_patch;
 
   // The depthwise kernel, by the instructions that a block's busiest warp issues.
   struct Depthwise {

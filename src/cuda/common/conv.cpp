@@ -10,12 +10,17 @@ bool ConvSite::epilogue_has_vectors() const {
   return output().has_vectors() && (residual() < 0 || input(Conv::kResidual).has_vectors());
 }
 
+bool ConvSite::epilogue_is_aligned() const {
+  return output().has_aligned_rows() && (residual() < 0 || input(Conv::kResidual).has_aligned_rows());
+}
+
 BoundEpilogue::BoundEpilogue(Binder& binder, const ConvSite& conv)
     : BoundEpilogue(binder, conv, float_constant(binder, conv.bias()), conv.residual()) {}
 
 BoundEpilogue::BoundEpilogue(Binder& binder, const ConvSite& conv, plan::Buffer bias, ir::ValueId residual)
     : conv_(conv), bias_(std::move(bias)), residual_(residual) {
   if (residual_ >= 0) binder.use(residual_);
+  if (conv.op().integer) scale_ = float_constant(binder, conv.scale());
 }
 
 Epilogue BoundEpilogue::at(const Addresses& addresses) const {
@@ -24,12 +29,36 @@ Epilogue BoundEpilogue::at(const Addresses& addresses) const {
   epilogue.y = conv_.output().at(addresses);
   epilogue.y_pitch = conv_.output().pitch();
   epilogue.bias = as<float>(bias_);
+  if (const std::optional<Conv::Integer>& integer = conv_.op().integer) {
+    epilogue.scale = as<float>(scale_);
+    epilogue.residual_grid = integer->residual;
+    epilogue.y_per_step = integer->y ? 1 / integer->y.step : 0;
+    epilogue.y_zero = integer->y.zero;
+  }
   if (residual_ >= 0) {
     const Operand residual(conv_.layout(), residual_);
     epilogue.residual = residual.at(addresses);
     epilogue.residual_pitch = residual.pitch();
   }
   return epilogue;
+}
+
+int conv_that_adds(const ConvSite& first) {
+  const ir::ValueId result = first.output().id();
+  const int reader = first.layout().sole_reader(result);
+  if (reader < 0 || first.op().activation.fn != ir::Fn::identity || first.residual() >= 0 ||
+      first.op().groups > 1 || first.op().integer ||
+      first.layout().graph.nodes[reader].as<Conv>() == nullptr) {
+    return -1;
+  }
+  const ConvSite next(first.layout(), reader);
+  const Conv& op = next.op();
+  const bool adds = op.residual == ir::Residual::before ||
+                    (op.residual == ir::Residual::after && op.activation.fn == ir::Fn::identity);
+  return adds && next.residual() == result && next.input().id() != result && op.groups == 1 &&
+                 next.storage() == first.storage()
+             ? reader
+             : -1;
 }
 
 bool is_depthwise(const ir::Graph& graph, const ir::Node& node) {

@@ -23,8 +23,8 @@ class ConvSite : public Site {
   const ir::ConvSizes& sizes() const { return sizes_; }
   int group_filters() const { return static_cast<int>(sizes_.k / op().groups); }
   int group_channels() const { return static_cast<int>(sizes_.c / op().groups); }
-  // The type that the products' operands are rounded to.
-  DType storage() const { return storage_type(node().precision); }
+  // The type that the products' operands are rounded to. In 8 bits, that of x.
+  DType storage() const { return op().integer ? DType::u8 : storage_type(node().precision); }
 
   ImageView in() const { return {sizes_.n, sizes_.h, sizes_.w, sizes_.c, input().pitch()}; }
   ImageView out() const { return {sizes_.n, sizes_.p, sizes_.q, sizes_.k, output().pitch()}; }
@@ -38,6 +38,8 @@ class ConvSite : public Site {
 
   // Whether the output and the residual can be walked in vectors.
   bool epilogue_has_vectors() const;
+  // Whether their rows at least start on vectors.
+  bool epilogue_is_aligned() const;
 
  private:
   ir::ConvSizes sizes_;
@@ -54,9 +56,12 @@ class BoundEpilogue {
 
  private:
   ConvSite conv_;
-  plan::Buffer bias_;
+  plan::Buffer bias_, scale_;
   ir::ValueId residual_;
 };
+
+// The later Conv that does nothing with this one's result but add it, so that one sum can hold both, or -1.
+int conv_that_adds(const ConvSite& first);
 
 // Whether the node is a Conv with one filter for each of its several channels.
 bool is_depthwise(const ir::Graph& graph, const ir::Node& node);

@@ -21,6 +21,12 @@ struct Epilogue {
   ir::Residual order = ir::Residual::none;
   Kind kind = Kind::general;
   float low = 0, high = 0;  // The bounds of a clamp.
+  // For a Conv in 8 bits, which only the mma.sync kernels run: the factors of its sums, and the grids of u8
+  // operands.
+  const float* scale = nullptr;
+  ir::Grid residual_grid;
+  float y_per_step = 0;
+  int y_zero = 0;
 
   constexpr bool has_residual() const { return order != ir::Residual::none; }
   constexpr bool is_wide() const { return y.dtype == DType::f32; }

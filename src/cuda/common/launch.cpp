@@ -2,29 +2,23 @@
 
 #include <array>
 
+#include "cuda/common/target.h"
 #include "cuda/error.h"
 
 namespace darter::cuda {
 namespace {
 
 constexpr int kMaxPortableCluster = 8;
-
-int current_device_attribute(cudaDeviceAttr attribute) {
-  int device = 0, value = 0;
-  check(cudaGetDevice(&device), "find the current GPU");
-  check(cudaDeviceGetAttribute(&value, attribute, device), "query the GPU");
-  return value;
-}
+constexpr size_t kDefaultSharedBytes = 48 << 10;  // A block may have this much without asking.
 
 }  // namespace
 
 void launch_untyped(const void* kernel, const LaunchShape& shape, cudaStream_t stream, void** arguments) {
   cudaFuncAttributes function{};
   check(cudaFuncGetAttributes(&function, kernel), "load a kernel");
-  if (shape.shared_bytes > static_cast<size_t>(function.maxDynamicSharedSizeBytes)) {
-    // Always the device's limit, so that launches from two threads cannot lower it under each other.
-    const int limit = current_device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin) -
-                      static_cast<int>(function.sharedSizeBytes);
+  if (shape.shared_bytes + function.sharedSizeBytes > kDefaultSharedBytes) {
+    // Always the limit, so that launches from two threads cannot lower it under each other.
+    const int limit = current_target().shared_bytes_per_block - static_cast<int>(function.sharedSizeBytes);
     check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, limit),
           "raise a kernel's shared memory");
   }

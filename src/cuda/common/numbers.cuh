@@ -7,6 +7,13 @@
 
 namespace darter::cuda {
 
+// Turing lacks the instructions for bf16, for converting pairs, and for a maximum that keeps NaN.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
+constexpr bool kIsTuring = true;
+#else
+constexpr bool kIsTuring = false;
+#endif
+
 // ---- Two 16-bit floats in one word. CUDA's own headers for them would add a second to each file's build.
 
 template <DType kType>
@@ -25,7 +32,17 @@ __device__ __forceinline__ float2 unpack_pair(uint32_t bits) {
 template <DType kType>
 __device__ __forceinline__ uint32_t pack_pair(float low, float high) {
   uint32_t bits;
-  if constexpr (kType == DType::f16) {
+  if constexpr (kIsTuring && kType == DType::f16) {
+    asm("{ .reg .f16 low, high; cvt.rn.f16.f32 low, %1; cvt.rn.f16.f32 high, %2; mov.b32 %0, {low, high}; }"
+        : "=r"(bits)
+        : "f"(low), "f"(high));
+  } else if constexpr (kIsTuring) {
+    const auto rounded = [](float value) {
+      const uint32_t wide = __float_as_uint(value);
+      return value != value ? 0x7fff : (wide + 0x7fff + (wide >> 16 & 1)) >> 16;
+    };
+    bits = rounded(low) | rounded(high) << 16;
+  } else if constexpr (kType == DType::f16) {
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
   } else {
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
@@ -33,18 +50,38 @@ __device__ __forceinline__ uint32_t pack_pair(float low, float high) {
   return bits;
 }
 
+template <DType kType>
+__device__ __forceinline__ uint32_t multiply_pair(uint32_t a, uint32_t b) {
+  if constexpr (kType == DType::f16) {
+    asm("mul.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  } else if constexpr (kIsTuring) {
+    const float2 first = unpack_pair<kType>(a), second = unpack_pair<kType>(b);
+    a = pack_pair<kType>(first.x * second.x, first.y * second.y);
+  } else {
+    // Ampere has no plain product of bf16, and adding -0 changes nothing.
+    asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(0x80008000));
+  }
+  return a;
+}
+
 // ---- Minimum and maximum that give NaN for NaN, which fminf and fmaxf do not.
 
 __device__ __forceinline__ float larger(float a, float b) {
-  float result;
-  asm("max.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
-  return result;
+  if constexpr (kIsTuring) {
+    return a > b || a != a ? a : b;
+  } else {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+  }
 }
 
 __device__ __forceinline__ float smaller(float a, float b) {
-  float result;
-  asm("min.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
-  return result;
+  if constexpr (kIsTuring) {
+    return a < b || a != a ? a : b;
+  } else {
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+  }
 }
 
 template <class T>
@@ -59,7 +96,10 @@ __device__ __forceinline__ T smaller(T a, T b) {
 
 template <DType kType>
 __device__ __forceinline__ uint32_t larger_pair(uint32_t a, uint32_t b) {
-  if constexpr (kType == DType::f16) {
+  if constexpr (kIsTuring) {
+    const float2 first = unpack_pair<kType>(a), second = unpack_pair<kType>(b);
+    a = pack_pair<kType>(larger(first.x, second.x), larger(first.y, second.y));
+  } else if constexpr (kType == DType::f16) {
     asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
   } else {
     asm("max.NaN.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
@@ -69,7 +109,10 @@ __device__ __forceinline__ uint32_t larger_pair(uint32_t a, uint32_t b) {
 
 template <DType kType>
 __device__ __forceinline__ uint32_t smaller_pair(uint32_t a, uint32_t b) {
-  if constexpr (kType == DType::f16) {
+  if constexpr (kIsTuring) {
+    const float2 first = unpack_pair<kType>(a), second = unpack_pair<kType>(b);
+    a = pack_pair<kType>(smaller(first.x, second.x), smaller(first.y, second.y));
+  } else if constexpr (kType == DType::f16) {
     asm("min.NaN.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
   } else {
     asm("min.NaN.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));

@@ -53,6 +53,8 @@ class Operand {
   bool starts_aligned(int elements = kVector) const;
   // Whether it holds floats whose last axis can be walked in aligned vectors.
   bool has_vectors() const;
+  // Whether each of its rows starts on a vector. A row's length may be any.
+  bool has_aligned_rows() const { return starts_aligned() && pitch() % kVector == 0; }
   // Whether it meets Demand::Form::rows.
   bool is_rows() const;
 

@@ -17,9 +17,18 @@ plan::Buffer float_constant(Binder& binder, const Array& source) {
   return derived_constant(binder, "f32", {source}, [&] { return source.to(DType::f32); });
 }
 
+plan::Buffer summed_bias(Binder& binder, const ConvSite& first, const ConvSite& second) {
+  return derived_constant(binder, "summed bias", {first.bias(), second.bias()}, [&] {
+    Array sum(DType::f32, first.bias().shape());
+    std::ranges::transform(first.bias().floats(), second.bias().floats(), sum.values<float>().begin(),
+                           std::plus());
+    return sum;
+  });
+}
+
 FilterReader::FilterReader(const ConvSite& conv)
     : weights_(conv.weights()),
-      scales_(conv.scale().floats()),
+      scales_(conv.op().integer ? std::vector<float>(conv.sizes().k, 1) : conv.scale().floats()),
       wide_(weights_.size() / weights_.shape()[0]),
       dtype_(conv.storage()) {}
 

@@ -13,12 +13,16 @@ plan::Buffer derived_constant(Binder& binder, std::string form, const std::vecto
 // A constant as dense f32.
 plan::Buffer float_constant(Binder& binder, const Array& source);
 
+// The sum of two convolutions' biases, as f32.
+plan::Buffer summed_bias(Binder& binder, const ConvSite& first, const ConvSite& second);
+
 template <class T>
 const T* as(const plan::Buffer& buffer) {
   return reinterpret_cast<const T*>(buffer.get());
 }
 
-// Gives one filter at a time as [R, S, C / groups], with its scale multiplied in. Each lasts until the next.
+// Gives one filter at a time as [R, S, C / groups], with its scale multiplied in unless it is in 8 bits. Each
+// lasts until the next.
 class FilterReader {
  public:
   explicit FilterReader(const ConvSite& conv);

@@ -28,7 +28,8 @@ bool can_gate(const ConvSite& depthwise, const plan::MobileBlock::Gate& gate) {
 }
 
 bool can_project(const ConvSite& projection) {
-  return projection.storage() == projection.input().dtype() && projection.output().is_rows();
+  return projection.storage() == projection.input().dtype() && projection.output().is_rows() &&
+         (projection.residual() < 0 || projection.input(Conv::kResidual).dtype() == projection.storage());
 }
 
 DepthwiseSizes sizes_of(const ConvSite& depthwise, const Operand& x) {
@@ -56,12 +57,15 @@ std::optional<DepthwiseBlock> find_depthwise_block(const Start& start) {
   if (!matched || !is_tiled_depthwise(layout.graph, layout.graph.nodes[matched->depthwise]))
     return std::nullopt;
   const ConvSite depthwise(layout, matched->depthwise);
-  if (matched->expansion >= 0 && !can_expand(ConvSite(start.site()), depthwise)) return std::nullopt;
+  const bool multiplies = start.card.has_tensor_cores_for(depthwise.node().precision);
+  if (matched->expansion >= 0 && !(multiplies && can_expand(ConvSite(start.site()), depthwise)))
+    return std::nullopt;
 
   DepthwiseBlock block{*matched, sizes_of(depthwise, start.site().input())};
   if (block.gate && !can_gate(depthwise, *block.gate)) block.gate.reset();
   if (!block.gate) block.mean = block.projection = -1;
-  if (block.projection >= 0 && !can_project({layout, block.projection})) block.projection = -1;
+  if (block.projection >= 0 && !(multiplies && can_project({layout, block.projection})))
+    block.projection = -1;
   return block;
 }
 

@@ -190,7 +190,7 @@ Candidates offer(const Start& start) {
   const int projection = std::exchange(block->projection, -1);
   const ir::Window& window = ConvSite(start.layout, block->depthwise).window();
   const std::vector<DepthwiseTiling> tilings =
-      depthwise_tilings(block->sizes, window.size[0], window.stride[0], block->expansion >= 0);
+      depthwise_tilings(start.card, block->sizes, window.size[0], window.stride[0], block->expansion >= 0);
   Candidates candidates;
   for (const DepthwiseTiling& tiling : tilings) {
     block->tiling = tiling;
@@ -202,8 +202,9 @@ Candidates offer(const Start& start) {
   block->tiling =
       tilings[std::ranges::min_element(candidates, {}, &Candidate::microseconds) - candidates.begin()];
   block->projection = projection;
-  for (const MmaConv& conv : MmaConv::all_for({start.layout, projection}))
-    candidates.push_back(candidate_for(start, *block, conv));
+  for (const MmaConv& conv : MmaConv::all_for(start.card, {start.layout, projection})) {
+    if (conv.takes_gates()) candidates.push_back(candidate_for(start, *block, conv));
+  }
   return candidates;
 }
 

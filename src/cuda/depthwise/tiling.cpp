@@ -8,6 +8,9 @@
 namespace darter::cuda {
 namespace {
 
+// The kernel's static shared memory, and the driver's.
+constexpr int kReservedBytes = 2048;
+
 // Instructions that the block's busiest warp issues.
 double instructions(const Rates::Depthwise& rates, const DepthwiseTiling& tiling) {
   const auto turns = [](int items, int at_once) { return static_cast<double>(ceil_div(items, at_once)); };
@@ -37,7 +40,6 @@ double instructions(const Rates::Depthwise& rates, const DepthwiseTiling& tiling
 // fill.
 double microseconds_of(const Card& card, const DepthwiseSizes& sizes, const DepthwiseTiling& tiling) {
   const Rates::Depthwise& rates = card.rates.depthwise;
-  constexpr int kReservedBytes = 2048;
   const int64_t blocks = int64_t{sizes.images} * ceil_div(sizes.result_height, tiling.rows) *
                          ceil_div(sizes.result_width, tiling.strips * kStrip) *
                          ceil_div(ceil_div(sizes.channels, kChunk), tiling.chunks);
@@ -55,9 +57,9 @@ std::string name_of(const DepthwiseTiling& tiling) {
   return text("depthwise_{}x{}x{}", tiling.rows, tiling.strips, tiling.chunks);
 }
 
-std::vector<DepthwiseTiling> depthwise_tilings(const DepthwiseSizes& sizes, int size, int stride,
-                                               bool expands) {
-  constexpr int kMostSharedBytes = 96 << 10;
+std::vector<DepthwiseTiling> depthwise_tilings(const Card& card, const DepthwiseSizes& sizes, int size,
+                                               int stride, bool expands) {
+  const int most_bytes = std::min(96 << 10, card.shared_bytes_per_block - kReservedBytes);
   const int most_chunks = expands ? ceil_div(sizes.channels, kChunk) : 1;
   std::vector<DepthwiseTiling> tilings;
   for (const int rows : {2, 4, 7, 8, 10, 12, 14, 16, 20, 28}) {
@@ -67,7 +69,7 @@ std::vector<DepthwiseTiling> depthwise_tilings(const DepthwiseSizes& sizes, int 
                                strips, chunks, expands ? ceil_div(sizes.input_channels, 16) : 0};
         tiling.input_pixels =
             std::min(tiling.halo_rows(), sizes.height) * std::min(tiling.halo_columns(), sizes.width);
-        if (chunks <= most_chunks && tiling.shared_bytes() <= kMostSharedBytes) tilings.push_back(tiling);
+        if (chunks <= most_chunks && tiling.shared_bytes() <= most_bytes) tilings.push_back(tiling);
       }
     }
   }

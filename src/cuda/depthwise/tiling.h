@@ -6,8 +6,8 @@
 namespace darter::cuda {
 
 // Every tiling that fits in shared memory. There are none where the expansion's input is too wide.
-std::vector<DepthwiseTiling> depthwise_tilings(const DepthwiseSizes& sizes, int size, int stride,
-                                               bool expands);
+std::vector<DepthwiseTiling> depthwise_tilings(const Card& card, const DepthwiseSizes& sizes, int size,
+                                               int stride, bool expands);
 
 double microseconds_of(const Card& card, const DepthwiseSizes& sizes, const DepthwiseTiling& tiling);
 

@@ -73,6 +73,9 @@ __device__ __forceinline__ void apply(const ir::Link& link, float (&x)[kWidth], 
     case Fn::abs: return each([](float u, float) { return fabsf(u); });
     case Fn::square: return each([](float u, float) { return u * u; });
     case Fn::exp: return each([](float u, float) { return expf(u); });
+    case Fn::quantise:
+      return each([&](float u, float) { return fminf(fmaxf(rintf(u / link.a) + link.b, 0), 255); });
+    case Fn::dequantise: return each([&](float u, float) { return (u - link.b) * link.a; });
     case Fn::add: return each([](float u, float v) { return u + v; });
     case Fn::sub: return each([](float u, float v) { return u - v; });
     case Fn::mul: return each([](float u, float v) { return u * v; });

@@ -76,12 +76,24 @@ __global__ void __launch_bounds__(kThreads) map_kernel(const __grid_constant__ M
       const float value = load_float(args.tensors[input], offset);
 #pragma unroll
       for (int i = 0; i < kWidth; ++i) values[i] = value;
+    } else if (args.tensors[input].dtype == DType::u8) {
+      const uint2 bits = reinterpret_cast<const uint2&>(element<uint8_t>(args.tensors[input], offset));
+#pragma unroll
+      for (int i = 0; i < kWidth; ++i)
+        values[i] = static_cast<uint8_t>((i < 4 ? bits.x : bits.y) >> i % 4 * 8);
     } else {
       load_floats<kWidth>(args.tensors[input], offset, values);
     }
   });
   if constexpr (kWidth == 1) {
     store_any(args.tensors[kOutput], offsets[kOutput], x[0]);
+  } else if (args.tensors[kOutput].dtype == DType::u8) {
+    uint32_t words[2] = {};
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i)
+      words[i / 4] |= static_cast<uint8_t>(static_cast<int>(x[i])) << i % 4 * 8;
+    reinterpret_cast<uint2&>(element<uint8_t>(args.tensors[kOutput], offsets[kOutput])) = {words[0],
+                                                                                           words[1]};
   } else {
     store_floats<kWidth>(args.tensors[kOutput], offsets[kOutput], x);
   }
@@ -245,7 +257,11 @@ void enqueue_map(const Site& site, const Addresses& addresses, cudaStream_t stre
     return launch(map_tiles, {blocks, kThreads}, stream, args, plane);
   }
   if (op.links.empty()) return launch_copy(args.tensors[0], args.tensors[kOutput], walk, stream);
-  const int repeated = axis_to_repeat(walk, op);
+  const auto is_bytes = [](const Tensor& tensor) {
+    return tensor.data != nullptr && tensor.dtype == DType::u8;
+  };
+  const int repeated =
+      std::any_of(args.tensors, std::end(args.tensors), is_bytes) ? -1 : axis_to_repeat(walk, op);
   if (repeated >= 0) walk.shape[repeated] /= kRepeats;
   args.indexer = {walk.shape, walk.strides};
   args.count = count_of(walk.shape);

@@ -29,11 +29,17 @@ bool has_runs(const Walk& walk, int slot, const Operand& operand, int width) {
 
 Walk::Walk(const Site& map) : shape(map.output().shape()), strides(kOutput + 1, Strides(shape.size())) {
   const auto& op = map.op<ir::Map>();
-  bool floats = !op.integer && fits_f32(map.output().dtype());
+  // A chain moves u8 in vectors too, though not in tiles.
+  bool has_bytes = false;
+  const auto takes = [&](DType type) {
+    has_bytes |= type == DType::u8;
+    return fits_f32(type) || (type == DType::u8 && !op.links.empty());
+  };
+  bool floats = !op.integer && takes(map.output().dtype());
   int largest = 0;
   for (int i = 0; map.has_input(i); ++i) {
     strides[i] = broadcast_strides(map.input(i).shape(), map.input(i).strides(), shape);
-    floats &= fits_f32(map.input(i).dtype());
+    floats &= takes(map.input(i).dtype());
     if (map.input(i).size() > map.input(largest).size()) largest = i;
   }
   strides[kOutput] = map.output().strides();
@@ -47,14 +53,15 @@ Walk::Walk(const Site& map) : shape(map.output().shape()), strides(kOutput + 1, 
 
   if (strides[largest].back() != 1 && move_dense_axis(*this, largest, rank - 2)) {
     // Small planes would leave most of a tile empty.
-    if (shape[rank - 2] * shape[rank - 1] >= kTileElements / 4) kind = Kind::tiles;
+    if (!has_bytes && shape[rank - 2] * shape[rank - 1] >= kTileElements / 4) kind = Kind::tiles;
     return;
   }
   const auto take_runs = [&](Kind runs, int width) {
     bool suits = has_runs(*this, kOutput, map.output(), width);
     for (int i = 0; map.has_input(i); ++i) {
       // A chain can repeat one element across a vector.
-      suits &= has_runs(*this, i, map.input(i), width) || (strides[i].back() == 0 && !op.links.empty());
+      suits &= has_runs(*this, i, map.input(i), width) ||
+               (strides[i].back() == 0 && !op.links.empty() && fits_f32(map.input(i).dtype()));
     }
     if (!suits) return false;
     kind = runs;

@@ -41,7 +41,7 @@ std::vector<int> GemmProblem::nodes() const {
 }
 
 bool is_hopper_conv(const Card& card, const ir::Node& node) {
-  return card.hopper_kernels && node.as<ir::Conv>() != nullptr &&
+  return card.hopper_kernels && node.as<ir::Conv>() != nullptr && !node.as<ir::Conv>()->integer &&
          (node.precision == Precision::f16 || node.precision == Precision::bf16);
 }
 
@@ -70,21 +70,9 @@ GemmProblem find_problem(const Start& start) {
   const plan::Layout& layout = start.layout;
   const GemmTerm first(layout, start.node);
   GemmProblem problem = GemmProblem::of(first);
-  const ir::ValueId result = first.output().id();
-  const int reader = layout.sole_reader(result);
-  if (reader < 0 || start.taken[reader] || first.op().activation.fn != ir::Fn::identity ||
-      first.residual() >= 0 || first.op().groups > 1 ||
-      !suits_gemm(start.card, layout.graph, layout.graph.nodes[reader])) {
-    return problem;
-  }
-  const GemmTerm next(layout, reader);
-  const ir::Conv& op = next.op();
-  const bool adds_it = op.residual == ir::Residual::before ||
-                       (op.residual == ir::Residual::after && op.activation.fn == ir::Fn::identity);
-  if (adds_it && next.residual() == result && next.input().id() != result && op.groups == 1 &&
-      next.storage() == first.storage()) {
-    problem.terms.push_back(next);
-  }
+  const int adder = conv_that_adds(first);
+  if (adder >= 0 && !start.taken[adder] && suits_gemm(start.card, layout.graph, layout.graph.nodes[adder]))
+    problem.terms.emplace_back(layout, adder);
   return problem;
 }
 

@@ -10,6 +10,7 @@
 #include "cuda/common/weights.h"
 #include "cuda/elementwise/copy.h"
 #include "cuda/footprint.h"
+#include "ir/integer_sums.h"
 
 namespace darter::cuda {
 namespace {
@@ -60,18 +61,35 @@ int64_t padded_elements(const ir::ConvSizes& sizes, const Bundles& bundles) {
   return sizes.n * sizes.h * sizes.w * bundles.count * bundles.padded_channels();
 }
 
-bool takes(const Card& /*card*/, const ir::Graph& graph, const ir::Node& node) {
-  if (node.as<Conv>() == nullptr || node.precision == Precision::f32 || is_depthwise(graph, node))
+bool takes(const Card& card, const ir::Graph& graph, const ir::Node& node) {
+  const auto* op = node.as<Conv>();
+  if (op != nullptr && op->integer) return true;
+  if (op == nullptr || !card.has_tensor_cores_for(node.precision) || is_depthwise(graph, node) ||
+      std::max(op->window.size[0], op->window.size[1]) > kMmaWidestWindow) {
     return false;
+  }
   const int64_t elements = padded_elements(ir::conv_sizes(graph, node), bundles_of(graph, node));
   return elements > 0 && elements <= kMaxBufferElements;
 }
 
 plan::Demand input_demand(const Card& /*card*/, const ir::Graph& graph, const ir::Node& node, int index) {
-  if (index == Conv::kResidual) return {Form::rows};
+  if (const std::optional<Conv::Integer>& integer = node.as<Conv>()->integer; integer && !is_packed(index)) {
+    if (index == Conv::kX) return {Form::rows, 16, DType::u8};
+    if (integer->residual) return {Form::rows, kVector, DType::u8};
+    return {Form::rows, 16, node.precision == Precision::f16 ? DType::f16 : DType::bf16};
+  }
+  if (index == Conv::kResidual) return {Form::rows, 2, storage_type(node.precision)};
   if (is_packed(index)) return {Form::any};
   if (bundles_of(graph, node).need_padding()) return {Form::any, 2};
   return {Form::rows, 16, storage_type(node.precision)};
+}
+
+// Rows that are padded to whole vectors leave only their last few channels to be stored one by one.
+plan::Demand output_demand(const Card& /*card*/, const ir::Graph& graph, const ir::Node& node,
+                           int /*index*/) {
+  const DType dtype = graph.dtype(node.outputs[0]);
+  if (dtype == DType::f32 && !node.as<Conv>()->integer) return {Form::rows};
+  return {Form::rows, std::max(16, kVector * size_of(dtype)), dtype};
 }
 
 Candidate candidate_for(const Card& card, const ConvSite& chosen, const MmaConv& conv) {
@@ -104,15 +122,13 @@ Candidate candidate_for(const Card& card, const ConvSite& chosen, const MmaConv&
             stream);
     };
   };
-  return {{{node}, conv.name(), padded_bytes + conv.scratch_bytes()}, bind, conv.microseconds(card)};
-}
-
-Candidates offer(const Start& start) {
-  const ConvSite site(start.site());
-  Candidates candidates;
-  for (const MmaConv& conv : MmaConv::all_for(site))
-    candidates.push_back(candidate_for(start.card, site, conv));
-  return candidates;
+  // The copy writes and reads the padded image once more.
+  const double padding = padded_bytes == 0
+                             ? 0
+                             : card.rates.mma.second_launch_us +
+                                   2.0 * static_cast<double>(padded_bytes) / card.memory_bytes_per_us;
+  return {
+      {{node}, conv.name(), padded_bytes + conv.scratch_bytes()}, bind, conv.microseconds(card) + padding};
 }
 
 MmaShape shape_of(const ConvSite& site) {
@@ -123,33 +139,127 @@ MmaShape shape_of(const ConvSite& site) {
           narrow(sizes.p), narrow(sizes.q), bundles.padded_channels(), bundles.filters, site.window()};
 }
 
+bool can_be_shortcut(const ConvSite& conv) {
+  const ir::Window& window = conv.window();
+  return window.size == std::array{1, 1} && window.pad_begin == std::array{0, 0} &&
+         window.pad_end == std::array{0, 0};
+}
+
+// The node together with the later Conv that adds its result, where one of them is pointwise.
+void offer_with_shortcut(const Start& start, Candidates& candidates) {
+  const ConvSite first(start.site());
+  const int adder = conv_that_adds(first);
+  if (adder < 0 || start.taken[adder]) return;
+  const ConvSite second(start.layout, adder);
+  const auto suits = [&](const ConvSite& conv) {
+    const Operand x = conv.input();
+    return takes(start.card, start.layout.graph, conv.node()) && x.dtype() == conv.storage() && x.is_rows() &&
+           x.has_vectors();
+  };
+  if (!suits(first) || !suits(second) || !(can_be_shortcut(first) || can_be_shortcut(second))) return;
+  const ConvSite& main = can_be_shortcut(second) ? first : second;
+  // A window over few channels gains more from the patch kernel than the sum would save.
+  if (!can_be_shortcut(main) && main.sizes().c < 64) return;
+  for (const MmaConv& conv : MmaConv::all_for(start.card, main, can_be_shortcut(second) ? second : first)) {
+    candidates.push_back(candidate_for(start.card, main, conv));
+    candidates.back().step.nodes = {start.node, adder};
+  }
+}
+
+Candidates offer(const Start& start) {
+  const ConvSite site(start.site());
+  Candidates candidates;
+  for (const MmaConv& conv : MmaConv::all_for(start.card, site))
+    candidates.push_back(candidate_for(start.card, site, conv));
+  offer_mma_patches(start, shape_of(site), candidates);
+  offer_with_shortcut(start, candidates);
+  return candidates;
+}
+
 }  // namespace
 
-std::vector<MmaConv> MmaConv::all_for(const ConvSite& conv) {
+Array bundled_weights(const ConvSite& conv) { return spread(scaled_weights(conv), bundles_of(conv)); }
+
+std::vector<MmaConv> MmaConv::all_for(const Card& card, const ConvSite& conv) {
   const MmaShape shape = shape_of(conv);
   std::vector<MmaConv> all;
-  for (const MmaTiling& tiling : MmaTiling::all_for(shape)) all.push_back({conv.index(), shape, tiling});
+  for (const MmaTiling& tiling : MmaTiling::all_for(card, shape))
+    all.push_back({conv.index(), -1, shape, tiling});
   return all;
 }
 
-MmaConv::Bound MmaConv::bind(Binder& binder) const {
-  const ConvSite site(binder, node_);
-  const Bundles bundles = bundles_of(site);
-  const BoundEpilogue epilogue(binder, site);
-  const std::string form = text("mma {}", bundles.groups);
-  const plan::Buffer weights = packed_weights(
-      binder, site, form, [&](const Array& scaled) { return spread(scaled, bundles).to(shape_.dtype); });
-  const bool vectors = site.epilogue_has_vectors() && shape_.filters % kVector == 0;
-  return [=, shape = shape_, tiling = tiling_](const Addresses& addresses, const Source& source,
-                                               cudaStream_t stream) {
+std::vector<MmaConv> MmaConv::all_for(const Card& card, const ConvSite& conv, const ConvSite& shortcut) {
+  MmaShape shape = shape_of(conv);
+  MmaShape second = shape_of(shortcut);
+  // A pointwise term is one row of pixels, which must be cut into the other's images.
+  const auto cut = [](MmaShape& row, const MmaShape& other) {
+    if (!row.window.is_pointwise()) return;
+    row.images = other.images;
+    row.height = row.result_height = other.result_height;
+    row.width = row.result_width = other.result_width;
+  };
+  cut(shape, second);
+  cut(second, shape);
+  shape.shortcut = {second.height, second.width, second.channels, second.window};
+  std::vector<MmaConv> all;
+  for (const MmaTiling& tiling : MmaTiling::all_for(card, shape))
+    all.push_back({conv.index(), shortcut.index(), shape, tiling});
+  return all;
+}
+
+MmaConv::Bound MmaConv::bind_with_shortcut(Binder& binder) const {
+  const ConvSite site(binder, node_), shortcut(binder, shortcut_);
+  const ConvSite& last = node_ > shortcut_ ? site : shortcut;
+  binder.use(shortcut.input().id());
+  const BoundEpilogue epilogue(binder, last, summed_bias(binder, site, shortcut), -1);
+  const auto side_by_side = [&] {
+    const Array both = Array::full(DType::f32, {shape_.filters, shape_.depth()}, 0);
+    FilterReader first(site), second(shortcut);
+    for (int filter = 0; filter < shape_.filters; ++filter) {
+      const std::span<float> row = both.values<float>().subspan(filter * shape_.depth(), shape_.depth());
+      std::ranges::copy(first.floats(filter), row.begin());
+      std::ranges::copy_backward(second.floats(filter), row.end());
+    }
+    return both.to(shape_.dtype);
+  };
+  const plan::Buffer weights =
+      derived_constant(binder, text("mma shortcut {}", name_of(shape_.dtype)),
+                       {site.weights(), site.scale(), shortcut.weights(), shortcut.scale()}, side_by_side);
+  return [=, shape = shape_, tiling = tiling_, aligned = last.output().has_aligned_rows()](
+             const Addresses& addresses, const Source& source, cudaStream_t stream) {
     launch_mma_gemm(
         shape, tiling,
-        {source.x, source.pitch, shape.channels, weights.get(), epilogue.at(addresses), 0, shape.filters,
-         vectors, source.scratch, source.backwards, source.gates, source.gated_pixels},
+        {source.x, source.pitch, 0, weights.get(), epilogue.at(addresses), 0, 0, aligned, source.scratch,
+         source.backwards, nullptr, 1, shortcut.input().at(addresses).data, shortcut.input().pitch()},
         stream);
   };
 }
 
-const Family kMmaConv{offer, takes, input_demand, kRows};
+MmaConv::Bound MmaConv::bind(Binder& binder) const {
+  if (shortcut_ >= 0) return bind_with_shortcut(binder);
+  const ConvSite site(binder, node_);
+  const BoundEpilogue epilogue(binder, site);
+  const plan::Buffer weights = derived_weights(binder, site, "mma", [&] {
+    return bundled_weights(site).to(shape_.dtype == DType::u8 ? DType::i8 : shape_.dtype);
+  });
+  plan::Buffer padding, starts;
+  if (const int zero = site.op().integer.value_or(Conv::Integer{}).x_zero; zero != 0) {
+    padding = derived_constant(binder, text("padding {}", zero), {},
+                               [&] { return Array::full(DType::u8, {kMmaPaddingBytes}, zero); });
+    starts = derived_weights(binder, site, text("starts {}", zero),
+                             [&] { return ir::starting_sums(site.weights(), zero); });
+  }
+  const bool aligned = site.epilogue_is_aligned();
+  return [=, shape = shape_, tiling = tiling_](const Addresses& addresses, const Source& source,
+                                               cudaStream_t stream) {
+    launch_mma_gemm(shape, tiling,
+                    {source.x, source.pitch, shape.channels, weights.get(), epilogue.at(addresses), 0,
+                     shape.filters, aligned, source.scratch, source.backwards, source.gates,
+                     source.gated_pixels, nullptr, 0, padding.get(), as<int>(starts)},
+                    stream);
+  };
+}
+
+const Family kMmaConv{offer, takes, input_demand, output_demand};
 
 }  // namespace darter::cuda

@@ -1,6 +1,7 @@
 // A Conv as products of mma_gemm.h, one for each bundle of groups.
 #pragma once
 
+#include "cuda/choice/family.h"
 #include "cuda/mma/gemm.h"
 
 namespace darter::cuda {
@@ -19,21 +20,34 @@ class MmaConv {
   using Bound = std::function<void(const Addresses& addresses, const Source& source, cudaStream_t stream)>;
 
   // One for each tiling.
-  static std::vector<MmaConv> all_for(const ConvSite& conv);
+  static std::vector<MmaConv> all_for(const Card& card, const ConvSite& conv);
+  // The same for the sum of two convolutions, under the epilogue of the later one.
+  static std::vector<MmaConv> all_for(const Card& card, const ConvSite& conv, const ConvSite& shortcut);
 
   const MmaShape& shape() const { return shape_; }
-  std::string name() const { return tiling_.name(); }
+  bool takes_gates() const { return !kMmaTiles[tiling_.tile].is_large(); }
+  std::string name() const {
+    return tiling_.name() + (shortcut_ >= 0 ? "+shortcut" : shape_.dtype == DType::u8 ? "+int8" : "");
+  }
   size_t scratch_bytes() const { return tiling_.scratch_bytes(shape_); }
   double microseconds(const Card& card) const { return tiling_.microseconds(card, shape_); }
   Bound bind(Binder& binder) const;
 
  private:
-  MmaConv(int node, const MmaShape& shape, const MmaTiling& tiling)
-      : node_(node), shape_(shape), tiling_(tiling) {}
+  MmaConv(int node, int shortcut, const MmaShape& shape, const MmaTiling& tiling)
+      : node_(node), shortcut_(shortcut), shape_(shape), tiling_(tiling) {}
 
-  int node_;
+  Bound bind_with_shortcut(Binder& binder) const;
+
+  int node_, shortcut_;  // The second is -1 if there is none.
   MmaShape shape_;
   MmaTiling tiling_;
 };
+
+// The filters as f32 [K, taps * padded channels of a bundle], with their scale.
+Array bundled_weights(const ConvSite& conv);
+
+// Adds the patch kernel's candidates to those of the GEMM, which sees the Conv as this product.
+void offer_mma_patches(const Start& start, const MmaShape& product, Candidates& candidates);
 
 }  // namespace darter::cuda

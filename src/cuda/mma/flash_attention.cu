@@ -411,8 +411,10 @@ void enqueue(const Site& site, const Addresses& addresses, cudaStream_t stream) 
           grain_of(site.layout().graph, site.node()), site.backwards()});
 }
 
-bool takes(const Card& /*card*/, const ir::Graph& graph, const ir::Node& node) {
-  if (node.as<ir::Attention>() == nullptr || !is_short_float(storage_type(node.precision))) return false;
+bool takes(const Card& card, const ir::Graph& graph, const ir::Node& node) {
+  if (node.as<ir::Attention>() == nullptr || !is_short_float(storage_type(node.precision)) ||
+      !card.has_tensor_cores_for(node.precision))
+    return false;
   const auto suits = [&](int input) {
     const Shape& shape = graph.shape(node.inputs[input]);
     return shape[1] > 0 && shape[3] > 0 && shape[3] <= kDeepest;
@@ -462,7 +464,8 @@ Candidates offer(const Start& start) {
   }
   offer_splits<64>(start, candidates);
   if (!site.has_input(ir::Attention::kBias) && site.op<ir::Attention>().scale > 0 &&
-      grain_of(start.layout.graph, site.node()) == kPiece) {
+      grain_of(start.layout.graph, site.node()) == kPiece &&
+      start.card.blocks_with(shared_bytes(64, 224, 1, site.input(ir::Attention::kKey).extent(1))) > 0) {
     // Larger blocks read the keys less often, once there are enough of them to fill the GPU.
     const int64_t blocks = q.shape()[0] * q.shape()[2] * ceil_div(q.extent(1), 224);
     candidates.emplace_back(plain_step(start.node, "flash_64x224", enqueue<64, 2, kMostWarps, 1>)).pays =

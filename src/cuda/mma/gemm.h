@@ -11,35 +11,73 @@ namespace darter::cuda {
 // The bytes of depth that a block takes in one step.
 constexpr int kMmaStepBytes = 128;
 
+constexpr int kMmaPaddingBytes = 4096;
+// The most taps along an axis of a window.
+constexpr int kMmaWidestWindow = 127;
+
 struct MmaTile {
-  int pixels, filters, stages;
+  int pixels, filters, warp_rows, warp_columns, stages;
+  int blocks;  // That a multiprocessor's registers hold.
+
+  constexpr int threads() const { return warp_rows * warp_columns * kWarp; }
+  constexpr int stage_bytes() const { return (pixels + filters) * kMmaStepBytes; }
+  // Its sums leave no registers for gates, for tf32, or for Turing's copies.
+  constexpr bool is_large() const { return pixels * filters / threads() > 64; }
 };
-constexpr std::array<MmaTile, 4> kMmaTiles{{{128, 128, 3}, {128, 64, 3}, {64, 64, 4}, {128, 32, 3}}};
+constexpr std::array<MmaTile, 6> kMmaTiles{{{256, 128, 4, 2, 3, 1},
+                                            {128, 128, 2, 2, 3, 2},
+                                            {128, 64, 4, 1, 3, 2},
+                                            {64, 64, 2, 2, 4, 3},
+                                            {128, 32, 4, 1, 3, 3},
+                                            {64, 32, 4, 1, 6, 3}}};
+
+// A second image, whose pointwise product is added to the first one's. Its window has strides and no more.
+struct MmaShortcut {
+  int height = 0, width = 0, channels = 0;
+  ir::Window window;
+};
 
 // Each product is [pixels, depth] x [filters, depth]^T, where the depth runs over the window's taps and each
-// tap's channels. The channels are a multiple of kVector.
+// tap's channels. The channels are a multiple of kVector, and of 16 bytes.
 struct MmaShape {
-  DType dtype;  // f32 stands for tf32.
+  DType dtype;  // f32 stands for tf32, and u8 for u8 times i8.
   int products, images, height, width, result_height, result_width, channels, filters;
   ir::Window window;
 
+  MmaShortcut shortcut;  // Its part of the depth starts on a step.
+
   int64_t pixels() const { return int64_t{images} * result_height * result_width; }
-  int64_t depth() const { return int64_t{window.size[0]} * window.size[1] * channels; }
-  int steps() const { return static_cast<int>(ceil_div(depth() * size_of(dtype), kMmaStepBytes)); }
+  int steps_in(int64_t elements) const {
+    return static_cast<int>(ceil_div(elements * size_of(dtype), kMmaStepBytes));
+  }
+  int64_t window_depth() const { return int64_t{window.size[0]} * window.size[1] * channels; }
+  int64_t depth() const {
+    if (shortcut.channels == 0) return window_depth();
+    return int64_t{steps_in(window_depth())} * kMmaStepBytes / size_of(dtype) + shortcut.channels;
+  }
+  int steps() const { return steps_in(depth()); }
+  // Of the images and the result together.
+  double bytes() const;
 };
 
 struct MmaTiling {
   int tile = 0;    // Of kMmaTiles.
   int splits = 1;  // Parts of the depth, whose f32 sums a second launch adds up.
+  int shared_bytes = 0;
+  int most_blocks = 0;  // That the card runs at once.
 
-  // Every way to run the product.
-  static std::vector<MmaTiling> all_for(const MmaShape& shape);
+  // Every way to run the product on this card.
+  static std::vector<MmaTiling> all_for(const Card& card, const MmaShape& shape);
 
+  int64_t jobs(const MmaShape& shape) const;
   double microseconds(const Card& card, const MmaShape& shape) const;
   // As in "mma_128x64" and "mma_64x64_split4".
   std::string name() const;
   size_t scratch_bytes(const MmaShape& shape) const;
 };
+
+// The time of a kernel that has these three bounds. Near a tie they do not hide each other fully.
+double slowest_of(double throughput, double latency, double memory);
 
 struct MmaOperands {
   const void* x;
@@ -48,12 +86,17 @@ struct MmaOperands {
   Epilogue epilogue;
   // How far each product moves along the result's pixels and along its channels.
   int product_pixels, product_channels;
-  bool vector_epilogue;
+  bool aligned_epilogue;  // See ConvSite::epilogue_is_aligned().
   std::byte* scratch;
   bool backwards;
   // For one pointwise product in 16 bits: factors [images, channels] of x, and the pixels of such an image.
   const void* gates = nullptr;
   int gated_pixels = 1;
+  const void* shortcut = nullptr;
+  int shortcut_pitch = 0;
+  // In 8 bits, unless x's zero point is zero: kMmaPaddingBytes of it, and what each filter's sum starts from.
+  const void* padding = nullptr;
+  const int* starts = nullptr;
 };
 
 void launch_mma_gemm(const MmaShape& shape, const MmaTiling& tiling, const MmaOperands& operands,

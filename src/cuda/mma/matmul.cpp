@@ -11,8 +11,8 @@ namespace {
 // Smaller products are over before the copies are.
 constexpr int64_t kLeastDepth = 16, kLeastMultiplications = 1 << 16;
 
-bool takes(const Card& /*card*/, const ir::Graph& graph, const ir::Node& node) {
-  if (node.as<ir::MatMul>() == nullptr || node.precision == Precision::f32) return false;
+bool takes(const Card& card, const ir::Graph& graph, const ir::Node& node) {
+  if (node.as<ir::MatMul>() == nullptr || !card.has_tensor_cores_for(node.precision)) return false;
   const Shape& y = graph.shape(node.outputs[0]);
   const int64_t depth = graph.shape(node.inputs[0]).back();
   const int64_t results = element_count(y);
@@ -87,7 +87,7 @@ Candidate candidate_for(const Card& card, const Site& chosen, const MmaShape& sh
                        {.y = y.at(addresses), .y_pitch = y.pitch()},
                        rows,
                        0,
-                       y.has_vectors(),
+                       y.has_aligned_rows(),
                        scratch,
                        site.backwards()},
                       stream);
@@ -102,7 +102,7 @@ Candidate candidate_for(const Card& card, const Site& chosen, const MmaShape& sh
 Candidates offer(const Start& start) {
   const MmaShape shape = shape_of(start.site());
   Candidates candidates;
-  for (const MmaTiling& tiling : MmaTiling::all_for(shape)) {
+  for (const MmaTiling& tiling : MmaTiling::all_for(start.card, shape)) {
     candidates.push_back(candidate_for(start.card, start.site(), shape, tiling));
   }
   return candidates;

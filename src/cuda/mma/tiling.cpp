@@ -1,31 +1,60 @@
 // The tiles and splits of the depth that can run a product, and what each would cost.
+#include <cmath>
+
 #include "base/format.h"
 #include "cuda/mma/gemm.h"
 
 namespace darter::cuda {
 
-std::vector<MmaTiling> MmaTiling::all_for(const MmaShape& shape) {
+double MmaShape::bytes() const {
+  const double inputs = static_cast<double>(height) * width * channels +
+                        static_cast<double>(shortcut.height) * shortcut.width * shortcut.channels;
+  return (images * inputs + static_cast<double>(pixels() + depth()) * filters) * products * size_of(dtype);
+}
+
+std::vector<MmaTiling> MmaTiling::all_for(const Card& card, const MmaShape& shape) {
   std::vector<MmaTiling> tilings;
   for (int tile = 0; tile < kMmaTiles.size(); ++tile) {
+    const MmaTile size = kMmaTiles[tile];
+    if (size.is_large() && (card.is_turing() || shape.dtype == DType::f32)) continue;
+    const int bytes = size.stage_bytes() * (card.is_turing() ? 2 : size.stages);
+    const int blocks = std::min(size.blocks, card.blocks_with(bytes));
+    if (blocks == 0) continue;
     for (const int splits : {1, 2, 3, 4, 6, 8, 12, 16, 24, 32}) {
-      // Every split must have a step to take.
-      if ((splits - 1) * ceil_div(shape.steps(), splits) < shape.steps()) tilings.push_back({tile, splits});
+      const MmaTiling tiling{tile, splits, bytes, blocks * card.multiprocessors};
+      // Splits are for filling the card, and each must have a step to take.
+      if (splits > 1 && tiling.jobs(shape) > 4 * tiling.most_blocks) break;
+      if ((splits - 1) * ceil_div(shape.steps(), splits) < shape.steps()) tilings.push_back(tiling);
     }
   }
   return tilings;
 }
 
+int64_t MmaTiling::jobs(const MmaShape& shape) const {
+  const MmaTile size = kMmaTiles[tile];
+  return ceil_div(shape.pixels(), size.pixels) * ceil_div(shape.filters, size.filters) * shape.products *
+         splits;
+}
+
 double MmaTiling::microseconds(const Card& card, const MmaShape& shape) const {
   const Rates::Mma& rates = card.rates.mma;
   const MmaTile size = kMmaTiles[tile];
-  const int64_t blocks =
-      ceil_div(shape.pixels(), size.pixels) * ceil_div(shape.filters, size.filters) * shape.products * splits;
-  const double block = ceil_div(shape.steps(), splits) * (size.pixels + size.filters) * rates.step_row_us +
-                       size.pixels * size.filters * rates.sum_us + rates.block_us;
-  const double turns = static_cast<double>(ceil_div(blocks, card.multiprocessors)) + rates.idle_blocks;
+  const int steps = ceil_div(shape.steps(), splits), sums = size.pixels * size.filters;
+  const double job = steps * (sums * rates.step_sum_us + (size.pixels + size.filters) * rates.step_row_us) +
+                     sums * rates.result_us + rates.job_us;
+  const double lone_job =
+      steps * (rates.lone_step_us + rates.lone_load_us / (size.stages - 1) + sums * rates.lone_step_sum_us) +
+      rates.lone_result_us * sums / size.threads() + rates.lone_job_us;
   const double partial_sums = static_cast<double>(scratch_bytes(shape)) / sizeof(float);
-  return rates.launch_us + turns * block * (tile == 0 ? rates.largest_tile_factor : 1) +
+  return rates.launch_us +
+         slowest_of(static_cast<double>(ceil_div(jobs(shape), card.multiprocessors)) * job,
+                    static_cast<double>(ceil_div(jobs(shape), most_blocks)) * lone_job,
+                    shape.bytes() / card.memory_bytes_per_us * rates.memory_factor) +
          (splits > 1 ? rates.second_launch_us + partial_sums * rates.partial_sum_us : 0);
+}
+
+double slowest_of(double throughput, double latency, double memory) {
+  return std::pow(std::pow(throughput, 4) + std::pow(latency, 4) + std::pow(memory, 4), 0.25);
 }
 
 std::string MmaTiling::name() const {

@@ -99,12 +99,7 @@ struct PyramidArguments {
 };
 
 __device__ __forceinline__ uint32_t larger_pairs(DType type, uint32_t a, uint32_t b) {
-  if (type == DType::f16) {
-    asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
-  } else {
-    asm("max.NaN.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
-  }
-  return a;
+  return type == DType::f16 ? larger_pair<DType::f16>(a, b) : larger_pair<DType::bf16>(a, b);
 }
 
 // The maximum of the window around `centre`, which is at `position` along the axis.

@@ -1,5 +1,8 @@
-// Quantised operators, computed in floats.
+// Quantised operators, as floats between a dequantisation and a quantisation. The passes find the layers that
+// can run in 8 bits.
 #include "onnx/ops/quantisation.h"
+
+#include <cmath>
 
 #include "onnx/compose.h"
 #include "onnx/operators.h"
@@ -50,7 +53,23 @@ ValueId parameter(Builder& b, const Call& call, size_t input, size_t data, int64
   return values;
 }
 
+// The grid of an activation in 8 bits that has one constant scale and zero point.
+std::optional<ir::Grid> grid_of(Builder& b, ValueId x, DType dtype, ValueId scale, ValueId zero) {
+  const auto is_number = [&](ValueId id) { return b.constant_of(id) && b.constant_of(id).size() == 1; };
+  if (b.constant_of(x) || (dtype != DType::u8 && dtype != DType::i8) || !is_number(scale) || !is_number(zero))
+    return std::nullopt;
+  const ir::Grid grid{b.constant_of(scale).floats()[0], static_cast<int>(b.constant_of(zero).ints()[0])};
+  return std::isnormal(grid.step) && grid.step > 0 ? std::optional(grid) : std::nullopt;
+}
+
 ValueId quantise(Builder& b, ValueId x, ValueId scale, ValueId zero, const IntegerType& type) {
+  if (const std::optional<ir::Grid> grid = grid_of(b, x, type.dtype, scale, zero)) {
+    const ir::Link link{
+        .fn = Fn::quantise, .a = grid->step, .b = static_cast<float>(grid->zero) - type.lowest};
+    const ValueId steps = b.add(ir::Map{{link}, DType::u8}, {x});
+    if (type.dtype == DType::u8) return steps;
+    return b.add(ir::Map{{{.fn = Fn::add, .y = 1}}, DType::i8, true}, {steps, b.scalar(INT8_MIN, DType::i8)});
+  }
   const ValueId steps = add(b, b.map(Fn::round, {div(b, x, scale)}), zero);
   return b.cast(b.map(Fn::clip, {steps}, type.lowest, type.highest), type.dtype);
 }
@@ -125,7 +144,14 @@ Values matmul_integer(Builder& b, const Call& call) {
 
 ValueId dequantise(Builder& b, const Call& call, size_t data, int64_t axis) {
   call.input(data + 1);
-  return mul(b, centred(b, call, data, data + 2, axis), parameter(b, call, data + 1, data, axis));
+  const ValueId x = call.input(data);
+  const ValueId scale = parameter(b, call, data + 1, data, axis),
+                zero = parameter(b, call, data + 2, data, axis);
+  if (const std::optional<ir::Grid> grid = grid_of(b, x, b.dtype(x), scale, zero))
+    return b.add(ir::Map{{{.fn = Fn::dequantise, .a = grid->step, .b = static_cast<float>(grid->zero)}}},
+                 {x});
+  // As one chain, folded weights leave no copies between the steps.
+  return b.add(ir::Map{{{.fn = Fn::sub, .y = 1}, {.fn = Fn::mul, .y = 2}}}, {x, zero, scale});
 }
 
 ValueId quantise_result(Builder& b, const Call& call, ValueId y, size_t scale, size_t like) {

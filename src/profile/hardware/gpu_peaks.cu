@@ -1,5 +1,7 @@
 // Products on operands that never leave the registers. Every warp does the same work on its own, in chains
 // that are independent of each other so that no latency shows. There are no barriers.
+#include "cuda/common/ptx/sm80.cuh"
+#include "cuda/common/target.h"
 #include "cuda/error.h"
 #include "profile/hardware/kernels.h"
 #include "profile/hardware/operands.cuh"
@@ -13,19 +15,13 @@ constexpr int kChains = 8;
 constexpr int kRounds = 4096;
 constexpr int kScalarsPerRound = 8;  // Multiply-adds on each of a chain's four sums.
 
-#define DARTER_MMA(shape_and_types)                                                                         \
-  asm volatile("mma.sync.aligned." shape_and_types " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
-               : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                                 \
-               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
-
 template <Precision kPrecision>
 __device__ void multiply(float (&sums)[4], const uint32_t* a, const uint32_t* b) {
-  if constexpr (kPrecision == Precision::f16) {
-    DARTER_MMA("m16n8k16.row.col.f32.f16.f16.f32");
-  } else if constexpr (kPrecision == Precision::bf16) {
-    DARTER_MMA("m16n8k16.row.col.f32.bf16.bf16.f32");
-  } else if constexpr (kPrecision == Precision::tf32) {
-    DARTER_MMA("m16n8k8.row.col.f32.tf32.tf32.f32");
+  if constexpr (kPrecision != Precision::f32) {
+    constexpr DType kType = kPrecision == Precision::f16    ? DType::f16
+                            : kPrecision == Precision::bf16 ? DType::bf16
+                                                            : DType::f32;
+    cuda::ptx::multiply_add<kType>(sums, {a[0], a[1], a[2], a[3]}, b);
   } else {
 #pragma unroll
     for (int i = 0; i < 4 * kScalarsPerRound; ++i) {
@@ -54,13 +50,14 @@ __global__ void __launch_bounds__(kThreads) products(float* sink) {
 }  // namespace
 
 double queue_gpu_products(Precision precision, int ordinal, void* stream, float* sink) {
-  int major = 0;
   int multiprocessors = 0;
-  cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, ordinal);
   cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, ordinal);
 
   double flops = 0;
-  if (major == 9 && precision != Precision::f32) {
+  const int capability = cuda::current_target().compute_capability;
+  // Turing's tensor cores take only f16, so the other precisions run in f32 there.
+  if (capability < 80 && precision != Precision::f16) precision = Precision::f32;
+  if (capability == 90 && precision != Precision::f32) {
     flops = queue_hopper_products(precision, multiprocessors, stream, sink);
   } else {
     // By Precision.

@@ -1,0 +1,81 @@
+// A convolution over few channels on mma.sync, with the max-pool that may follow.
+#pragma once
+
+#include <array>
+#include <string>
+#include <vector>
+
+#include "cuda/mma/gemm.h"
+
+namespace darter::cuda {
+
+constexpr int kMmaPatchWarps = 4;
+constexpr int kMmaPatchMostSlices = 256;                      // Of 16 elements of depth.
+constexpr int kMmaPatchStages = 3, kMmaPatchStageSlices = 4;  // Of the weights' ring.
+
+struct MmaPatchTile {
+  int pixels, filters;
+  int blocks;  // That a multiprocessor's registers hold.
+
+  constexpr int stage_bytes() const { return kMmaPatchStageSlices * filters * 32; }
+};
+constexpr std::array<MmaPatchTile, 5> kMmaPatchTiles{
+    {{256, 64, 2}, {128, 64, 3}, {256, 32, 3}, {128, 32, 4}, {64, 32, 5}}};
+
+// The pool is one pixel wide where there is none.
+struct MmaPatchShape {
+  MmaShape conv;  // Its channels are not padded.
+  ir::Window pool;
+  int result_height, result_width;
+  // Whether the input must be read element by element, for its type, its strides or its count of channels.
+  bool gathered;
+
+  // The patch is made of cells. A cell is a pixel, or two neighbours that are padded to four channels each.
+  int cell_pixels() const {
+    return conv.channels <= 4 && conv.window.stride[1] % 2 == 0 && conv.window.dilation[1] == 1 ? 2 : 1;
+  }
+  int cell_pieces() const { return ceil_div(conv.channels, kVector); }
+  int cell_stride() const { return conv.window.stride[1] / cell_pixels(); }
+  int window_cells() const { return ceil_div(conv.window.size[1], cell_pixels()); }
+  int pieces() const { return conv.window.size[0] * window_cells() * cell_pieces(); }
+  int slices() const { return ceil_div(pieces(), 2); }
+  bool pooled() const { return pool.size[0] * pool.size[1] > 1; }
+};
+
+struct MmaPatchTiling {
+  int tile;                         // Of kMmaPatchTiles.
+  int result_rows, result_columns;  // Of a block, after the pool.
+  int conv_rows, conv_columns;
+  int patch_rows, patch_columns;
+  int phase_columns;          // Cells that lie a stride apart are stored side by side, in runs of this many.
+  int cell_pitch, row_pitch;  // In pieces.
+  int shared_bytes;
+
+  // The best shape of each tile that fits the card.
+  static std::vector<MmaPatchTiling> all_for(const Card& card, const MmaPatchShape& shape);
+
+  int64_t blocks(const MmaPatchShape& shape) const;
+  double microseconds(const Card& card, const MmaPatchShape& shape) const;
+  // As in "mma_patch_256x64".
+  std::string name() const;
+};
+
+// For each product and each 32 of its filters, padded to `filter_groups` of those: [slices][2][lanes] pieces,
+// in the order of the tensor cores' right operand.
+struct MmaPatchWeights {
+  const void* data;
+  int filter_groups;
+};
+
+struct MmaPatchOperands {
+  Tensor x;  // In f32 or in the product's type.
+  std::array<int, 4> x_strides;
+  MmaPatchWeights weights;
+  Epilogue epilogue;  // Its y is the pool's result, if there is one.
+  bool aligned_epilogue, backwards;
+};
+
+void launch_mma_patch(const MmaPatchShape& shape, const MmaPatchTiling& tiling,
+                      const MmaPatchOperands& operands, cudaStream_t stream);
+
+}  // namespace darter::cuda

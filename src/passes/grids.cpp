@@ -1,0 +1,66 @@
+#include "passes/grids.h"
+
+#include <algorithm>
+
+namespace darter::passes {
+
+using ir::Fn;
+
+ir::Grid grid_in(const Node* node, Fn fn) {
+  const ir::Map* map = node != nullptr ? node->as<ir::Map>() : nullptr;
+  if (map == nullptr || map->links.size() != 1 || map->links[0].fn != fn) return {};
+  return {map->links[0].a, static_cast<int>(map->links[0].b)};
+}
+
+ValueId add_quantise(Rewriter& graph, ValueId x, const ir::Grid& grid) {
+  return graph.add(
+      ir::Map{{{.fn = Fn::quantise, .a = grid.step, .b = static_cast<float>(grid.zero)}}, DType::u8}, {x});
+}
+
+ValueId add_dequantise(Rewriter& graph, ValueId steps, const ir::Grid& grid) {
+  return graph.add(ir::Map{{{.fn = Fn::dequantise, .a = grid.step, .b = static_cast<float>(grid.zero)}}},
+                   {steps});
+}
+
+bool only_moves(const Node& node) {
+  return node.as<ir::Reshape>() || node.as<ir::Transpose>() || node.as<ir::Slice>() || node.as<ir::Concat>();
+}
+
+bool only_picks(Rewriter& graph, const Node& node) {
+  if (const auto* pool = node.as<ir::Pool>()) return pool->kind == ir::Pool::Kind::max;
+  const auto copies = [&](int table) {
+    const std::vector<float> weights = graph.constant_of(node.inputs[table]).floats();
+    return graph.shape(node.inputs[table])[1] == 1 &&
+           std::ranges::count(weights, 1.0F) == std::ssize(weights);
+  };
+  return node.as<ir::Resize>() && copies(ir::Resize::kRowWeights) && copies(ir::Resize::kColumnWeights);
+}
+
+IntegerChoice::IntegerChoice(Rewriter& graph, const ir::IntegerLayers& layers) : layers_(layers) {
+  for (ValueId id = 0; id < graph.graph().values.size(); ++id) {
+    const Node* conv = graph.made_by<ir::Conv>(id);
+    mobile_ |= conv != nullptr && conv->as<ir::Conv>()->groups > 1 &&
+               graph.shape(conv->inputs[ir::Conv::kWeights])[3] == 1;
+  }
+}
+
+bool pays_in_integers(const ir::IntegerLayers& layers, bool mobile, int64_t filters, int64_t channels,
+                      int64_t taps) {
+  constexpr int64_t kLeastChannels = 16, kFilterMultiple = 8;
+  constexpr int64_t kDeepest = 1 << 16;  // Deeper sums could leave 32 bits.
+  return layers.any && channels >= kLeastChannels && channels % layers.channel_multiple == 0 &&
+         filters % kFilterMultiple == 0 && channels * taps <= kDeepest &&
+         (!mobile || channels * taps * filters >= layers.least_mobile_intensity * (channels + filters));
+}
+
+bool IntegerChoice::takes(const Rewriter& graph, const Node& node) const {
+  constexpr int64_t kWidest = 127;  // That the GPU's kernel takes.
+  const auto* op = node.as<ir::Conv>();
+  if (op == nullptr || op->integer || graph.size(node.inputs[0]) == 0 || graph.size(node.outputs[0]) == 0)
+    return false;
+  const Shape weights = graph.shape(node.inputs[ir::Conv::kWeights]);
+  return std::max(weights[1], weights[2]) <= kWidest &&
+         pays_in_integers(layers_, mobile_, weights[0] / op->groups, weights[3], weights[1] * weights[2]);
+}
+
+}  // namespace darter::passes

@@ -1,0 +1,42 @@
+// What the passes for 8 bits share. A *rounding* is a dequantisation of a quantisation: a float that lies on
+// a grid.
+#pragma once
+
+#include "ir/integer.h"
+#include "passes/rewriter.h"
+
+namespace darter::passes {
+
+// The grid of a Map that is this one function, which is quantise or dequantise. Otherwise no grid.
+ir::Grid grid_in(const Node* node, ir::Fn fn);
+
+ValueId add_quantise(Rewriter& graph, ValueId x, const ir::Grid& grid);
+ValueId add_dequantise(Rewriter& graph, ValueId steps, const ir::Grid& grid);
+
+// Reshape, Transpose, Slice or Concat.
+bool only_moves(const Node& node);
+// Whether each of the node's results is one of the elements of its first input, as in a max-pool.
+bool only_picks(Rewriter& graph, const Node& node);
+
+// For a group's filters and channels, in a network with depthwise layers (`mobile`) or without.
+bool pays_in_integers(const ir::IntegerLayers& layers, bool mobile, int64_t filters, int64_t channels,
+                      int64_t taps);
+
+// Says which convolutions of one graph should run in 8 bits, where their operands are on grids.
+class IntegerChoice {
+ public:
+  IntegerChoice(Rewriter& graph, const ir::IntegerLayers& layers);
+
+  bool takes(const Rewriter& graph, const Node& node) const;
+
+ private:
+  ir::IntegerLayers layers_;
+  bool mobile_ = false;
+};
+
+// Leaves a rounding where a layer in 8 bits reads it or where no layer follows it, and drops the others.
+void place_roundings(Rewriter& graph, const IntegerChoice& choice);
+// Turns the convolutions that read roundings into integer ones, and hands u8 from one to the next.
+void use_integers(Rewriter& graph, const IntegerChoice& choice, Memo& memo);
+
+}  // namespace darter::passes

@@ -1,0 +1,177 @@
+// Quantisers round almost every tensor, also inside an activation or between a convolution and its sum. That
+// would stand in the way of every fusion, and only adds noise to a layer that runs in floats.
+#include <algorithm>
+#include <set>
+
+#include "passes/grids.h"
+#include "passes/maps.h"
+
+namespace darter::passes {
+namespace {
+
+using ir::Fn;
+using ir::Grid;
+
+// How many nodes a search may visit. That bounds its time and its recursion in any graph.
+constexpr int kLongestSearch = 256;
+
+class Search {
+ public:
+  explicit Search(Rewriter& graph) : graph_(graph) {}
+
+  // The real numbers of these steps, with the dequantisation moved up to where they were quantised.
+  Replacement real(ValueId steps, const Grid& grid) {
+    const Node* node = visit(steps);
+    if (node == nullptr) return std::nullopt;
+    if (grid_in(node, Fn::quantise)) return add_dequantise(graph_, steps, grid);
+    if (const auto* map = node->as<ir::Map>()) {
+      const ValueId x = node->inputs[0];
+      // A pool goes by way of f32, and i8 is u8 less 128.
+      if (map->links.empty()) {
+        const bool exact = map->dtype == DType::f32 || (graph_.dtype(x) == DType::f32 && map->dtype == kind_);
+        return exact ? real(x, grid) : std::nullopt;
+      }
+      const bool signs = map->dtype == DType::i8 && map->links.size() == 1 && map->links[0].fn == Fn::add &&
+                         grid_in(graph_.producer(x), Fn::quantise) &&
+                         uniform_value(graph_, node->inputs[1]) == INT8_MIN;
+      return signs ? Replacement(add_dequantise(graph_, x, {grid.step, grid.zero - INT8_MIN})) : std::nullopt;
+    }
+    if (!only_moves(*node) && !only_picks(graph_, *node)) return std::nullopt;
+    std::vector<ValueId> inputs = node->inputs;
+    for (ValueId& id : std::span(inputs).first(only_moves(*node) ? inputs.size() : 1)) {
+      const Replacement part = graph_.is_constant(id) ? add_dequantise(graph_, id, grid) : real(id, grid);
+      if (!part) return std::nullopt;
+      id = *part;
+    }
+    return graph_.add(node->op, std::move(inputs));
+  }
+
+  // The grid that the value is known to lie on. Zeros lie on every grid.
+  Grid grid_of(ValueId id) {
+    const Node* node = visit(id);
+    if (node == nullptr) return {};
+    if (const Grid grid = grid_in(node, Fn::dequantise)) {
+      roundings.push_back(id);
+      return graph_.dtype(node->inputs[0]) == DType::u8 ? grid : Grid{};
+    }
+    if (only_picks(graph_, *node)) {
+      picked = true;
+      return grid_of(node->inputs[0]);
+    }
+    // A model in 16 bits casts around its roundings.
+    const auto* map = node->as<ir::Map>();
+    if (!only_moves(*node) && !(map != nullptr && map->links.empty() && is_float(map->dtype))) return {};
+    Grid common;
+    for (const ValueId part : node->inputs) {
+      if (graph_.size(part) == 0 || uniform_value(graph_, part) == 0.0F) continue;
+      const Grid grid = grid_of(part);
+      if (!grid || (common && grid != common)) return {};
+      common = grid;
+    }
+    return common;
+  }
+
+  bool may_be_negative(ValueId id) {
+    const Node* node = visit(id);
+    if (node == nullptr) return true;
+    const auto any_of_first = [&](size_t count) {
+      return std::ranges::any_of(std::span(node->inputs).first(count),
+                                 [&](ValueId x) { return may_be_negative(x); });
+    };
+    if (const ir::Link* link = sole_link(node)) {
+      if (link->fn == Fn::relu || link->fn == Fn::sigmoid || link->fn == Fn::hard_sigmoid) return false;
+      if (link->fn == Fn::clip) return link->a < 0;
+      if (link->fn == Fn::dequantise) return link->b != 0;
+      return (link->fn != Fn::add && link->fn != Fn::mul) || any_of_first(node->inputs.size());
+    }
+    if (const auto* softmax = node->as<ir::Softmax>()) return softmax->log;
+    if (only_moves(*node)) return any_of_first(node->inputs.size());
+    return !(node->as<ir::Pool>() || node->as<ir::Reduce>() || only_picks(graph_, *node)) || any_of_first(1);
+  }
+
+  // Of the steps that real() starts from.
+  void set_kind(DType dtype) { kind_ = dtype; }
+
+  // What grid_of() came across.
+  std::vector<ValueId> roundings;
+  bool picked = false;
+
+ private:
+  const Node* visit(ValueId id) { return ++visited_ > kLongestSearch ? nullptr : graph_.producer(id); }
+
+  Rewriter& graph_;
+  DType kind_ = DType::u8;
+  int visited_ = 0;
+};
+
+// What was rounded, if the node is the second half of a rounding.
+Replacement unrounded(Rewriter& graph, const Node& node) {
+  const Grid grid = grid_in(&node, Fn::dequantise);
+  const Node* first = graph.producer(node.inputs[0]);
+  return grid && grid_in(first, Fn::quantise) == grid ? Replacement(first->inputs[0]) : std::nullopt;
+}
+
+// Files of integer operators move and pool their tensors as integers.
+Replacement pair_up(Rewriter& graph, const Node& node) {
+  const Grid grid = grid_in(&node, Fn::dequantise);
+  if (!grid || grid_in(graph.producer(node.inputs[0]), Fn::quantise)) return std::nullopt;
+  Search search(graph);
+  search.set_kind(graph.dtype(node.inputs[0]));
+  return search.real(node.inputs[0], grid);
+}
+
+Replacement drop_repeat(Rewriter& graph, const Node& node) {
+  const Replacement x = unrounded(graph, node);
+  return x && Search(graph).grid_of(*x) == grid_in(&node, Fn::dequantise) ? x : std::nullopt;
+}
+
+// The values from which an output is computed without another layer. A model gives those just as its file
+// says.
+std::set<ValueId> after_last_layers(Rewriter& graph) {
+  std::set<ValueId> found;
+  std::vector<ValueId> open;
+  for (const ir::Port& output : graph.graph().outputs) open.push_back(output.value);
+  while (!open.empty()) {
+    const ValueId id = open.back();
+    open.pop_back();
+    const Node* node = graph.producer(id);
+    if (node == nullptr || node->as<ir::Conv>() || node->as<ir::MatMul>() || !found.insert(id).second)
+      continue;
+    open.insert(open.end(), node->inputs.begin(), node->inputs.end());
+  }
+  return found;
+}
+
+}  // namespace
+
+void place_roundings(Rewriter& graph, const IntegerChoice& choice) {
+  graph.apply(pair_up);
+  graph.apply(drop_repeat);
+
+  std::set<ValueId> kept = after_last_layers(graph);
+  graph.apply([&](Rewriter& /*graph*/, const Node& node) -> Replacement {
+    Search search(graph);
+    const Grid grid = choice.takes(graph, node) ? search.grid_of(node.inputs[0]) : Grid{};
+    if (!grid) return std::nullopt;
+    if (!search.picked) {
+      kept.insert(search.roundings.begin(), search.roundings.end());
+      return std::nullopt;
+    }
+    // Rounding after a max-pool gives the same, and lets a layer in floats take the pool in.
+    std::vector<ValueId> inputs = node.inputs;
+    inputs[0] = add_dequantise(graph, add_quantise(graph, inputs[0], grid), grid);
+    kept.insert(inputs[0]);
+    return graph.add(node.op, std::move(inputs));
+  });
+
+  graph.apply([&](Rewriter& /*graph*/, const Node& node) -> Replacement {
+    const Replacement x = kept.contains(node.outputs[0]) ? std::nullopt : unrounded(graph, node);
+    if (!x) return std::nullopt;
+    // A grid that starts at zero often stands in for a Relu or a Clip, which the quantiser has taken out.
+    const Grid grid = grid_in(&node, Fn::dequantise);
+    if (grid.zero != 0 || !Search(graph).may_be_negative(*x)) return x;
+    return graph.map(Fn::clip, {*x}, 0, UINT8_MAX * grid.step);
+  });
+}
+
+}  // namespace darter::passes
