@@ -92,6 +92,7 @@ class Solver {
 }  // namespace
 
 std::vector<Pairing> best_assignment(const std::vector<Pairing>& offered, int rows, int columns) {
+  if (offered.empty()) return {};
   return Solver(offered, rows, columns).solve();
 }
 

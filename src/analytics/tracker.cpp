@@ -47,14 +47,18 @@ struct Centred {
   double x, y, width, height;
 };
 
-Centred centred(const Detection& detection) {
-  const auto [left, top, right, bottom] = detection.box;
+Centred centred(const std::array<float, 4>& box) {
+  const auto [left, top, right, bottom] = box;
   return {(left + right) / 2.0, (top + bottom) / 2.0, std::max(right - left, 1.0F),
           std::max(bottom - top, 1.0F)};
 }
 
 // So that the noises also suit wide things, such as cars.
 double size_of(double width, double height) { return std::max({width, height, 1.0}); }
+
+Motion at_rest(double position, double size) {
+  return {position, 0, std::pow(kBoxNoise * size, 2), 0, std::pow(kFirstSpeedNoise * size, 2)};
+}
 
 // The IoU of the two boxes, each enlarged by `margin` on all sides, times the ratio of their heights.
 double likeness(const Centred& a, const Centred& b, double margin) {
@@ -152,6 +156,17 @@ void Tracker::update(double time, std::span<Detection> detections) {
     }
   };
   take(pair_up(detections, strong, INFINITY, kLeastStrongGain, kMargin));
+  const std::vector<Pairing> turned = find_turned(detections);
+  for (const Pairing& pair : turned) {
+    // Its speed is unknown again, and it starts from where it was seen.
+    Track& track = tracks_[pair.row];
+    const double size = size_of(track.width.value, track.height.value);
+    track.x = at_rest((track.box[0] + track.box[2]) / 2.0, size);
+    track.y = at_rest((track.box[1] + track.box[3]) / 2.0, size);
+    for (Motion* motion : {&track.x, &track.y})
+      motion->predict(step_, kPositionNoise * size, kSpeedNoise * size);
+  }
+  take(turned);
   for (const Pairing& pair : pair_up(detections, kWeakScore * usual_score_, strong, kLeastWeakGain, 0))
     extend(tracks_[pair.row], detections[pair.column], false);
   if (same_.count > 0) take(recognise(detections));
@@ -193,8 +208,8 @@ void Tracker::follow_camera(std::span<const Detection> detections) {
        pair_up(detections, kStrongScore * usual_score_, INFINITY, kLeastStrongGain, kCameraMargin)) {
     const Track& track = tracks_[pair.row];
     if (*time_ - track.last_seen > 1.5 * step_) continue;
-    across.push_back(centred(detections[pair.column]).x - track.x.value);
-    down.push_back(centred(detections[pair.column]).y - track.y.value);
+    across.push_back(centred(detections[pair.column].box).x - track.x.value);
+    down.push_back(centred(detections[pair.column].box).y - track.y.value);
   }
   if (across.size() < kLeastWitnesses) return;
   const double right = kCameraShare * median(across), lower = kCameraShare * median(down);
@@ -207,12 +222,15 @@ void Tracker::follow_camera(std::span<const Detection> detections) {
 std::vector<Pairing> Tracker::pair_up(std::span<const Detection> detections, double least_score,
                                       double most_score, double least_gain, double margin) const {
   std::vector<std::pair<int, Centred>> boxes;
+  boxes.reserve(detections.size());
   for (int column = 0; column < detections.size(); ++column) {
     const double score = detections[column].score;
     if (!taken_[column] && score >= least_score && score < most_score)
-      boxes.emplace_back(column, centred(detections[column]));
+      boxes.emplace_back(column, centred(detections[column].box));
   }
+  if (boxes.empty()) return {};
   std::vector<Pairing> offered;
+  offered.reserve(4 * boxes.size());
   for (int row = 0; row < tracks_.size(); ++row) {
     const Track& track = tracks_[row];
     if (track.last_seen == *time_ || *time_ - step_ - track.last_seen > kLongestOcclusion + 1e-9) continue;
@@ -220,11 +238,27 @@ std::vector<Pairing> Tracker::pair_up(std::span<const Detection> detections, dou
     const double pixels = margin * std::sqrt(track.x.value_variance);
     const double trust = 1 - kLostPenalty * std::min(*time_ - step_ - track.last_seen, kLongestOcclusion);
     for (const auto& [column, box] : boxes) {
+      if (2 * std::abs(expected.x - box.x) >= expected.width + box.width + 4 * pixels) continue;
       double gain = likeness(expected, box, pixels) * trust;
       if (gain > least_gain / (1 + kLookWeight) && !track.look.empty())
         gain *= 1 + kLookWeight * std::clamp(2 * resemblance(track, column).value_or(0.5) - 1, -1.5, 1.0);
       if (gain > least_gain && detections[column].label != track.label()) gain *= 1 - kOtherLabelPenalty;
       if (gain > least_gain) offered.push_back({row, column, (gain - least_gain) * detections[column].score});
+    }
+  }
+  return best_assignment(offered, static_cast<int>(tracks_.size()), static_cast<int>(detections.size()));
+}
+
+// A track that has turned or stopped sharply runs ahead of its object, which is still near its last box.
+std::vector<Pairing> Tracker::find_turned(std::span<const Detection> detections) const {
+  std::vector<Pairing> offered;
+  for (int row = 0; row < tracks_.size(); ++row) {
+    const Track& track = tracks_[row];
+    if (track.id == 0 || track.last_seen == *time_ || *time_ - track.last_seen > 1.5 * step_) continue;
+    for (int column = 0; column < detections.size(); ++column) {
+      if (taken_[column] || detections[column].score < kStrongScore * usual_score_) continue;
+      const double gain = likeness(centred(track.box), centred(detections[column].box), 0) - kLeastWeakGain;
+      if (gain > 0) offered.push_back({row, column, gain});
     }
   }
   return best_assignment(offered, static_cast<int>(tracks_.size()), static_cast<int>(detections.size()));
@@ -279,7 +313,7 @@ std::vector<Pairing> Tracker::recognise(std::span<const Detection> detections) c
     const double size = size_of(track.width.value, track.height.value);
     for (int column = 0; column < detections.size(); ++column) {
       if (taken_[column]) continue;
-      const Centred box = centred(detections[column]);
+      const Centred box = centred(detections[column].box);
       const double distance = std::hypot(box.x - track.x.value, box.y - track.y.value);
       if (distance > size * (1 + kFastestAbsent * absence)) continue;
       const double gain = resemblance(track, column).value_or(0) - kLeastRecognised;
@@ -290,7 +324,7 @@ std::vector<Pairing> Tracker::recognise(std::span<const Detection> detections) c
 }
 
 void Tracker::extend(Track& track, Detection& detection, bool confirms) {
-  const Centred box = centred(detection);
+  const Centred box = centred(detection.box);
   // A weak detection is usually of something partly hidden, and its box is less exact.
   const double noise =
       kBoxNoise * size_of(box.width, box.height) * std::max(usual_score_ / detection.score, 1.0);
@@ -299,23 +333,24 @@ void Tracker::extend(Track& track, Detection& detection, bool confirms) {
   track.width.correct(box.width, noise);
   track.height.correct(box.height, noise);
   track.last_seen = *time_;
+  track.box = detection.box;
   track.votes[detection.label] += detection.score;
   if (confirms && track.id == 0) track.id = ++last_id_;
   detection.track = track.id;
 }
 
 void Tracker::start_track(Detection& detection, bool confirms) {
-  const Centred box = centred(detection);
+  const Centred box = centred(detection.box);
   const double size = size_of(box.width, box.height);
-  const double variance = std::pow(kBoxNoise * size, 2),
-               speed_variance = std::pow(kFirstSpeedNoise * size, 2);
+  const double variance = std::pow(kBoxNoise * size, 2);
   detection.track = confirms ? ++last_id_ : 0;
   tracks_.push_back({.id = detection.track,
-                     .x = {box.x, 0, variance, 0, speed_variance},
-                     .y = {box.y, 0, variance, 0, speed_variance},
+                     .x = at_rest(box.x, size),
+                     .y = at_rest(box.y, size),
                      .width = {box.width, 0, variance},
                      .height = {box.height, 0, variance},
                      .last_seen = *time_,
+                     .box = detection.box,
                      .votes = {{detection.label, detection.score}}});
 }
 

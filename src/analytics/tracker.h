@@ -35,6 +35,7 @@ struct Track {
   int64_t id = 0;  // Zero until it is confirmed.
   Motion x, y, width, height;
   double last_seen = 0;
+  std::array<float, 4> box{};           // As it was last seen.
   std::map<std::string, double> votes;  // The sum of the scores under each label.
   std::vector<float> look;              // A running mean of its embeddings, of length one. Empty without any.
 
@@ -58,6 +59,7 @@ class Tracker {
   // Of the tracks and the detections that are still free, with a score in that range.
   std::vector<Pairing> pair_up(std::span<const Detection> detections, double least_score, double most_score,
                                double least_gain, double margin) const;
+  std::vector<Pairing> find_turned(std::span<const Detection> detections) const;
   // Of the tracks that are lost and the strong detections that are still free, by their looks.
   std::vector<Pairing> recognise(std::span<const Detection> detections) const;
   void take_looks(std::span<const Detection> detections);

@@ -1,4 +1,5 @@
 // A result as one line of JSON.
+#include <algorithm>
 #include <charconv>
 #include <cmath>
 #include <nlohmann/json.hpp>
@@ -22,6 +23,10 @@ class Line {
 
   // Bytes that are not UTF-8 become U+FFFD. A crowd repeats a few labels, so each is escaped once.
   Line& string(const std::string& value) {
+    const auto is_plain = [](char letter) {
+      return letter >= ' ' && letter <= '~' && letter != '"' && letter != '\\';
+    };
+    if (std::all_of(value.begin(), value.end(), is_plain)) return raw("\"").raw(value).raw("\"");
     std::string& escaped = escaped_[value];
     if (escaped.empty())
       escaped = nlohmann::json(value).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);

@@ -44,7 +44,7 @@ std::string numbered(const std::string& path, int64_t number) {
 
 OutputFiles::OutputFiles(const std::string& target, bool is_file, std::string name,
                          const std::vector<EntryPointer>& sources)
-    : name_(std::move(name)) {
+    : name_(sources.size() == 1 ? std::move(name) : "") {
   for (const EntryPointer& source : sources) {
     if (const auto identity = identity_of(source->location.address)) input_files_.insert(*identity);
   }
@@ -61,7 +61,7 @@ OutputFiles::OutputFiles(const std::string& target, bool is_file, std::string na
 void OutputFiles::open_source(const Entry& source) {
   if (folder_.empty()) return;
   const std::lock_guard lock(mutex_);
-  std::string stem = name_.empty() || !source.location.on_network() ? stem_of(source.location) : name_;
+  std::string stem = name_.empty() ? stem_of(source.location) : name_;
   std::replace(stem.begin(), stem.end(), '/', '_');
   while (!taken_stems_.insert(stem).second) stem += text("-{}", source.id + 1);
   stems_[source.id] = std::filesystem::path(folder_) / stem;

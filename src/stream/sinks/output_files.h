@@ -22,7 +22,8 @@ class OutputFiles : public Sink {
   void close() override;
 
  protected:
-  // `target` is one file if `is_file`, and otherwise a folder, which is created. `name` is the run's.
+  // `target` is one file if `is_file`, and otherwise a folder, which is created. A lone source's
+  // files take the run's `name`, if it has one.
   OutputFiles(const std::string& target, bool is_file, std::string name,
               const std::vector<EntryPointer>& sources);
 

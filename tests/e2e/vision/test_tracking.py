@@ -56,6 +56,12 @@ def test_a_track_outlasts_occlusion_weak_scores_and_another_label(darter):
     assert [event["label"] for event in events(results)] == ["person"]
 
 
+def test_a_track_follows_a_sharp_turn(darter):
+    path = [*range(100, 500, 7), *range(492, 100, -7)]
+    frames = [[person(x, 300) | {"box": [x, 260, x + 40, 300]}] for x in path]
+    assert ids(track(darter, as_lines(frames, 25))) == [[1]] * len(path)
+
+
 def test_crossings_have_a_direction_and_jitter_counts_once(darter):
     path = [*range(300, 400, 10), *[397, 403] * 10, *range(400, 500, 10), *range(500, 300, -10)]
     lines = "--line", "down=400,100,400,500", "--line", "short=400,400,400,500"
