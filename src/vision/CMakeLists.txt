@@ -16,4 +16,4 @@ set_property(SOURCE preprocess/cpu.cpp PROPERTY COMPILE_OPTIONS -ffp-contract=fa
 set_property(SOURCE draw/font_file.cpp PROPERTY COMPILE_DEFINITIONS "DARTER_FONT=\"${DARTER_FONT}\"")
 set_property(SOURCE draw/text.cpp PROPERTY COMPILE_OPTIONS -isystem "${STB_INCLUDE_DIR}" -Wno-unused-function)
 # These run once, and the JSON parser takes four times as long to compile when optimised.
-set_property(SOURCE config/config.cpp config/hub.cpp config/processor.cpp config/ultralytics.cpp PROPERTY COMPILE_OPTIONS -O0)
+set_property(SOURCE config/config.cpp config/hub.cpp config/processor.cpp config/stored_options.cpp config/ultralytics.cpp PROPERTY COMPILE_OPTIONS -O0)

@@ -216,8 +216,9 @@ void validate(const TaskOptions& options) {
   require_sides("--tile", options.tile, 32);
 }
 
-Setup set_up(const onnx::Model& model, const std::string& model_path, const TaskOptions& options,
+Setup set_up(const onnx::Model& model, const std::string& model_path, const TaskOptions& given,
              bool wants_boxes) {
+  const TaskOptions options = with_stored_options(model.header(), given);
   validate(options);
   Setup setup{Inputs(model.header())};
   Config config = read_config(model.header(), model_path, options.labels);

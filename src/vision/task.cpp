@@ -292,7 +292,8 @@ std::unique_ptr<BatchRunner> ModelTask::make_runner() { return std::make_unique<
 }  // namespace
 
 std::unique_ptr<Task> make_task(runtime::Engine& engine, const std::string& model_path,
-                                const TaskOptions& options, int largest_batch, bool wants_boxes) {
+                                const TaskOptions& given, int largest_batch, bool wants_boxes) {
+  const TaskOptions options = with_stored_options(engine.model().header(), given);
   if (is_whole_detector(engine.model().header(), options))
     return make_driven_task(engine, model_path, options);
   try {
@@ -308,7 +309,10 @@ std::unique_ptr<Task> make_task(runtime::Engine& engine, const std::string& mode
 
 std::vector<onnx::Binding> inputs_for(const onnx::Model& model, const std::string& model_path,
                                       const TaskOptions& options, const Picture& picture) {
-  const Setup setup = set_up(model, model_path, options);
+  return inputs_for(set_up(model, model_path, options), picture);
+}
+
+std::vector<onnx::Binding> inputs_for(const Setup& setup, const Picture& picture) {
   const Size size = place(setup.recipe, {picture.display_width, picture.display_height}).input;
   const Array pixels(DType::f32, {1, size.height, size.width, setup.recipe.channels});
   preprocess_on_host(part_used(setup.recipe, picture), setup.recipe, DType::f32, pixels.data());

@@ -78,5 +78,7 @@ std::unique_ptr<Task> make_task(runtime::Engine& engine, const std::string& mode
 // in host memory. A fixed batch repeats the picture.
 std::vector<onnx::Binding> inputs_for(const onnx::Model& model, const std::string& model_path,
                                       const TaskOptions& options, const Picture& picture);
+struct Setup;
+std::vector<onnx::Binding> inputs_for(const Setup& setup, const Picture& picture);
 
 }  // namespace darter::vision

@@ -49,6 +49,38 @@ Labels parse_labels(const Document& document) {
   return labels;
 }
 
+// `files` receives the text of each file that is read.
+Config read_all(const onnx::Header& header, const std::string& model_path, const std::string& labels_path,
+                std::map<std::string, std::string>& files) {
+  Config config;
+  read_ultralytics(header.metadata, config);
+
+  // A model that describes itself is not mixed up with files that may belong to its neighbours.
+  const bool self_described = !config.yolo_origin.empty() || header.metadata.contains(kModelConfig) ||
+                              header.metadata.contains(kProcessorConfig);
+  const auto find = [&](const char* name, bool beside) -> std::optional<Document> {
+    const auto found = header.metadata.find(name);
+    if (found != header.metadata.end())
+      return Document{found->second, text("the model's metadata ({})", name)};
+    std::optional<Document> file = beside ? read_beside(model_path, name) : std::nullopt;
+    if (file) files[name] = file->text;
+    return file;
+  };
+  read_hub_configs(find(kModelConfig, !self_described), find(kProcessorConfig, !self_described), config);
+
+  const std::optional<Document> labels = labels_path.empty()
+                                             ? find(kLabels, !self_described || config.labels.names.empty())
+                                             : read_document(labels_path);
+  if (labels) config.labels = parse_labels(*labels);
+  if (labels && !labels_path.empty()) files[kLabels] = labels->text;
+  // RapidOCR's exports carry their alphabet.
+  const std::optional<Document> alphabet = find("character", false);
+  config.has_alphabet = alphabet.has_value();
+  if (alphabet && labels_path.empty() && !header.metadata.contains(kLabels))
+    config.labels = parse_labels(*alphabet);
+  return config;
+}
+
 }  // namespace
 
 std::string Labels::of(int id) const {
@@ -69,29 +101,15 @@ void Preprocessing::set_size(Size size) {
 
 Config read_config(const onnx::Header& header, const std::string& model_path,
                    const std::string& labels_path) {
-  Config config;
-  read_ultralytics(header.metadata, config);
+  std::map<std::string, std::string> unused;
+  return read_all(header, model_path, labels_path, unused);
+}
 
-  // A model that describes itself is not mixed up with files that may belong to its neighbours.
-  const bool self_described = !config.yolo_origin.empty() || header.metadata.contains(kModelConfig) ||
-                              header.metadata.contains(kProcessorConfig);
-  const auto find = [&](const char* name, bool beside) -> std::optional<Document> {
-    const auto found = header.metadata.find(name);
-    if (found != header.metadata.end())
-      return Document{found->second, text("the model's metadata ({})", name)};
-    return beside ? read_beside(model_path, name) : std::nullopt;
-  };
-  read_hub_configs(find(kModelConfig, !self_described), find(kProcessorConfig, !self_described), config);
-
-  const std::optional<Document> labels = labels_path.empty()
-                                             ? find(kLabels, !self_described || config.labels.names.empty())
-                                             : read_document(labels_path);
-  if (labels) config.labels = parse_labels(*labels);
-  // RapidOCR's exports carry their alphabet.
-  const std::optional<Document> alphabet = find("character", false);
-  config.has_alphabet = alphabet.has_value();
-  if (alphabet && labels_path.empty()) config.labels = parse_labels(*alphabet);
-  return config;
+std::map<std::string, std::string> config_files(const onnx::Header& header, const std::string& model_path,
+                                                const std::string& labels_path) {
+  std::map<std::string, std::string> files;
+  read_all(header, model_path, labels_path, files);
+  return files;
 }
 
 }  // namespace darter::vision

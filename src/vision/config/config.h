@@ -65,6 +65,16 @@ struct Config {
 // `labels_path` may be empty. Fails, naming the file or key, on one that cannot be understood.
 Config read_config(const onnx::Header& header, const std::string& model_path, const std::string& labels_path);
 
+// The metadata entries that make a copy of the model behave the same in another folder and without flags.
+std::map<std::string, std::string> self_description(const onnx::Header& header, const std::string& model_path,
+                                                    const TaskOptions& options);
+// Fills what the options leave open from such metadata.
+TaskOptions with_stored_options(const onnx::Header& header, TaskOptions options);
+
+// The files that read_config() takes, by the metadata keys that can stand for them.
+std::map<std::string, std::string> config_files(const onnx::Header& header, const std::string& model_path,
+                                                const std::string& labels_path);
+
 // A config file's text, and its path or metadata key for messages.
 struct Document {
   std::string text, origin;

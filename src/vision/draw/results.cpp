@@ -10,8 +10,8 @@
 namespace darter::vision {
 namespace {
 
-constexpr Colour kWhite{255, 255, 255}, kOutlineColour{255, 225, 60};
-constexpr int kMaskOpacity = 110, kZoneOpacity = 45;
+constexpr Colour kWhite{255, 255, 255};  // No track and no class has it.
+constexpr int kMaskOpacity = 110, kZoneOpacity = 50;
 constexpr double kTrailSeconds = 3;
 constexpr size_t kLongestTrail = 256;
 constexpr float kVisibleKeypoint = 0.5F;
@@ -123,7 +123,7 @@ void draw_outline(Brush& brush, const Outline& outline, const Result& result) {
   const auto count = std::ranges::find(result.counts, outline.name, &Count::name);
   std::string words = outline.name;
   if (corners.size() > 2) {
-    brush.tint(corners, kOutlineColour, kZoneOpacity);
+    brush.tint(corners, kWhite, kZoneOpacity);
     if (count != result.counts.end()) words += text(": {} inside", count->inside);
   } else {
     const float dx = corners[1][0] - corners[0][0], dy = corners[1][1] - corners[0][1];
@@ -133,13 +133,13 @@ void draw_outline(Brush& brush, const Outline& outline, const Result& result) {
                        {dx * unit, dy * unit},
                        {-dy * unit, dx * unit}};
     for (const Spot from : {Spot{0, 0}, Spot{-1, 2}, Spot{1, 2}})
-      brush.line(arrow.to_picture(from), arrow.to_picture({0, 3}), brush.stroke() / 2, kOutlineColour);
+      brush.line(arrow.to_picture(from), arrow.to_picture({0, 3}), brush.stroke() / 2, kWhite);
     if (count != result.counts.end()) words += text(": {} left, {} right", count->left, count->right);
   }
-  brush.outline(corners, kOutlineColour);
+  brush.outline(corners, kWhite);
   const auto [x, y] =
       std::ranges::min(corners, {}, [](Spot corner) { return std::pair(corner[1], corner[0]); });
-  brush.place_label({x, y, x, y}, words, kOutlineColour);
+  brush.place_label({x, y, x, y}, words, kWhite);
 }
 
 }  // namespace

@@ -11,7 +11,9 @@ from text_kit import LINES, page_of
 from vision_support import STREET, installed
 
 PAGE = Path(__file__).resolve().parents[3] / "docs/recipes.md"
-BLOCKS = re.findall(r"^## ([^\n]+)\n(?:(?!^## ).)*?^```shell-session\n(.*?)^```", PAGE.read_text(), re.M | re.S)
+BLOCKS = re.findall(
+    r"^## ([^\n]+)\n(?:(?!^## ).)*?^```shell-session\n(.*?)^```", PAGE.read_text(), re.M | re.S
+)
 
 
 @pytest.mark.parametrize(("title", "block"), BLOCKS, ids=[title for title, _ in BLOCKS])

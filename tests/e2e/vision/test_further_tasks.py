@@ -111,6 +111,22 @@ def test_a_raw_result_says_how_the_picture_was_fitted(darter, tmp_path):
     assert "only a crop" in messages and "cannot be drawn" in messages
 
 
+def test_flags_that_a_model_carries_are_defaults(darter, tmp_path):
+    stored = '{"version": 1, "task": "raw", "resize": "letterbox", "size": {"width": 20, "height": 30}}'
+    model, picture = (
+        echo_model(tmp_path, [1, 3, "h", "w"], metadata={"darter.options": stored}),
+        photo(tmp_path, (200, 100)),
+    )
+    assert darter.lines("run", model, picture)[0]["fit"] == {
+        "size": [20, 30],
+        "scale": [0.1, 0.1],
+        "offset": [0, 10],
+    }
+    assert darter.lines("run", model, picture, "--resize", "stretch")[0]["fit"]["scale"] == [0.1, 0.3]
+    model = echo_model(tmp_path, [1, 3, 8, 8], metadata={"darter.options": '{"version": 2}'})
+    assert "later release" in darter("run", model, picture, status=2).stderr
+
+
 def test_size_auto_takes_the_smallest_letterbox(darter, device, tmp_path):
     augment = ultralytics_module("data.augment")
     model = echo_model(tmp_path, ["n", 3, "h", "w"], metadata={"task": "detect", "imgsz": [128, 128]})
