@@ -9,6 +9,8 @@ struct IntegerLayers {
   // In a network with depthwise layers, which stay in floats, every change of type costs a pass over a
   // tensor. A layer must then have this many products for each element that it reads and writes.
   int least_mobile_intensity = 0;
+  // Of a network's average convolution. With fewer, its time goes to starting kernels.
+  double least_products = 0;
 };
 
 }  // namespace darter::ir

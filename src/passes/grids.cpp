@@ -37,11 +37,17 @@ bool only_picks(Rewriter& graph, const Node& node) {
 }
 
 IntegerChoice::IntegerChoice(Rewriter& graph, const ir::IntegerLayers& layers) : layers_(layers) {
+  double products = 0, count = 0;
   for (ValueId id = 0; id < graph.graph().values.size(); ++id) {
     const Node* conv = graph.made_by<ir::Conv>(id);
-    mobile_ |= conv != nullptr && conv->as<ir::Conv>()->groups > 1 &&
-               graph.shape(conv->inputs[ir::Conv::kWeights])[3] == 1;
+    if (conv == nullptr) continue;
+    const Shape weights = graph.shape(conv->inputs[ir::Conv::kWeights]);
+    mobile_ |= conv->as<ir::Conv>()->groups > 1 && weights[3] == 1;
+    products +=
+        static_cast<double>(graph.size(id)) * static_cast<double>(weights[1] * weights[2] * weights[3]);
+    ++count;
   }
+  layers_.any &= products >= layers.least_products * count;
 }
 
 bool pays_in_integers(const ir::IntegerLayers& layers, bool mobile, int64_t filters, int64_t channels,

@@ -63,15 +63,15 @@ struct Rates {
   // block that has its multiprocessor to itself.
   struct Mma {
     double launch_us = 2.25;
-    double step_sum_us = 1.67e-05;
-    double step_row_us = 0.00139;
+    double step_sum_us = 1.07e-05;
+    double step_row_us = 0.00143;
     double result_us = 6.48e-05;
-    double job_us = 0.292;
-    double lone_step_us = 0.084;
+    double job_us = 0.315;
+    double lone_step_us = 0.101;
     double lone_load_us = 0.24;
-    double lone_step_sum_us = 2.7e-05;
-    double lone_result_us = 0.0108;  // For each sum of a thread.
-    double lone_job_us = 0.482;
+    double lone_step_sum_us = 3.09e-05;
+    double lone_result_us = 0.013;  // For each sum of a thread.
+    double lone_job_us = 0.172;
     double memory_factor = 0.733;
     double second_launch_us = 2.67;
     double partial_sum_us = 2.82e-06;
@@ -79,18 +79,18 @@ struct Rates {
 
   // The mma.sync patch kernel. A slice is 16 channels of a tap, and a piece 16 bytes of the patch.
   struct MmaPatch {
-    double launch_us = 1.5;
-    double slice_sum_us = 6.25e-06;
-    double slice_row_us = 0.000292;  // For each pixel and each filter of a warp.
+    double launch_us = 1.54;
+    double slice_sum_us = 4.17e-06;
+    double slice_row_us = 0.000325;  // For each pixel and each filter of a warp.
     double piece_us = 0.00045;
     double gathered_piece_us = 0.0008;
-    double result_us = 5e-05;
-    double block_us = 0.225;
-    double lone_slice_us = 0.0133;
+    double result_us = 0.000135;
+    double block_us = 0.0833;
+    double lone_slice_us = 0.00887;
     double lone_slice_sum_us = 4e-06;
     double lone_piece_us = 0.000333;
-    double lone_block_us = 1.5;
-    double memory_factor = 1.1;
+    double lone_block_us = 1.46;
+    double memory_factor = 1.38;
   } mma_patch;
 
   // The depthwise kernel, by the instructions that a block's busiest warp issues.

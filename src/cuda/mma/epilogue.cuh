@@ -168,8 +168,8 @@ class Finisher {
     void* const data = epilogue_.residual.data;
     if (kIsInteger && epilogue_.residual_grid) {
       each_run(tile, epilogue_.residual_pitch, [&](int run, int index, int /*count*/) {
-        const uint2 bits = *reinterpret_cast<const uint2*>(static_cast<const uint8_t*>(data) + index);
-        runs[run].low = {bits.x, bits.y, 0, 0};
+        reinterpret_cast<uint2&>(runs[run].low) =
+            *reinterpret_cast<const uint2*>(static_cast<const uint8_t*>(data) + index);
       });
     } else if (is_whole()) {
       each_run(tile, epilogue_.residual_pitch, [&](int run, int index, int /*count*/) {

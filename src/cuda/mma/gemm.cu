@@ -6,8 +6,6 @@
 // Barriers: one in each step, before its last slice of 32 bytes is multiplied. It says both that the next
 // stage has landed and that this one is free to be filled again. Fragments are loaded one slice ahead, so the
 // tensor cores have work on either side of it.
-#include <cstdlib>
-
 #include "cuda/mma/epilogue.cuh"
 #include "cuda/mma/loader.cuh"
 
@@ -298,7 +296,6 @@ void launch_mma_gemm(const MmaShape& shape, const MmaTiling& tiling, const MmaOp
       0,
       operands.aligned_epilogue && (shape.products == 1 || operands.product_channels % kVector == 0),
       operands.backwards};
-  args.experiment = std::getenv("X") ? std::atoi(std::getenv("X")) : 0;
   const int all_channels = shape.filters + (shape.products - 1) * operands.product_channels;
   auto* const partial = reinterpret_cast<float*>(operands.scratch);
   if (tiling.splits > 1) {
@@ -306,14 +303,17 @@ void launch_mma_gemm(const MmaShape& shape, const MmaTiling& tiling, const MmaOp
     args.split_pixels = pixels + (shape.products - 1) * operands.product_pixels;
     args.aligned_epilogue = shape.filters % kVector == 0;
   }
+  // A long job gains little from the overlap, and more from going to whichever multiprocessor is free.
+  constexpr int kLongJobSteps = 8;
+  const int blocks = args.split_steps > kLongJobSteps ? args.jobs : std::min(args.jobs, tiling.most_blocks);
   constexpr auto kTiles = std::make_index_sequence<kMmaTiles.size()>();
   const auto kernel = shape.dtype == DType::f16    ? kernel_for<DType::f16>(tiling.tile, kTiles)
                       : shape.dtype == DType::bf16 ? kernel_for<DType::bf16>(tiling.tile, kTiles)
                       : shape.dtype == DType::u8   ? kernel_for<DType::u8>(tiling.tile, kTiles)
                                                    : kernel_for<DType::f32>(tiling.tile, kTiles);
   launch(kernel,
-         {static_cast<unsigned>(args.experiment & 8 ? args.jobs : std::min(args.jobs, tiling.most_blocks)),
-          static_cast<unsigned>(tile.threads()), static_cast<size_t>(tiling.shared_bytes)},
+         {static_cast<unsigned>(blocks), static_cast<unsigned>(tile.threads()),
+          static_cast<size_t>(tiling.shared_bytes)},
          stream, args);
   if (tiling.splits == 1) return;
   const int count = args.split_pixels * all_channels;

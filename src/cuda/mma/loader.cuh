@@ -33,7 +33,6 @@ struct MmaArguments {
   Epilogue epilogue;
   int product_pixels, product_channels, split_pixels;
   bool aligned_epilogue, backwards;
-  int experiment;
 };
 
 // One tile of one product, over one split of the depth.

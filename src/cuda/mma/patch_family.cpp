@@ -63,15 +63,15 @@ Launcher bind_patch(Binder& binder, int node, int pool, const MmaPatchShape& sha
   const BoundEpilogue epilogue(binder, conv);
   const plan::Buffer weights = derived_weights(binder, conv, text("mma patch {}", shape.cell_pixels()),
                                                [&] { return pack_fragments(bundled_weights(conv), shape); });
+  // A pointwise layer is one row of pixels, whatever the rank of x.
+  const std::array strides = conv.window().is_pointwise()
+                                 ? std::array{0, 0, x.pitch(), 1}
+                                 : std::array{x.stride(0), x.stride(1), x.stride(2), x.stride(3)};
   const bool aligned = pool >= 0 || (conv.epilogue_is_aligned() &&
                                      (shape.conv.products == 1 || shape.conv.filters % kVector == 0));
   return [=](const Addresses& addresses, cudaStream_t stream) {
-    MmaPatchOperands operands{x.at(addresses),
-                              {x.stride(0), x.stride(1), x.stride(2), x.stride(3)},
-                              {weights.get(), filter_groups(shape.conv)},
-                              epilogue.at(addresses),
-                              aligned,
-                              conv.backwards()};
+    MmaPatchOperands operands{x.at(addresses),        strides, {weights.get(), filter_groups(shape.conv)},
+                              epilogue.at(addresses), aligned, conv.backwards()};
     operands.epilogue.y = y.at(addresses);
     operands.epilogue.y_pitch = y.pitch();
     launch_mma_patch(shape, tiling, operands, stream);
@@ -94,7 +94,7 @@ void offer_mma_patches(const Start& start, const MmaShape& product, Candidates& 
   const int reach = std::max({window.stride[0], window.stride[1], window.dilation[0], window.dilation[1]});
   if (!is_short_float(product.dtype) || (x.dtype() != DType::f32 && x.dtype() != product.dtype) ||
       (window.size[0] * window.size[1] == 1 && !shape.gathered) || shape.conv.channels > kMostChannels ||
-      shape.slices() > kMmaPatchMostSlices || reach > 32) {
+      shape.slices() > kMmaPatchMostSlices || reach > 32 || (window.is_pointwise() && !x.is_rows())) {
     return;
   }
   const auto offer = [&](int pool, double bound) {
