@@ -56,6 +56,13 @@ struct Engine::State {
   PlanCache plans;
   std::unique_ptr<Driver> driver;
 
+  // f32 and tf32, when asked for, carry out every rounding of a quantised model.
+  std::optional<ir::IntegerLayers> integer_layers() const {
+    if (precision == Precision::tf32 || (precision == Precision::f32 && !may_change_precision))
+      return std::nullopt;
+    return context->integer_layers();
+  }
+
   onnx::Lowered optimise(std::span<const onnx::Binding> inputs, const Edit& edit) {
     check_shapes(model.header(), inputs);
     onnx::Lowered lowered = model.lower(inputs, memo);
@@ -64,7 +71,7 @@ struct Engine::State {
       ref::Builder builder(lowered.graph, memo);
       edit(builder);
     }
-    lowered.graph = passes::optimise(std::move(lowered.graph), memo);
+    lowered.graph = passes::optimise(std::move(lowered.graph), memo, integer_layers());
     memo.sweep();
     return lowered;
   }
@@ -75,7 +82,7 @@ struct Engine::State {
   }
 
   std::unique_ptr<plan::Program> compile_region(ir::Graph graph, Memo& region_memo) const {
-    graph = passes::optimise(std::move(graph), region_memo);
+    graph = passes::optimise(std::move(graph), region_memo, integer_layers());
     region_memo.sweep();
     std::vector<std::string> kept = keep_f32;
     std::erase_if(kept, [&](const std::string& name) { return !computes(graph, name); });
