@@ -47,6 +47,7 @@ std::vector<std::string> values_of(const Node& member, const options::Option& op
 
 options::Table recording(options::Table table, Settings& settings) {
   for (options::Option& option : table) {
+    if (option.name == "device") option.help += "; all, or a list such as cuda:0,cuda:1, spreads the work";
     option.store = [&settings, name = option.name, store = option.store](const std::string& value) {
       store(value);
       settings.emplace_back(name, value);

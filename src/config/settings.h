@@ -9,7 +9,7 @@ namespace darter::config {
 // The flags that were given, in order, each with its value.
 using Settings = std::vector<std::pair<std::string, std::string>>;
 
-// The same options, which also note each value in `settings`.
+// The same options, which also note each value in `settings`. Their device may be a list.
 options::Table recording(options::Table table, Settings& settings);
 // Those of the settings that the table has.
 void replay(const Settings& settings, const options::Table& table);
