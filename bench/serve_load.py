@@ -60,17 +60,18 @@ def read_status(link: socket.socket) -> int:
 def generate(port: int, requests: Requests, connections: int, seconds: float, rate: float) -> Counter[int]:
     """Statuses by count. Each connection sends when it has its answer, and all at most `rate` a second."""
     statuses: Counter[int] = Counter()
-    turns, idle = itertools.cycle(requests), [connect(port) for _ in range(connections)]
-    start, sent = time.monotonic(), 0
-    with selectors.DefaultSelector() as selector:
-        for link in idle:
-            selector.register(link, selectors.EVENT_READ, link)
-        while (now := time.monotonic() - start) < seconds or len(idle) < connections:
-            while idle and now < seconds and sent <= rate * now:
-                idle.pop(0).sendall(next(turns))
+    turns, start, sent = itertools.cycle(requests), time.monotonic(), 0
+    idle: list[socket.socket] = []
+    with selectors.DefaultSelector() as busy:
+        while (now := time.monotonic() - start) < seconds or busy.get_map():
+            while now < seconds and len(busy.get_map()) < connections and sent <= rate * now:
+                link = idle.pop() if idle else connect(port)
+                link.sendall(next(turns))
+                busy.register(link, selectors.EVENT_READ, link)
                 sent += 1
-            for key, _ in selector.select(0.002):
+            for key, _ in busy.select(0.002):
                 statuses[read_status(key.data)] += 1
+                busy.unregister(key.data)
                 idle.append(key.data)
     for link in idle:
         link.close()
@@ -90,6 +91,11 @@ def load(
         start = time.monotonic()
         statuses = sum(pool.starmap(generate, shares), Counter[int]())
         return statuses[200] / (time.monotonic() - start), statuses
+
+
+def cpu_seconds(pid: int) -> float:
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def lone_milliseconds(port: int, request: bytes, count: int) -> float:
@@ -216,18 +222,22 @@ def main() -> None:
     with contextlib.ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         port, pid = stack.enter_context(serving(options.darter, "serve", *run[2:], "--listen", 0))
-        ports = {"darter serve": port}
-        if options.peer:
+        servers = {"darter serve": (port, pid)}
+        for kind in ("default", "tuned") if options.peer else ():
             peer = Path(__file__).with_name("serve_peer.py")
-            ports["FastAPI"] = stack.enter_context(serving(sys.executable, peer, options.model))[0]
-        rates = defaultdict(list)
-        for each in ports.values():
-            load(each, requests, options.connections, 0.5)
+            servers[f"FastAPI, {kind}"] = stack.enter_context(
+                serving(sys.executable, peer, options.model, kind)
+            )
+        rates, costs = defaultdict(list), defaultdict(list)
+        for each, _ in servers.values():
+            load(each, requests, 8, 0.5)
         for _ in range(options.turns):
-            for label, each in ports.items():
+            for label, (each, process) in servers.items():
+                before = cpu_seconds(process)
                 rate, statuses = load(each, requests, options.connections, options.seconds)
                 assert set(statuses) == {200}, statuses
                 rates[label].append(rate)
+                costs[label].append(1000 * (cpu_seconds(process) - before) / statuses[200])
             rates["darter run"].append(
                 run_rate(run, files, int(rates["darter serve"][-1] * options.seconds), scratch)
             )
@@ -236,8 +246,10 @@ def main() -> None:
             turns = ", ".join(f"{value:.0f}" for value in values)
             ratio = ours / statistics.median(values)
             print(f"{label}: {turns} a second; darter serve has {ratio:.2f}x its median")
+        for label, values in costs.items():
+            print(f"{label}: {statistics.median(values):.2f} ms of CPU time for each request")
 
-        lone = lone_milliseconds(port, requests[0], 200)
+        lone = lone_milliseconds(port, requests[0], 100)
         stages = stage_milliseconds(run, files[0], scratch)
         parts = ", ".join(f"{stage} {value:.2f}" for stage, value in stages.items())
         extra = lone - sum(stages.values())

@@ -1,8 +1,8 @@
 """What people write without Darter: YOLOX behind FastAPI, with Pillow and ONNX Runtime on the CPU.
 
-    python bench/serve_peer.py MODEL
+    python bench/serve_peer.py MODEL default|tuned
 
-Each core runs one request at a time with one thread, which serves more than sharing the cores does.
+By default, requests share the threads of ONNX Runtime. Tuned, each core runs one request with one thread.
 """
 
 import asyncio
@@ -21,14 +21,15 @@ from PIL import Image
 MIN_SCORE, IOU = 0.3, 0.45
 
 settings = onnxruntime.SessionOptions()
-settings.intra_op_num_threads = 1
+tuned = sys.argv[2] == "tuned"
+settings.intra_op_num_threads = 1 if tuned else 0
 session = onnxruntime.InferenceSession(sys.argv[1], settings, providers=["CPUExecutionProvider"])
 port = session.get_inputs()[0]
 side = port.shape[-1]
 cells = np.array(
     [(x, y, step) for step in (8, 16, 32) for y in range(side // step) for x in range(side // step)]
 )
-pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
+pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)) if tuned else None)
 app = FastAPI()
 
 

@@ -55,7 +55,8 @@ void Gate::refuse_if_full() {
   const Seconds wait = usual_stay_ * (static_cast<double>(queue_.size()) / static_cast<double>(width_));
   if (inside_ < width_ || (queue_.size() < longest_queue_ && wait < kLongestQueueing)) return;
   ++tally_.refused;
-  throw Refusal(429, text("the server is overloaded: {} such requests are waiting; try again", queue_.size()));
+  throw Refusal(429,
+                text("the server is overloaded: {} such requests are waiting; try again", queue_.size()));
 }
 
 Gate::Tally Gate::tally() const {

@@ -1,15 +1,17 @@
 """POST /v1/models/NAME/predict, and the description of the routes."""
 
 import gzip
+import io
 import json
 import shutil
 import subprocess
 
+import numpy as np
 import pytest
 from colour_model import save_colour_model
 from PIL import Image
 from serve_kit import Cameras, Server, encoded, side_by_side, square_at, write_pipeline
-from small_models import doubler
+from small_models import doubler, save
 
 
 @pytest.fixture(scope="module")
@@ -145,3 +147,18 @@ def test_the_routes_agree_with_their_description(server, folder):
                 if kind == "application/json":
                     check(content[kind], response.body)
         server.call("DELETE", "/v1/streams/squares", status=204)
+
+
+def test_maps_come_back_as_files(darter, tmp_path):
+    save(
+        tmp_path / "near.onnx",
+        "(float[1, 3, 32, 32] x) => (float[1, 1, 32, 32] y) { y = ReduceMean<axes=[1]>(x) }",
+    )
+    plain = {"path": "near.onnx", "resize": "stretch", "mean": 0, "std": [1, 1, 1]}
+    file = write_pipeline(tmp_path, models={task: plain | {"task": task} for task in ("depth", "image")})
+    with Server(darter, "--config", file, cwd=tmp_path) as server:
+        depth = np.load(io.BytesIO(server.predict(square_at(100), model="depth")))
+        matte = Image.open(io.BytesIO(server.predict(square_at(100), model="image")))
+    assert depth.shape == (128, 256) and depth[64, 100] == pytest.approx(1, abs=0.02) and depth[5, 5] < 0.2
+    assert matte.format == "PNG" and matte.getpixel((matte.width * 100 // 256, matte.height // 2)) > 245
+    assert {path.name for path in tmp_path.iterdir()} == {"near.onnx", "squares.onnx", "pipeline.yaml"}
