@@ -21,15 +21,26 @@ std::string exporter_path() {
 class Export : public Command {
  public:
   void declare(Flags& flags) override {
-    flags.add_positional("NAME", "A timm or transformers model on Hugging Face, or its folder", name_);
+    flags.add_positional(
+        "NAME", "A timm or transformers model on Hugging Face, its folder, or a model of torchvision", name_);
     flags.add("-o,--output", "FILE", "Where to write; by default the name with .onnx", output_);
     flags.add("--size", "WxH", "The input's size, if not the model's own", size_);
+    flags.add("--labels", "FILE",
+              "One label a line, or a list with commas; they make CLIP or SigLIP a zero-shot classifier",
+              labels_);
+    flags.add("--prompt", "TEXT",
+              "The text around each zero-shot label, by default \"This is a photo of {}.\"", prompt_);
+    flags.add("--weights", "FILE", "For torchvision: a state dict, or a name such as IMAGENET1K_V1",
+              weights_);
   }
 
   int run() override {
     std::vector<std::string> words{exporter_path()};
     if (!output_.empty()) words.push_back("--output=" + output_);
     if (!size_.empty()) words.push_back("--size=" + size_);
+    if (!labels_.empty()) words.push_back("--labels=" + labels_);
+    if (!prompt_.empty()) words.push_back("--prompt=" + prompt_);
+    if (!weights_.empty()) words.push_back("--weights=" + weights_);
     words.insert(words.end(), {"--", name_});
 
     std::vector<char*> arguments;
@@ -41,10 +52,10 @@ class Export : public Command {
   }
 
  private:
-  std::string name_, output_, size_;
+  std::string name_, output_, size_, labels_, prompt_, weights_;
 };
 
-const Registration kExport("export", "Make an ONNX file of a model on Hugging Face", 80,
+const Registration kExport("export", "Make an ONNX file of a model from Hugging Face or torchvision", 80,
                            make_command<Export>);
 
 }  // namespace
