@@ -3,8 +3,8 @@
 Usage: python bench/detectors.py FOLDER [--device cuda] [--side 800] [--threads N] [NAME...]
 
 Darter's Python package must be importable. The models have ResNet-50, COCO's 91 classes and random weights,
-and are exported into FOLDER once. The engines take turns on a picture of 640 x 480, which each model scales to
-a short side of `--side`. On a GPU, both take the picture from the GPU's memory and leave their results there.
+and are exported into FOLDER once. The engines take turns on a picture of 640 x 480, which each model scales
+to a short side of `--side`. On a GPU, both take the picture from its memory and leave their results there.
 """
 
 import argparse

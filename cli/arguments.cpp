@@ -54,6 +54,20 @@ std::vector<onnx::Binding> ModelArguments::stand_ins(const onnx::Header& header)
   return std::move(chosen.bindings);
 }
 
+std::vector<onnx::Binding> ModelArguments::stand_ins(runtime::Engine& engine) const {
+  const onnx::Model whole = engine.model();
+  std::vector<onnx::Binding> all = stand_ins(whole.header());
+  if (!engine.keep_first_part(all)) return all;
+  note(
+      "warning: the model's sizes depend on data, so this report covers only what comes before the first "
+      "such "
+      "node; `darter bench` times all of it");
+  std::vector<onnx::Binding> kept;
+  for (const onnx::Signature& input : engine.model().header().inputs)
+    kept.push_back(all[runtime::input_index(whole.header(), input.name)]);
+  return kept;
+}
+
 void LimitArguments::declare(Flags& flags) {
   flags.add("--seconds", "S", "How long to measure (default: 2)", seconds_, 0.001, 86400);
   flags.add("--repeats", "N", "How many runs to measure", repeats_, 1, profile::Limit{}.repeats);

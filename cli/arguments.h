@@ -7,6 +7,7 @@
 #include "command.h"
 #include "profile/inputs.h"
 #include "profile/target.h"
+#include "runtime/engine.h"
 
 namespace darter::cli {
 
@@ -20,6 +21,8 @@ struct ModelArguments {
   void declare(Flags& flags);
   // Says on standard error what it assumed.
   std::vector<onnx::Binding> stand_ins(const onnx::Header& header) const;
+  // The same, for a report on one plan. Of a model that runs in parts, the engine keeps the first.
+  std::vector<onnx::Binding> stand_ins(runtime::Engine& engine) const;
 };
 
 // --seconds and --repeats.

@@ -18,7 +18,7 @@ class Inspect : public Command {
     if (!header.unsupported.empty()) show({profile::setting_of(engine, 1), header}, {});
     engine.require_supported();
 
-    const std::vector<onnx::Binding> inputs = model_.stand_ins(header);
+    const std::vector<onnx::Binding> inputs = model_.stand_ins(engine);
     const profile::Inspection inspection =
         profile::inspect(engine, engine.compile(inputs)->schedule(), profile::batch_of(inputs));
     show(inspection, targets_.bounds_for(inspection));

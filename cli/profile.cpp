@@ -27,7 +27,7 @@ class Profile : public Command {
     if (!source_.empty()) pipeline = time_pipeline(model);
 
     runtime::Engine engine(model, model_.options);
-    profile::Profile result = profile::profile(engine, model_.stand_ins(model.header()), limit_.limit());
+    profile::Profile result = profile::profile(engine, model_.stand_ins(engine), limit_.limit());
     result.pipeline = std::move(pipeline);
     result.suggestions = suggest(result, kernel_advice_);
 

@@ -157,7 +157,7 @@ def replace_onnxruntime(*, device: str | None = None, precision: Precision | Non
         )
         warnings.warn(f"{message}: call replace_onnxruntime() before the other imports", stacklevel=2)
 
-    # ONNX Runtime's tools, such as its quantiser, are plain Python, and can still be imported from its folder.
+    # ONNX Runtime's tools, such as its quantiser, are plain Python, and can still come from its folder.
     folders = (installed and installed.submodule_search_locations) or []
     _add_module(_NAME, members | {"__version__": _VERSION}, folders)
     _add_module(f"{_NAME}.capi", {})

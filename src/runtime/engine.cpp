@@ -151,12 +151,15 @@ plan::Program& Engine::program_for(std::span<const onnx::Binding> inputs) {
   return *state_->plans.insert(key, owned, lowered.deciding_inputs, std::move(plan)).program;
 }
 
-bool Engine::needs_driver(std::span<const onnx::Binding> inputs) {
+bool Engine::keep_first_part(std::span<const onnx::Binding> inputs) {
   check_shapes(model().header(), inputs);
   try {
     model().lower(inputs, state_->memo);
     return false;
   } catch (const onnx::DependsOnData&) {
+    const std::vector<std::string> ends = onnx::ends_of_first_part(model().file());
+    if (ends.empty()) throw;
+    state_->model = model().ending_at(ends);
     return true;
   }
 }

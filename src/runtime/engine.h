@@ -50,8 +50,10 @@ class Engine {
   // The program for these inputs from a bounded cache. The reference lasts until the next call.
   plan::Program& program_for(std::span<const onnx::Binding> inputs);
 
-  // Whether the data decides sizes in the model, so that the three above throw onnx::DependsOnData.
-  bool needs_driver(std::span<const onnx::Binding> inputs);
+  // Where the data decides sizes in the model, the three above throw onnx::DependsOnData. For such a model,
+  // this leaves only what comes before the first of those nodes, so that a tool can report on it, and gives
+  // true. Call it before any plan is made.
+  bool keep_first_part(std::span<const onnx::Binding> inputs);
   // Runs any model part by part, and gives new dense outputs in host memory. The NaNs and infinities between
   // the parts are added to `non_finite`, which is in pinned memory.
   std::vector<Array> drive(std::span<const Operand> inputs, plan::NonFinite* non_finite = nullptr);

@@ -1,4 +1,4 @@
-"""torchvision's detectors as ONNX files. The weights are random, since trained ones are not on a model hub."""
+"""torchvision's detectors as ONNX files. The weights are random, since no model hub has trained ones."""
 
 import warnings
 
@@ -50,7 +50,7 @@ def untrained(name, side, light):
 
 
 def last_layers(model):
-    """The layers that give scores or boxes, each with the mean and the deviation that its output should have."""
+    """The layers that give scores or boxes, each with the wanted mean and deviation of its output."""
     if isinstance(model, detection.ssd.SSD):
         scores, boxes = model.head.classification_head.module_list, model.head.regression_head.module_list
         return [(block[1], 0, 1.5) for block in scores] + [(block[1], 0, 1) for block in boxes]
@@ -68,7 +68,7 @@ def last_layers(model):
 
 @torch.no_grad()
 def detector(name, side=192, light=True, pictures=None):
-    """Gives its layers the statistics of trained ones, so that scores are spread out and boxes are sensible."""
+    """Gives its layers the statistics of trained ones, so that scores spread out and boxes make sense."""
     torch.manual_seed(0)
     model = untrained(name, side, light).eval()
     pictures = [torch.tensor(picture) for picture in pictures or [scene(0), scene(1)]]
@@ -98,7 +98,7 @@ def detector(name, side=192, light=True, pictures=None):
 
 
 def export(model, path, picture, dynamo=False, dynamic=False):
-    """As torchvision's tutorial does it: one picture [3, H, W] in, and a tensor for each key of the result out."""
+    """One picture [3, H, W] in, and a tensor for each key of the result out."""
     example = [torch.tensor(picture)]
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")

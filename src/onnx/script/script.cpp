@@ -225,4 +225,20 @@ Script make_script(const File& file) {
   return script;
 }
 
+std::vector<std::string> ends_of_first_part(const File& file) {
+  const Script script = make_script(file);
+  if (script.main.steps.empty() || !script.main.steps[0].region) return {};
+  std::set<Name> outside_functions;
+  for (const Node& node : file.graph.nodes)
+    outside_functions.insert(node.outputs.begin(), node.outputs.end());
+  const Flow flow(*script.flat);
+  std::vector<std::string> names;
+  for (const Declaration& output : script.main.steps[0].region->graph.outputs) {
+    const Dependence& dependence = flow.of(script.flat->slot(output.name));
+    if (dependence.data && !dependence.varies && outside_functions.contains(output.signature.name))
+      names.push_back(output.signature.name);
+  }
+  return names;
+}
+
 }  // namespace darter::onnx

@@ -59,4 +59,7 @@ struct Script {
 
 Script make_script(const File& file);
 
+// The tensors of the main graph that hand data from the first region to the later steps.
+std::vector<std::string> ends_of_first_part(const File& file);
+
 }  // namespace darter::onnx

@@ -85,6 +85,21 @@ def test_if_on_data_runs_the_branch_of_each_input(check):
     assert [y.shape[2] for (y,) in results] == [18, 9, 18]
 
 
+def test_the_reports_take_a_model_that_runs_in_parts(darter, device, tmp_path):
+    text = """g (float[1, 3, 20, 20] x) => (int64[4, ?] y) {
+        [layer] features = Conv(x, w)
+        active = Greater(features, zero)
+        found = NonZero(active)
+        y = Concat<axis = 1>(found, found)
+    }"""
+    onnx.save(parse(text, zero=F32(0), w=normal(4, 3, 3, 3)), tmp_path / "model.onnx")
+    arguments = [tmp_path / "model.onnx", "--device", device]
+    done = darter("inspect", *arguments)
+    assert "layer" in done.stdout
+    assert "only what comes before" in done.stderr
+    assert darter.json("bench", *arguments, "--repeats", 3, "--json")["images_per_second"] > 0
+
+
 def test_a_crop_that_the_data_chooses(check):
     model = parse(
         """g (float[1, 2, 30, 30] x) => (float[1, 3, ?, ?] y) {
@@ -104,7 +119,8 @@ def test_a_crop_that_the_data_chooses(check):
 
 def test_a_loop_that_ends_by_its_data_and_collects_three_ways(check):
     model = parse(
-        """g (float[2, 3] x) => (float[2, 3] last, float[?, 3] joined, float[?, 2, 3] stacked, float[2, ?] listed) {
+        """g (float[2, 3] x)
+        => (float[2, 3] last, float[?, 3] joined, float[?, 2, 3] stacked, float[2, ?] listed) {
             size = ReduceL1<keepdims = 0>(x)
             go = Less(size, limit)
             empty = SequenceEmpty()
@@ -132,13 +148,18 @@ def test_a_loop_that_ends_by_its_data_and_collects_three_ways(check):
 def test_fixed_loops_scans_and_sequences_stay_in_one_plan(check, darter, tmp_path):
     model = parse(
         """g (float[4, 6] x) => (float[4, 6] y, float[4, 6] sums, float[3, 4, 2] parts) {
-            y = Loop(three, "", x) <body = a (int64 i, bool c, float[4, 6] now) => (bool d, float[4, 6] next) {
+            y = Loop(three, "", x) <
+            body = a (int64 i, bool c, float[4, 6] now) => (bool d, float[4, 6] next) {
                 d = Identity(c)
                 next = Tanh(now)
             }>
             total, sums = Scan(zeros, x) <
-                num_scan_inputs = 1, scan_input_axes = [1], scan_input_directions = [1], scan_output_axes = [-1],
-                body = b (float[4] s, float[4] column) => (float[4] t, float[4] u) { t = Add(s, column) u = Neg(t) }>
+                num_scan_inputs = 1, scan_input_axes = [1], scan_input_directions = [1],
+                scan_output_axes = [-1],
+                body = b (float[4] s, float[4] column) => (float[4] t, float[4] u) {
+                    t = Add(s, column)
+                    u = Neg(t)
+                }>
             list = SplitToSequence<axis = 1>(x, two)
             first = SequenceAt(list, minus_three)
             shorter = SequenceErase(list)
@@ -205,7 +226,8 @@ def test_scattered_rows_may_repeat_or_be_missing(check, scatter):
 
 def test_unique_and_suppression_within_a_function(check):
     model = parse(
-        """g (float[1, 300, 4] boxes, float[1, 2, 300] scores) => (int64[?] classes, int64[?] counts, int64[?, 3] kept) {
+        """g (float[1, 300, 4] boxes, float[1, 2, 300] scores)
+        => (int64[?] classes, int64[?] counts, int64[?, 3] kept) {
             classes, counts, kept = local.Count(boxes, scores, most, iou, one)
         }
         <domain: "local", opset_import: ["" : 18]>
@@ -224,7 +246,11 @@ def test_unique_and_suppression_within_a_function(check):
 
 def test_an_error_names_its_node_and_the_session_goes_on(device):
     model = parse(
-        "g (float[8] x) => (float[2, ?] y) { k = Less(x, zero) r = Compress(x, k) [pairs] y = Reshape(r, two) }",
+        """g (float[8] x) => (float[2, ?] y) {
+            negative = Less(x, zero)
+            kept = Compress(x, negative)
+            [pairs] y = Reshape(kept, two)
+        }""",
         zero=F32(0),
         two=[2, -1],
     )

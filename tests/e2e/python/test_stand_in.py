@@ -152,7 +152,8 @@ def test_insightface(tmp_path):
         from insightface.app import FaceAnalysis
         app = FaceAnalysis("own", root=".")
         app.prepare(ctx_id=-1, det_thresh=0.7, det_size=(128, 128))
-        result = [[*map(float, face.bbox), *map(float, face.normed_embedding)] for face in app.get(cv2.imread(PHOTO))]
+        faces = app.get(cv2.imread(PHOTO))
+        result = [face.bbox.tolist() + face.normed_embedding.tolist() for face in faces]
         """,
         tmp_path,
     )
@@ -170,7 +171,8 @@ def test_optimum(tmp_path, start):
         import torch
         from optimum.onnxruntime import ORTModelForImageClassification
         pixels = torch.linspace(-1, 1, 2 * 3 * 32 * 32).view(2, 3, 32, 32)
-        models = [ORTModelForImageClassification.from_pretrained(".", use_io_binding=way) for way in (False, True)]
+        load = ORTModelForImageClassification.from_pretrained
+        models = [load(".", use_io_binding=way) for way in (False, True)]
         result = [model(pixel_values=pixels).logits.tolist() for model in models]
         """,
         tmp_path,

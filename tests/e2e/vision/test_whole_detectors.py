@@ -21,7 +21,8 @@ CONSTANTS = (
     "float half = {0.5}, float one = {1}, float two = {2}, int64[1] front = {0}, int64[2] pair = {1, 1}"
 )
 TENSORFLOW = f"""g (uint8[1, h, w, 3] input_tensor) => (
-    float[1, n, 4] detection_boxes, float[1, n] detection_classes, float[1, n] detection_scores, float[1] num_detections
+    float[1, n, 4] detection_boxes, float[1, n] detection_classes,
+    float[1, n] detection_scores, float[1] num_detections
 ) <{CONSTANTS}, float most = {{255}}> {{
     floats = Cast<to = 1>(input_tensor)
     shares = Div(floats, most)
@@ -39,8 +40,8 @@ TENSORFLOW = f"""g (uint8[1, h, w, 3] input_tensor) => (
     detection_classes = Constant<value = float[1, 2] {{2, 1}}>()
     num_detections = Constant<value = float[1] {{1}}>()
 }}"""
-PADDLE = f"""g (float[n, 2] im_shape, float[n, 3, 100, 100] image, float[n, 2] scale_factor) => (float[m, 6] out)
-<{CONSTANTS}, int64[6] order = {{0, 1, 3, 2, 5, 4}}> {{
+PADDLE = f"""g (float[n, 2] im_shape, float[n, 3, 100, 100] image, float[n, 2] scale_factor)
+=> (float[m, 6] out) <{CONSTANTS}, int64[6] order = {{0, 1, 3, 2, 5, 4}}> {{
     grey = ReduceMean<axes = [0, 1], keepdims = 0>(image)
     {BRIGHT}
     first = Div(low, scale_factor)
