@@ -112,9 +112,8 @@ class Context final : public plan::Context {
   plan::Device& device() const override { return *device_; }
   plan::Lanes& lanes() const override { return *workspace_->lanes; }
 
-  // On Hopper, wgmma in 16 bits is as fast as mma.sync in 8.
   ir::IntegerLayers integer_layers() const override {
-    return {.any = !card_.hopper_kernels, .channel_multiple = 16, .least_mobile_intensity = 256};
+    return {.any = true, .channel_multiple = 16, .least_mobile_intensity = 256, .least_products = 0};
   }
 
   std::unique_ptr<plan::Program> compile(ir::Graph graph) override {

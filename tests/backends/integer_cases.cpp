@@ -60,6 +60,14 @@ void layers(Maker& m) {
   for (const Layer& layer : all) m.output(add_layer(m, layer, bytes(m, layer.x)));
 }
 
+// Each block then has several tiles, and both of its consumers more than one.
+void many_tiles(Maker& m) {
+  const Layer layer{{3, 160, 150, 16},
+                    8,
+                    {same_window(3), 1, {Fn::relu}, Residual::before, ir::Conv::Integer{40, {1, 3}, {2, 0}}}};
+  m.output(add_layer(m, layer, bytes(m, layer.x)));
+}
+
 // Instructions that add pairs of products in 16 bits would saturate.
 void extremes(Maker& m) {
   for (const int weight : {-128, 127}) {
@@ -89,8 +97,9 @@ void conversions(Maker& m) {
 const bool kRegistered = add_cases({
     {"integer_layers",
      layers,
-     {"mma_256x128", "mma_128x128", "mma_128x64", "mma_64x64", "mma_128x32", "mma_64x32",
-      "mma_64x64_split2"}},
+     {"hopper_int8_128x128", "hopper_int8_128x64", "mma_256x128", "mma_128x128", "mma_128x64", "mma_64x64",
+      "mma_128x32", "mma_64x32", "mma_64x64_split2"}},
+    {"integer_many_tiles", many_tiles, {"hopper_int8_128x128", "hopper_int8_128x64", "mma_128x32"}, 1, true},
     {"integer_extremes", extremes},
     {"integer_conversions", conversions},
 });

@@ -13,6 +13,7 @@ extern const Family kHopperChain;     // Two or three convolutions in a row.
 extern const Family kHopperUpsample;  // A Resize that repeats pixels, read in place by the Conv that adds it.
 extern const Family kHopperPooledLinear;  // A global average pool and the linear layer after it.
 extern const Family kHopperAttention;
+extern const Family kHopperInteger;  // A convolution in 8 bits.
 
 // ---- The tensor cores of every supported GPU, in f16, bf16 and tf32.
 

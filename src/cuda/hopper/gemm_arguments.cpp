@@ -1,16 +1,16 @@
 #include "cuda/hopper/gemm_arguments.h"
 
 namespace darter::cuda {
-namespace {
 
-GemmSource source_of(const Card& card, const GemmTerm& conv, int rows, void* data) {
-  if (data == nullptr) return {.steps = conv.steps()};
-  const ir::Window& window = conv.window();
-  return {.map = window.is_pointwise() ? matrix_map(card, data, conv.in(), rows)
-                                       : im2col_map(card, data, conv.in(), window, rows),
+GemmSource source_of(const Card& card, void* data, const ImageView& image, const ir::Window& window,
+                     int tap_steps, int rows) {
+  const int steps = window.size[0] * window.size[1] * tap_steps;
+  if (data == nullptr) return {.steps = steps};
+  return {.map = window.is_pointwise() ? matrix_map(card, data, image, rows)
+                                       : im2col_map(card, data, image, window, rows),
           .pointwise = window.is_pointwise(),
-          .steps = conv.steps(),
-          .blocks = conv.tap_steps(),
+          .steps = steps,
+          .blocks = tap_steps,
           .taps_x = window.size[1],
           .stride_y = window.stride[0],
           .stride_x = window.stride[1],
@@ -20,15 +20,14 @@ GemmSource source_of(const Card& card, const GemmTerm& conv, int rows, void* dat
           .pad_x = window.pad_begin[1]};
 }
 
-}  // namespace
-
 GemmArguments gemm_arguments(const Card& card, const GemmProblem& problem, const PackedGemm& packed, int rows,
                              const Addresses& addresses) {
   const GemmTerm& last = problem.last();
   GemmArguments arguments{};
   for (size_t i = 0; i < problem.terms.size(); ++i) {
     const GemmTerm& conv = problem.terms[i];
-    arguments.sources[i] = source_of(card, conv, rows, conv.input().at(addresses).data);
+    arguments.sources[i] =
+        source_of(card, conv.input().at(addresses).data, conv.in(), conv.window(), conv.tap_steps(), rows);
     if (conv.window().is_pointwise()) continue;
     arguments.width = conv.sizes().q;
     arguments.height = conv.sizes().p;

@@ -5,7 +5,10 @@
 
 namespace darter::cuda {
 
-// Values that never leave their step get no tensor map.
+// A value that never leaves its step has no `data`, and gets no tensor map.
+GemmSource source_of(const Card& card, void* data, const ImageView& image, const ir::Window& window,
+                     int tap_steps, int rows);
+
 // Everything but the persistent kernel's order of work. A copy of A takes `rows` pixels.
 GemmArguments gemm_arguments(const Card& card, const GemmProblem& problem, const PackedGemm& packed, int rows,
                              const Addresses& addresses);

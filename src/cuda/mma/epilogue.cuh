@@ -54,6 +54,8 @@ __device__ __forceinline__ void store_ragged(const Tensor& tensor, int index, in
   }
 }
 
+__device__ __forceinline__ uint4 widened(uint2 bits) { return {bits.x, bits.y, 0, 0}; }
+
 // Steps of a grid, by way of the floats from 2^23 on, whose last bits are whole numbers. Converting is
 // slower.
 __device__ __forceinline__ void unpack_steps(const uint4& bits, const ir::Grid& grid, float* values) {
@@ -82,7 +84,8 @@ __device__ __forceinline__ uint2 pack_steps(const float* values, float per_step,
 // kType is that of the product's operands. Floats have their residual in that type too. In 8 bits the sums
 // hold the bits of integers, a residual is u8 or a 16-bit float, and all vectors are whole and aligned.
 // `pixel_of` takes a row of the warp's sums to its pixel in the result, or to -1.
-template <DType kType, int kRowTiles, int kColumnTiles, int kTilesAhead, class PixelOf>
+template <DType kType, int kRowTiles, int kColumnTiles, int kTilesAhead, class PixelOf,
+          bool kNoFloatResidual = false>
 class Finisher {
  public:
   // Asks for the bias, and for the residual of kTilesAhead tiles of rows.
@@ -126,6 +129,9 @@ class Finisher {
   __device__ __forceinline__ static int channel(int run) {
     return run % kVectors * kOrderedFilters + lane() % 4 * kVector;
   }
+  __device__ __forceinline__ bool has_steps() const {
+    return kIsInteger && (kNoFloatResidual || epilogue_.residual_grid);
+  }
   __device__ __forceinline__ bool is_whole() const {
     return kIsInteger || __builtin_expect(channels_.aligned && (channels_.count >= 8 * kColumnTiles ||
                                                                 channels_.count % kVector == 0),
@@ -166,10 +172,9 @@ class Finisher {
   __device__ __forceinline__ void fetch_residual(int tile, Fetched<kVector> (&runs)[kRuns]) const {
     if (!epilogue_.has_residual()) return;
     void* const data = epilogue_.residual.data;
-    if (kIsInteger && epilogue_.residual_grid) {
+    if (has_steps()) {
       each_run(tile, epilogue_.residual_pitch, [&](int run, int index, int /*count*/) {
-        reinterpret_cast<uint2&>(runs[run].low) =
-            *reinterpret_cast<const uint2*>(static_cast<const uint8_t*>(data) + index);
+        runs[run].low = widened(*reinterpret_cast<const uint2*>(static_cast<const uint8_t*>(data) + index));
       });
     } else if (is_whole()) {
       each_run(tile, epilogue_.residual_pitch, [&](int run, int index, int /*count*/) {
@@ -226,7 +231,7 @@ class Finisher {
     };
     if constexpr (!kIsInteger) {
       add([](const Fetched<kVector>& run, float* terms) { run.unpack(kType, terms); });
-    } else if (epilogue_.residual_grid) {
+    } else if (has_steps()) {
       add([&](const Fetched<kVector>& run, float* terms) {
         unpack_steps(run.low, epilogue_.residual_grid, terms);
       });
