@@ -1,5 +1,6 @@
 """Files from ONNX Runtime's quantiser, in each of its formats."""
 
+import json
 from types import SimpleNamespace
 
 import numpy as np
@@ -65,3 +66,61 @@ def test_agrees_with_onnx_runtime_to_a_step(darter, device, tmp_path, form, acti
         step = np.diff(np.unique(want)).min()
         assert np.abs(got - want).max() < 1.5 * step
         assert np.isclose(got, want, atol=step / 10).mean() >= 0.95
+
+
+def wide_network(random):
+    """Layers that are wide enough for 8 bits, around what lies between them in detectors and ResNets."""
+    pads = {"pads": [1, 1, 1, 1]}
+    nodes = [
+        node("Conv", ["x", "stem"], ["s"], **pads),
+        node("Relu", ["s"], ["stem_out"]),
+        node("MaxPool", ["stem_out"], ["pooled"], kernel_shape=[2, 2], strides=[2, 2]),
+        node("Conv", ["pooled", "a", "a_bias"], ["ya"], **pads),
+        node("Sigmoid", ["ya"], ["gates"]),
+        node("Mul", ["ya", "gates"], ["silu"]),
+        node("Conv", ["silu", "b"], ["yb"], **pads),
+        node("Add", ["yb", "silu"], ["sum"]),
+        node("Relu", ["sum"], ["block"]),
+        node("Conv", ["block", "c"], ["yc"]),
+        node("Concat", ["yc", "block"], ["joined"], axis=1),
+        node("Conv", ["joined", "d"], ["yd"], strides=[2, 2], **pads),
+        node("Flatten", ["yd"], ["vector"]),
+        node("Gemm", ["vector", "e"], ["y"], transB=1),
+    ]
+    shapes = {"stem": (32, 3, 3, 3), "a": (32, 32, 3, 3), "a_bias": (32,), "b": (32, 32, 3, 3)}
+    shapes |= {"c": (16, 32, 1, 1), "d": (24, 48, 3, 3), "e": (40, 24 * 16)}
+    constants = {
+        name: random.standard_normal(shape, np.float32) / np.float32(np.prod(shape[1:]) ** 0.5)
+        for name, shape in shapes.items()
+    }
+    inputs = {"x": random.standard_normal((4, 3, 16, 16), np.float32)}
+    model = make_model(nodes, inputs, ["y"], constants)
+    del model.opset_import[1:]
+    return onnx.shape_inference.infer_shapes(model), inputs
+
+
+@pytest.mark.parametrize("per_channel", [False, True])
+@pytest.mark.parametrize("activations", [QuantType.QUInt8, QuantType.QInt8])
+@pytest.mark.parametrize("form", [QuantFormat.QOperator, QuantFormat.QDQ])
+def test_wide_layers_run_on_integer_kernels(
+    darter, device, tmp_path, monkeypatch, form, activations, per_channel
+):
+    monkeypatch.setenv("DARTER_CUDA_PATH", "portable")
+    model, inputs = wide_network(np.random.default_rng(0))
+    original, path = tmp_path / "float.onnx", tmp_path / "quantised.onnx"
+    onnx.save(model, original)
+    samples = SimpleNamespace(get_next=iter([inputs, None]).__next__)
+    quantize_static(
+        model, path, samples, form, per_channel=per_channel, reduce_range=True, activation_type=activations
+    )
+
+    report = json.loads(darter("profile", path, "--device", device, "--json", "--repeats", "1").stdout)
+    assert sum("int8" in layer["kernel"] for layer in report["layers"]) == 5
+    # Darter leaves out the roundings inside fused layers, so it may only be nearer to the model in floats.
+    (found,), (theirs,), (floats,) = (
+        infer(darter, path, inputs, "--device", device),
+        oracle(path, inputs),
+        oracle(original, inputs),
+    )
+    assert np.linalg.norm(found - floats) < 1.05 * np.linalg.norm(theirs - floats)
+    assert np.linalg.norm(found - theirs) < np.linalg.norm(theirs - floats)

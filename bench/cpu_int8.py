@@ -1,0 +1,154 @@
+"""Quantises classifiers with Darter, NNCF and ONNX Runtime, and times each tool's file in its own engine.
+
+Usage: DARTER_BIN=... python bench/cpu_int8.py [--threads 1,2] PHOTOS MODEL.onnx...
+
+PHOTOS is a folder of several hundred pictures, and each model is one of `darter export`. Darter is given 200 of
+the photos, the peers calibrate on 100 of those, and the agreement with f32's top class is taken on all the
+others. The timing is that of cpu_peers.py. To hold all three to AVX2, set DARTER_CPU_ISA=avx2 and
+ONEDNN_MAX_CPU_ISA=AVX2 on a machine where ONNX Runtime is the slower peer.
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import random
+import statistics
+import subprocess
+import tempfile
+import time
+import types
+from pathlib import Path
+from typing import Any
+
+import cpu_peers
+import numpy as np
+from PIL import Image
+
+os.environ["NNCF_CI"] = "1"  # Or it reports its use.
+GIVEN, CALIBRATED = 200, 100
+
+
+def pixels_for(model: Path, photos: list[Path]) -> list[Any]:
+    """The middle of each photo. All engines see the same, so it need not be the model's own crop."""
+    metadata = cpu_peers.onnxruntime_loader(str(model), 1)().get_modelmeta().custom_metadata_map
+    config = json.loads(metadata["config.json"]).get("pretrained_cfg") or json.loads(
+        metadata["preprocessor_config.json"]
+    )
+    mean, deviation = (np.float32(config.get(key) or config["image_" + key]) for key in ("mean", "std"))
+    arrays = []
+    for photo in photos:
+        picture = Image.open(photo).convert("RGB")
+        side = min(picture.size) * 0.9
+        left, top = ((extent - side) / 2 for extent in picture.size)
+        square = picture.resize((224, 224), Image.Resampling.BICUBIC, (left, top, left + side, top + side))
+        arrays.append(((np.float32(square) / 255 - mean) / deviation).transpose(2, 0, 1)[None].copy())
+    return arrays
+
+
+def quantise_with_peers(model: Path, pixels: list[Any], files: dict[str, Path]) -> None:
+    import nncf
+    import openvino
+    from onnxruntime import quantization
+
+    network = openvino.Core().read_model(model)
+    network.reshape([1, 3, 224, 224])
+    kind = (
+        nncf.ModelType.TRANSFORMER if any(op.get_type_name() == "MVN" for op in network.get_ops()) else None
+    )
+    quantised = nncf.quantize(network, nncf.Dataset(pixels), subset_size=len(pixels), model_type=kind)
+    openvino.save_model(quantised, files["openvino"], compress_to_fp16=False)
+    feeds = iter([*({network.input().any_name: x} for x in pixels), None])
+    reader: Any = types.SimpleNamespace(get_next=feeds.__next__)
+    quantization.quantize_static(
+        model, files["onnxruntime"], reader, per_channel=True, activation_type=quantization.QuantType.QUInt8
+    )
+
+
+def top_classes(engine: str, file: Path, pixels: list[Any]) -> Any:
+    if engine == "openvino":
+        import openvino
+
+        compiled = openvino.Core().compile_model(file, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+        return np.array([compiled(x)[0].argmax() for x in pixels])
+    import darter
+
+    session = darter.InferenceSession(str(file), device="cpu")
+    return np.array([session.run(None, {session.get_inputs()[0].name: x})[0].argmax() for x in pixels])
+
+
+def times_of(
+    jobs: list[tuple[str, Path]], input_file: Path, threads: int, seconds: float
+) -> list[list[float]]:
+    times: list[list[float]] = [[] for _ in jobs]
+    with contextlib.ExitStack() as stack:
+        workers = []
+        for engine, file in jobs:
+            # Darter would carry out every rounding in floats if it were asked for f32.
+            worker = cpu_peers.Worker(
+                engine, str(file), str(input_file), threads, None if engine == "darter" else "f32"
+            )
+            workers.append(stack.enter_context(contextlib.closing(worker)))
+        end = time.perf_counter() + seconds
+        while time.perf_counter() < end:
+            for index in random.sample(range(len(jobs)), len(jobs)):
+                times[index].append(workers[index].take_turn())
+    return times
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("photos", type=Path)
+    parser.add_argument("models", nargs="+", type=Path)
+    parser.add_argument("--threads", default="1,2")
+    parser.add_argument("--seconds", type=float, default=6, help="of turns")
+    parser.add_argument(
+        "--keep", type=Path, help="a folder for the quantised files, which a later run reuses"
+    )
+    options = parser.parse_args()
+    photos = sorted(
+        path for path in options.photos.rglob("*") if path.suffix.lower() in (".jpg", ".jpeg", ".png")
+    )
+    random.Random(0).shuffle(photos)
+    print(
+        "| Model | Threads | Darter in f32, ms | Darter / OpenVINO / ONNX Runtime in int8, ms | Speed-up | Agreement: Darter / NNCF |"
+    )
+    print("|---|--:|--:|--:|--:|--:|")
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = options.keep or Path(scratch)
+        for model in options.models:
+            endings = {"darter": "darter.onnx", "openvino": "xml", "onnxruntime": "ort.onnx"}
+            files = {engine: folder / f"{model.stem}.{ending}" for engine, ending in endings.items()}
+            pixels = pixels_for(model, photos)
+            if not files["darter"].exists():
+                subprocess.run(
+                    cpu_peers.darter("quantize", model, *photos[:GIVEN], "-o", files["darter"]),
+                    check=True,
+                    stdout=2,
+                )
+            if not files["onnxruntime"].exists():
+                quantise_with_peers(model, pixels[:CALIBRATED], files)
+            expected = top_classes("darter", model, pixels[GIVEN:])
+            agreement = " / ".join(
+                f"{(top_classes(engine, files[engine], pixels[GIVEN:]) == expected).mean():.1%}"
+                for engine in ("darter", "openvino")
+            )
+            np.save(folder / "input.npy", pixels[0])
+            for threads in map(int, options.threads.split(",")):
+                floats, ours, *peers = times_of(
+                    [("darter", model), *files.items()], folder / "input.npy", threads, options.seconds
+                )
+                ratio = min(
+                    statistics.median(a / b for a, b in zip(peer, ours, strict=True)) for peer in peers
+                )
+                milliseconds = " / ".join(f"{statistics.median(times):.1f}" for times in (ours, *peers))
+                print(
+                    f"| {model.stem} | {threads} | {statistics.median(floats):.1f} | {milliseconds} | {ratio:.2f} | {agreement} |",
+                    flush=True,
+                )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,121 @@
+#include "quantise/layers.h"
+
+#include <algorithm>
+#include <optional>
+#include <set>
+
+#include "base/format.h"
+#include "passes/grids.h"
+
+namespace darter::quantise {
+namespace {
+
+using onnx::Name;
+using onnx::Node;
+
+constexpr int64_t kFirstQuantisedOpset = 10;
+// Those of the device that takes the most, so that one file serves every device.
+constexpr ir::IntegerLayers kLayers{.any = true, .channel_multiple = 4, .least_mobile_intensity = 48};
+
+int64_t integer_of(const Node& node, Name attribute, int64_t absent) {
+  const onnx::Attribute* found = node.find(attribute);
+  return found != nullptr && !found->ints.empty() ? found->ints[0] : absent;
+}
+
+bool is_unscaled(const Node& node, Name attribute) {
+  const onnx::Attribute* found = node.find(attribute);
+  return found == nullptr || found->floats == std::vector{1.0F};
+}
+
+std::optional<Layer> layer_of(const Node& node, const Array& weights) {
+  if (!weights || (weights.dtype() != DType::f32 && weights.dtype() != DType::f16) || weights.size() == 0)
+    return std::nullopt;
+  const size_t rank = weights.shape().size();
+  if (node.type == "Conv" && (rank == 3 || rank == 4))
+    return Layer{&node, weights, 0, integer_of(node, "group", 1)};
+  if (node.type == "MatMul" && rank == 2) return Layer{&node, weights, 1};
+  if (node.type == "Gemm" && rank == 2 && integer_of(node, "transA", 0) == 0 && is_unscaled(node, "alpha"))
+    return Layer{&node, weights, integer_of(node, "transB", 0) != 0 ? 0 : 1};
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::vector<float> Layer::by_filter() const {
+  if (filter_axis == 0) return weights.floats();
+  return weights.view({filters(), group_channels()}, {weights.strides()[1], weights.strides()[0]}).floats();
+}
+
+Network::Network(const onnx::File& file) : file_(file) {
+  if (file.header.opset < kFirstQuantisedOpset) {
+    fail(
+        "the model has opset {}, and ONNX can quantise only from opset {} on; export it again, or raise its "
+        "opset "
+        "with onnx.version_converter",
+        file.header.opset, kFirstQuantisedOpset);
+  }
+  for (const onnx::Constant& initializer : file.graph.initializers)
+    initializers_[initializer.name] = initializer.array;
+  for (const Node& node : file.graph.nodes) {
+    if (node.type == "QuantizeLinear" || node.type.starts_with("QLinear") || node.type.ends_with("Integer"))
+      fail("the model is quantised already (it has a {}); start from its original in floats", node.type);
+    for (const Name output : node.outputs) producers_[output] = &node;
+    for (const Name input : node.inputs) readers_[input].push_back(&node);
+  }
+  bool mobile = false;
+  for (const Node& node : file.graph.nodes) {
+    if (!node.domain.empty() || node.inputs.size() < 2 || constant(node.inputs[0])) continue;
+    std::optional<Layer> layer = layer_of(node, constant(node.inputs[1]));
+    if (!layer) continue;
+    const Array bias =
+        node.inputs.size() > 2 && is_unscaled(node, "beta") ? constant(node.inputs[2]) : Array();
+    if (bias && bias.shape() == Shape{layer->filters()}) layer->bias = bias;
+    mobile |= layer->groups > 1 && layer->group_channels() == 1;
+    layers_.push_back(std::move(*layer));
+  }
+  std::erase_if(layers_, [&](const Layer& layer) {
+    return !passes::pays_in_integers(kLayers, mobile, layer.filters() / layer.groups, layer.group_channels(),
+                                     layer.taps());
+  });
+}
+
+const Node* Network::producer(Name tensor) const {
+  const auto found = producers_.find(tensor);
+  return found != producers_.end() ? found->second : nullptr;
+}
+
+const std::vector<const Node*>& Network::readers(Name tensor) const { return readers_.at(tensor); }
+
+Array Network::constant(Name tensor) const {
+  const Node* node = producer(tensor);
+  for (; node != nullptr && node->type == "Identity" && !node->inputs.empty(); node = producer(tensor))
+    tensor = node->inputs[0];
+  if (node == nullptr) return initializers_.contains(tensor) ? initializers_.at(tensor) : Array();
+  const onnx::Attribute* value = node->type == "Constant" ? node->find("value") : nullptr;
+  return value != nullptr && value->tensor ? value->tensor->array : Array();
+}
+
+int Network::layer_that_writes(Name tensor) const {
+  // What sums and activations are spelled with. The exact GELU takes the most steps.
+  static const std::set<Name> kFusable{
+      "Add",       "BatchNormalization", "Clip",      "Div", "Erf",  "Gelu",    "HardSigmoid",
+      "HardSwish", "Identity",           "LeakyRelu", "Mul", "Relu", "Sigmoid", "Tanh"};
+  constexpr size_t kMostVisited = 12;
+  std::vector<Name> open{tensor};
+  for (size_t i = 0; i < std::min(open.size(), kMostVisited); ++i) {
+    const Node* node = producer(open[i]);
+    if (node == nullptr) continue;
+    const auto layer = std::ranges::find(layers_, node, &Layer::node);
+    if (layer != layers_.end()) return static_cast<int>(layer - layers_.begin());
+    if (kFusable.contains(node->type)) open.insert(open.end(), node->inputs.begin(), node->inputs.end());
+  }
+  return -1;
+}
+
+Name Network::whole_of(Name tensor) const {
+  const Node* node = producer(tensor);
+  const bool cuts = node != nullptr && (node->type == "Split" || node->type == "Slice");
+  return cuts && layer_that_writes(node->inputs[0]) >= 0 ? node->inputs[0] : tensor;
+}
+
+}  // namespace darter::quantise

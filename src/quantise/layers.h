@@ -1,0 +1,57 @@
+// The layers of an ONNX file that can run in 8 bits, and how its tensors are connected.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "onnx/file/file.h"
+
+namespace darter::quantise {
+
+// A Conv, Gemm or MatMul with constant weights.
+struct Layer {
+  const onnx::Node* node;
+  Array weights;    // As they lie in the file.
+  int filter_axis;  // Of the weights.
+  int64_t groups = 1;
+  Array bias;  // Empty unless it is a constant input of the node, with one element for each filter.
+
+  std::string input() const { return std::string(node->inputs[0]); }
+  bool is_conv() const { return node->type == "Conv"; }
+  int64_t filters() const { return weights.shape()[filter_axis]; }
+  int64_t group_channels() const { return weights.shape()[1 - filter_axis]; }
+  int64_t taps() const { return weights.size() / filters() / group_channels(); }
+  // As [filters][channels of a group][taps].
+  std::vector<float> by_filter() const;
+};
+
+// It points into the file, which must outlive it.
+class Network {
+ public:
+  // Fails if the file is quantised already, or too old to hold quantised operators.
+  explicit Network(const onnx::File& file);
+
+  const onnx::File& file() const { return file_; }
+  const std::vector<Layer>& layers() const { return layers_; }
+  // Null for an input or a constant.
+  const onnx::Node* producer(onnx::Name tensor) const;
+  const std::vector<const onnx::Node*>& readers(onnx::Name tensor) const;
+
+  // The layer whose epilogue could write the tensor, or -1.
+  int layer_that_writes(onnx::Name tensor) const;
+  // The tensor of which this one is a part, or else itself. Both then share a grid, and the part needs no
+  // copy.
+  onnx::Name whole_of(onnx::Name tensor) const;
+
+ private:
+  Array constant(onnx::Name tensor) const;
+
+  const onnx::File& file_;
+  std::map<onnx::Name, Array> initializers_;
+  std::map<onnx::Name, const onnx::Node*> producers_;
+  std::map<onnx::Name, std::vector<const onnx::Node*>> readers_;
+  std::vector<Layer> layers_;
+};
+
+}  // namespace darter::quantise

@@ -1,0 +1,155 @@
+#include "quantise/rounding.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+namespace darter::quantise {
+namespace {
+
+constexpr float kTiny = 1e-12F;
+
+ir::Grid grid_for(const Statistics& statistics, std::span<const float> factors) {
+  const auto [low, high] = statistics.range(factors);
+  const float step = std::max((high - low) / UINT8_MAX, kTiny);
+  return {step, static_cast<int>(std::lround(-low / step))};
+}
+
+// Calls visit(filter, channel of the input, taps) for each run of by_filter().
+template <class Visit>
+void each_run(const Layer& layer, std::span<float> weights, Visit visit) {
+  const int64_t channels = layer.group_channels(), taps = layer.taps(), filters = layer.filters();
+  for (int64_t filter = 0; filter < filters; ++filter) {
+    const int64_t first = filter / (filters / layer.groups) * channels;
+    for (int64_t c = 0; c < channels; ++c)
+      visit(filter, first + c, weights.subspan((filter * channels + c) * taps, taps));
+  }
+}
+
+// The variance that rounding the input and the weights adds to the layers' results, in all.
+double noise_of(const std::vector<const Layer*>& layers, const Statistics& statistics,
+                const std::vector<float>& factors) {
+  const double step = grid_for(statistics, factors).step;
+  double noise = 0;
+  for (const Layer* layer : layers) {
+    std::vector<float> weights = layer->by_filter();
+    std::vector<double> largest(layer->filters()), power(layer->filters());
+    each_run(*layer, weights, [&](int64_t filter, int64_t c, std::span<float> taps) {
+      for (const float weight : taps) {
+        const double moved = weight / factors[c];
+        noise += moved * moved * step * step;
+        largest[filter] = std::max(largest[filter], std::abs(moved) / INT8_MAX);
+        power[filter] += statistics.mean_square[c] * factors[c] * factors[c];
+      }
+    });
+    for (size_t filter = 0; filter < power.size(); ++filter)
+      noise += largest[filter] * largest[filter] * power[filter];
+  }
+  return noise;
+}
+
+// SmoothQuant (Xiao et al., 2023): a channel with outliers is scaled down, and its weights up.
+std::vector<float> evening_factors(const Network& network, const std::string& input,
+                                   const Statistics& statistics) {
+  std::vector<const Layer*> layers;
+  for (const Layer& layer : network.layers()) {
+    if (layer.input() == input) layers.push_back(&layer);
+  }
+  const size_t channels = statistics.mean.size();
+  const auto fits = [&](const Layer* layer) { return layer->groups * layer->group_channels() == channels; };
+  if (layers.empty() || network.whole_of(input) != input || !std::ranges::all_of(layers, fits)) return {};
+  std::vector<float> reach(channels), weight(channels);
+  for (const Statistics::Extremes& frame : statistics.frames) {
+    for (size_t c = 0; c < channels; ++c) reach[c] = std::max({reach[c], frame.highest[c], -frame.lowest[c]});
+  }
+  for (const Layer* layer : layers) {
+    std::vector<float> weights = layer->by_filter();
+    each_run(*layer, weights, [&](int64_t /*filter*/, int64_t c, std::span<float> taps) {
+      for (const float value : taps) weight[c] = std::max(weight[c], std::abs(value));
+    });
+  }
+  // A channel that was quiet on these frames need not be on others, so none is raised by much.
+  constexpr float kWidest = 64;
+  const float least_reach = std::max(std::ranges::max(reach) / kWidest, kTiny);
+  const float least_weight = std::max(std::ranges::max(weight) / kWidest, kTiny);
+  // The factors cost a pass over the tensor where a layer in 8 bits could have written it, or where it is
+  // shared.
+  const bool fused = network.layer_that_writes(input) >= 0 || network.producer(input) == nullptr ||
+                     network.producer(input)->type == "Concat" ||
+                     network.readers(input).size() > layers.size();
+  double least = noise_of(layers, statistics, std::vector<float>(channels, 1)) / (fused ? 6 : 1.5);
+  std::vector<float> best;
+  for (const float share : {0.5F, 0.75F}) {
+    std::vector<float> factors(channels);
+    for (size_t c = 0; c < channels; ++c) {
+      factors[c] = std::pow(std::max(weight[c] / least_weight, 1.0F), 1 - share) /
+                   std::pow(std::max(reach[c] / least_reach, 1.0F), share);
+    }
+    const double noise = noise_of(layers, statistics, factors);
+    if (noise >= least) continue;
+    least = noise;
+    best = std::move(factors);
+  }
+  return best;
+}
+
+// How far rounding moves each channel's mean. Values near zero, of which a Relu leaves many, all go one way.
+std::vector<double> shifts_of(const Statistics& statistics, const RoundedInput& input) {
+  std::vector<double> shifts(statistics.mean.size());
+  const auto zero = static_cast<float>(input.grid.zero);
+  for (size_t c = 0; c < shifts.size(); ++c) {
+    const float factor = (input.factors.empty() ? 1 : input.factors[c]) / input.grid.step;
+    for (const float value : statistics.samples[c]) {
+      // What is clipped is too rare for so few samples to tell.
+      const float steps = std::clamp(value * factor, -zero, UINT8_MAX - zero);
+      shifts[c] += std::nearbyint(steps) - steps;
+    }
+    shifts[c] *= input.grid.step / static_cast<double>(statistics.samples[c].size());
+  }
+  return shifts;
+}
+
+RoundedWeights round_weights(const Layer& layer, const Statistics& statistics, const RoundedInput& input) {
+  std::vector<float> weights = layer.by_filter();
+  const auto factor = [&](int64_t c) { return input.factors.empty() ? 1 : input.factors[c]; };
+  RoundedWeights rounded{{}, std::vector<float>(layer.filters(), kTiny), std::vector<float>(layer.filters())};
+  each_run(layer, weights, [&](int64_t filter, int64_t c, std::span<float> taps) {
+    for (float& weight : taps) {
+      weight /= factor(c);
+      rounded.scales[filter] = std::max(rounded.scales[filter], std::abs(weight) / INT8_MAX);
+    }
+  });
+  const std::vector<double> shifts = shifts_of(statistics, input);
+  const bool has_means = shifts.size() == layer.groups * layer.group_channels();
+  each_run(layer, weights, [&](int64_t filter, int64_t c, std::span<float> taps) {
+    for (float& weight : taps) {
+      const float steps = std::nearbyint(weight / rounded.scales[filter]),
+                  now = steps * rounded.scales[filter];
+      if (has_means)
+        rounded.correction[filter] +=
+            static_cast<float>((weight - now) * statistics.mean[c] * factor(c) - now * shifts[c]);
+      weight = steps + kWeightZero;
+    }
+  });
+  const Shape& shape = layer.weights.shape();
+  const Array steps = Array::borrow(DType::f32, shape, weights.data(), nullptr);
+  rounded.steps = (layer.filter_axis == 0 ? steps : steps.view(shape, {1, shape[0]})).to(DType::u8);
+  return rounded;
+}
+
+}  // namespace
+
+Rounding choose_rounding(const Network& network, const Calibration& calibration) {
+  Rounding rounding;
+  for (const auto& [name, statistics] : calibration) {
+    RoundedInput& input = rounding.inputs[name];
+    input.factors = evening_factors(network, name, statistics);
+    input.grid = grid_for(calibration.find(network.whole_of(name))->second, input.factors);
+  }
+  for (const Layer& layer : network.layers())
+    rounding.weights.push_back(
+        round_weights(layer, calibration.at(layer.input()), rounding.inputs.at(layer.input())));
+  return rounding;
+}
+
+}  // namespace darter::quantise

@@ -1,0 +1,174 @@
+"""`darter quantize`, on small networks with random weights and pictures of coloured shapes."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+from onnx.helper import make_node as node
+from onnx_support import infer, make_model, oracle
+from PIL import Image, ImageDraw
+
+SIDE = 32
+PLAIN = ["--resize", "stretch", "--mean", "0.5,0.5,0.5", "--std", "0.25,0.25,0.25"]
+
+
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("photos")
+    random = np.random.default_rng(0)
+    for number in range(80):
+        picture = Image.new("RGB", (64, 48), tuple(random.integers(0, 256, 3)))
+        for _ in range(5):
+            x, y = random.integers(0, 50, 2)
+            ImageDraw.Draw(picture).ellipse((x, y, x + 20, y + 20), tuple(random.integers(0, 256, 3)))
+        picture.save(folder / f"{number}.png")
+    return folder
+
+
+def network(path, opset=17, fragile=False, outliers=False, **saving):
+    """A residual block and a linear layer, which give an embedding."""
+    random = np.random.default_rng(1)
+    shapes = {
+        "stem": (32, 3, 3, 3),
+        "a": (32, 32, 3, 3),
+        "b": (32, 32, 3, 3),
+        "c": (64, 32, 1, 1),
+        "d": (64, 64),
+    }
+    weights = {
+        name: random.standard_normal(shape, np.float32) / np.float32(np.prod(shape[1:]) ** 0.5)
+        for name, shape in shapes.items()
+    }
+    weights["offset"] = np.full(64, 3000 if fragile else 0, np.float32)
+    weights["a_bias"] = random.standard_normal(32, np.float32) / 10
+    if outliers:
+        weights["stem"][:2] *= 300
+        weights["a"][:, :2] /= 300
+    pads = {"pads": [1, 1, 1, 1]}
+    nodes = [
+        node("Conv", ["x", "stem"], ["s"], **pads),
+        node("Relu", ["s"], ["first"]),
+        node("Conv", ["first", "a", "a_bias"], ["ya"], name="a", **pads),
+        node("Relu", ["ya"], ["skip"]),
+        node("Conv", ["skip", "b"], ["yb"], name="b", **pads),
+        node("Add", ["yb", "skip"], ["sum"]),
+        node("Relu", ["sum"], ["block"]),
+        node("Conv", ["block", "c"], ["yc"], name="c"),
+        node("GlobalAveragePool", ["yc"], ["means"]),
+        node("Flatten", ["means"], ["vector"]),
+        # A large offset leaves the signal less than a step of 8 bits.
+        node("Add", ["vector", "offset"], ["shifted"]),
+        node("MatMul", ["shifted", "d"], ["product"], name="d"),
+        node("Sub", ["product", "back"], ["embedding"]),
+    ]
+    weights["back"] = weights["offset"] @ weights["d"]
+    inputs = {"x": random.standard_normal((1, 3, SIDE, SIDE), np.float32)}
+    model = make_model(nodes, inputs, ["embedding"], weights)
+    del model.opset_import[1:]
+    model.opset_import[0].version = opset
+    onnx.save(onnx.shape_inference.infer_shapes(model), path, **saving)
+    return inputs
+
+
+def quantize(darter, model, photos, output, *flags, **options):
+    done = darter(
+        "quantize", model, photos, "-o", output, "--task", "embed", *PLAIN, "--json", *flags, **options
+    )
+    return json.loads(done.stdout), done.stderr
+
+
+def kernels(darter, path, device="cpu", **options):
+    report = json.loads(
+        darter("profile", path, "--device", device, "--json", "--repeats", "1", **options).stdout
+    )
+    return [layer["kernel"] for layer in report["layers"]]
+
+
+def cosine(a, b):
+    return float((a * b).sum() / np.linalg.norm(a) / np.linalg.norm(b))
+
+
+@pytest.mark.parametrize("opset", [11, 17])
+def test_writes_standard_onnx_that_runs_in_8_bits(darter, device, photos, tmp_path, opset):
+    model, output = tmp_path / "float.onnx", tmp_path / "int8.onnx"
+    inputs = network(model, opset)
+    report, notes = quantize(darter, model, photos, output, "--device", device)
+    assert (report["layers_in_8_bits"], report["layers_in_float"]) == (4, [])
+    assert (report["calibration_frames"], report["checked_frames"]) == (40, 40)
+    assert report["agreement"] > 0.99
+    assert report["speedup"] == pytest.approx(report["original_ms"] / report["quantized_ms"])
+    assert "calibrating" in notes
+    assert "too few" not in notes
+    assert "too alike" not in notes
+
+    onnx.checker.check_model(output, full_check=True)
+    assert output.stat().st_size < 0.45 * model.stat().st_size
+    (found,), (expected,) = infer(darter, output, inputs, "--device", device), oracle(output, inputs)
+    assert cosine(found, expected) > 0.9995
+    assert cosine(found, oracle(model, inputs)[0]) > 0.99
+    assert sum("int8" in kernel for kernel in kernels(darter, output)) == 4
+
+
+def test_the_file_carries_the_flags_and_labels(darter, photos, tmp_path):
+    model, output, labels = (
+        tmp_path / "float.onnx",
+        tmp_path / "elsewhere" / "int8.onnx",
+        tmp_path / "names.txt",
+    )
+    output.parent.mkdir()
+    network(model, save_as_external_data=True, size_threshold=0)
+    labels.write_text("".join(f"kind {number}\n" for number in range(64)))
+    flags = [*PLAIN, "--task", "classify", "--labels", labels]
+    done = darter("quantize", model, photos, "-o", output, *flags, "--min-agreement", "0.8")
+    assert "the same top class" in done.stdout
+    assert [path.name for path in output.parent.iterdir()] == ["int8.onnx"]
+    bare, told = (json.loads(darter("run", output, photos / "0.png", *given).stdout) for given in ([], flags))
+    assert bare == told
+    assert bare["classes"][0]["label"].startswith("kind ")
+
+
+def test_the_layer_that_harms_goes_back_to_float(darter, photos, tmp_path):
+    model, output = tmp_path / "float.onnx", tmp_path / "int8.onnx"
+    inputs = network(model, fragile=True)
+    report, _ = quantize(darter, model, photos, output)
+    assert (report["layers_in_8_bits"], report["layers_in_float"]) == (3, ["d"])
+    assert cosine(oracle(output, inputs)[0], oracle(model, inputs)[0]) > 0.99
+
+
+def test_outlier_channels_move_into_the_weights(darter, photos, tmp_path):
+    model, output = tmp_path / "float.onnx", tmp_path / "int8.onnx"
+    network(model, outliers=True)
+    report, _ = quantize(darter, model, photos, output, "--min-agreement", "0.995")
+    assert report["layers_in_float"] == []
+    constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in onnx.load(output).graph.initializer}
+    factors = constants["first_factors"].ravel()
+    assert factors[:2].max() < factors[2:].min() / 10
+
+
+def test_warns_of_few_and_of_alike_frames(darter, photos, tmp_path):
+    model, same = tmp_path / "float.onnx", tmp_path / "same"
+    network(model)
+    same.mkdir()
+    for number in range(8):
+        (same / f"{number}.png").write_bytes((photos / "0.png").read_bytes())
+    _, notes = quantize(darter, model, same, tmp_path / "int8.onnx")
+    assert "8 frames are too few" in notes
+    assert "too alike" in notes
+
+
+def test_refusals_leave_the_files_as_they_were(darter, photos, tmp_path):
+    model, output = tmp_path / "float.onnx", tmp_path / "int8.onnx"
+    network(model)
+    quantize(darter, model, photos, output)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+
+    def refusal(*arguments, status=2):
+        return darter("quantize", *arguments, "--task", "embed", status=status).stderr
+
+    assert "quantised already" in refusal(output, photos, "-o", tmp_path / "twice.onnx")
+    assert "the model itself" in refusal(model, photos, "-o", model)
+    assert "at least 2 frames" in refusal(model, photos / "0.png", "-o", output)
+    assert "do not pay" in refusal(model, photos, "-o", output, "--min-agreement", "1", status=1)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
