@@ -11,7 +11,7 @@ include(cmake/Libraries.cmake)
 include(cmake/Modules.cmake)
 
 # In order of dependency. A module's own CMakeLists.txt names the ones that it may include.
-foreach(module base options analytics ir ref onnx passes plan cpu cuda runtime media vision stream config quantise serve profile)
+foreach(module base options analytics ir ref onnx passes plan cpu cuda runtime media vision stream config evaluate quantise serve profile)
   if(DARTER_CUDA OR NOT module STREQUAL "cuda")
     add_subdirectory(src/${module})
   endif()
