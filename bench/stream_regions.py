@@ -58,12 +58,9 @@ def main() -> None:
 
     computing = 1 / (1 / detecting + regions / classifying)
     print(f"decoding alone: {decoding:.0f} fps")
-    print(
-        f"the models alone: {detecting:.0f} frames and {classifying:.0f} regions a second, so {computing:.0f} fps"
-    )
-    print(
-        f"{rate:.0f} fps with {regions:.1f} regions a frame: {rate / min(decoding, computing):.1%} of the lower"
-    )
+    print(f"the models alone: {detecting:.0f} frames and {classifying:.0f} regions a second")
+    print(f"the two in turn, with {regions:.1f} regions a frame: {computing:.0f} fps")
+    print(f"the pipeline: {rate:.0f} fps, {rate / min(decoding, computing):.1%} of the lower")
     print(summary)
 
 

@@ -176,7 +176,8 @@ Result to_result(nb::handle record) {
   for (const nb::handle found : record.attr("segments"))
     result.segments.push_back({field<int>(found, "id"), field<std::string>(found, "label"),
                                field<Mask>(found.attr("mask"), "counts")});
-  for (const auto [name, numbers] : nb::cast<nb::dict>(record.attr("counts"))) {
+  for (const auto count : nb::cast<nb::dict>(record.attr("counts"))) {
+    const nb::handle name = count.first, numbers = count.second;
     const auto number = [&](const char* key) { return nb::cast<int64_t>(numbers.attr("get")(key, 0)); };
     result.counts.push_back(
         {nb::cast<std::string>(name), false, number("left"), number("right"), number("inside")});

@@ -13,10 +13,12 @@ constexpr size_t kMostPackets = 2000, kMostBytes = size_t{128} << 20;  // Of a g
 }  // namespace
 
 void Skipper::put(media::Packet packet) {
-  const std::optional<media::Coding> coding = enabled_ ? media::coding_of(packet) : std::nullopt;
+  if (!track_) track_ = packet.track;
+  const bool is_alike = enabled_ && packet.track == track_;
+  const std::optional<media::Coding> coding = is_alike ? media::coding_of(packet) : std::nullopt;
   if (coding && coding->entry != Start::none) decode_group();
   const bool fits = coding && group_.size() < kMostPackets && group_bytes_ < kMostBytes &&
-                    (group_.empty() ? coding->entry != Start::none : packet.track == group_[0].packet.track);
+                    (!group_.empty() || coding->entry != Start::none);
   if (enabled_ && !fits) give_up();
   if (!enabled_) return decode_(packet);
   group_bytes_ += packet.bytes;

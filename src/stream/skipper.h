@@ -37,6 +37,7 @@ class Skipper {
   std::optional<media::VideoDecoder>& decoder_;
   const Decode decode_;
   bool enabled_;
+  std::shared_ptr<const media::Track> track_;  // The first.
   Group group_;
   size_t group_bytes_ = 0;
   Group rest_;  // Of the group before, whose last frames the next one's first may refer to.

@@ -48,7 +48,7 @@ void check_protocol(const Location& location, const Access& access) {
     if (!options || !av_opt_find(&options, "tls_verify", nullptr, 0, AV_OPT_SEARCH_FAKE_OBJ)) {
       fail(
           "this FFmpeg cannot verify the certificate of an rtsps camera; leave out --tls-verify and "
-          "--ca-file");
+          "--ca-file, or give the stream tls_verify: false");
     }
   }
   if (scheme == "rtsp" || scheme == "rtsps") return;  // FFmpeg has these as demuxers.

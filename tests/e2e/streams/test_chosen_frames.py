@@ -1,4 +1,4 @@
-"""--fps, --start, --end, --keyframes and --resume give the very lines that a whole run has for those frames."""
+"""--fps, --start, --end, --keyframes and --resume give the same lines as a whole run."""
 
 import json
 import math

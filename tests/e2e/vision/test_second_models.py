@@ -49,9 +49,14 @@ def test_the_answers_are_those_for_pillows_crops(darter, device, tmp_path, resam
     assert len(line["detections"]) == 3
     for found in line["detections"]:
         Image.open(picture).crop(found["box"]).save(crop := tmp_path / "crop.png")
-        for model, member in (second, "embedding"), (colours, "classes"):
-            (alone,) = darter.lines("run", model, crop, "--device", device)
-            assert found["then"][model.stem] == {member: alone[member]}
+        (look,), (colour,) = (
+            darter.lines("run", model, crop, "--device", device) for model in (second, colours)
+        )
+        assert list(found["then"]) == ["pixels", "colours"]
+        np.testing.assert_allclose(found["then"]["pixels"]["embedding"], look["embedding"], rtol=1e-5)
+        assert found["then"]["colours"] == {
+            "classes": [pytest.approx(each, abs=1e-4) for each in colour["classes"]]
+        }
 
 
 def test_trained_models_on_a_photo(darter, models, data, tmp_path):

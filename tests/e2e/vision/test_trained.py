@@ -140,6 +140,7 @@ def test_a_grey_model_reads_a_digit(darter, device, models, tmp_path):
 
 @pytest.mark.parametrize("name", ["yunet_n_dynamic", "fastestdet", "ppocr_rec_en_v2"])
 def test_other_models_give_their_raw_outputs(darter, models, name):
+    flags = [] if name == "fastestdet" else ["--task", "raw"]
     model = models / f"{name}.onnx"
-    (line,) = darter.lines("run", model, installed(PHOTOS / "astronaut.png"))
+    (line,) = darter.lines("run", model, installed(PHOTOS / "astronaut.png"), *flags)
     assert list(line["outputs"]) == [port.name for port in onnx.load(model).graph.output]
