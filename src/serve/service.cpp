@@ -140,7 +140,7 @@ Service::Models Service::load_models(const config::PipelineFile& file) const {
 
 StreamPlan Service::plan_stream(StreamEntry entry, const Models& models) const {
   if (entry.options.tls_verify && entry.options.ca_file.empty()) entry.options.ca_file = options.ca_file;
-  const std::shared_ptr<ServedModel> model = models.at(entry.model);
+  const std::shared_ptr<ServedModel>& model = models.at(entry.model);
   return {std::move(entry), model};
 }
 
