@@ -46,9 +46,6 @@ class Flags {
   Flag& add(std::string name, std::string value_name, std::string help, double& target, double least,
             double most);
   Flag& add_switch(std::string name, std::string help, bool& target);
-  // `set` is given the position of the choice.
-  Flag& add_choice(std::string name, std::vector<std::string> choices, std::string help,
-                   std::function<void(int)> set);
   // Required, unless the caller clears that.
   Flag& add_positional(std::string name, std::string help, std::string& target);
   Flag& add_positional(std::string name, std::string help, std::vector<std::string>& target);
