@@ -113,7 +113,12 @@ class Context final : public plan::Context {
   plan::Lanes& lanes() const override { return *workspace_->lanes; }
 
   ir::IntegerLayers integer_layers() const override {
-    return {.any = true, .channel_multiple = 16, .least_mobile_intensity = 256, .least_products = 0};
+    // Narrower layers gain more from the patch kernels. On Hopper so do small networks from its fusions,
+    // which exist only in 16 bits.
+    return {.any = true,
+            .channel_multiple = 64,
+            .least_mobile_intensity = 256,
+            .least_products = card_.hopper_kernels && !variant_.starts_with("hopper_int8") ? 8e9 : 0};
   }
 
   std::unique_ptr<plan::Program> compile(ir::Graph graph) override {

@@ -80,6 +80,11 @@ class Sum {
     return false;
   }
 
+  // Such a layer is bound for 8 bits, and a sum of weights would leave their grid.
+  bool reads_rounding(const Node& conv) const {
+    return computes(graph_.producer(conv.inputs[Conv::kX]), Fn::dequantise);
+  }
+
   void gather(ValueId id, Term term, int depth) {
     term.value = id;
     if (is_by_channel(id)) return constants_.push_back(std::move(term));
@@ -87,7 +92,8 @@ class Sum {
     const Node* node = own ? graph_.producer(id) : nullptr;
     if (node != nullptr && gather_operands(*node, term, depth - 1)) return;
     const Conv* conv = node != nullptr ? node->as<Conv>() : nullptr;
-    if (conv != nullptr && conv->activation.fn == Fn::identity && conv->residual == ir::Residual::none) {
+    if (conv != nullptr && conv->activation.fn == Fn::identity && conv->residual == ir::Residual::none &&
+        !reads_rounding(*node)) {
       term.conv = node;
       term.value = node->inputs[Conv::kX];
     }

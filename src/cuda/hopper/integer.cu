@@ -144,12 +144,22 @@ template <int kColumns, int kSlices, bool kFloatResidual>
 DARTER_DEVICE void consume(const IntegerArguments& arguments, uint32_t stages, Ring ring, int warp) {
   const GemmArguments& gemm = arguments.gemm;
   const int consumer = warp / 4, stride = static_cast<int>(gridDim.x);
+  const uint32_t tables = ring.barriers + Ring::kBarrierBytes + warp * kIntegerTableBytes;
   const Ring::Hop hop = ring.hop(gemm.steps);
   if (consumer == 1) ring.skip(hop);
 #pragma unroll 1
   for (int job = block_index() + consumer * stride; job < gemm.jobs; job += 2 * stride, ring.skip(hop)) {
     const Tile tile(arguments, job, kColumns);
     const PixelOf pixel_of{tile.pixel + warp % 4 * 16, gemm.pixels};
+    // The stream of results would push them out of L1 between one use and the next.
+    __syncwarp();
+    if (const int own = 4 * ptx::lane_index(); own < min(kColumns, gemm.filters - tile.filter)) {
+      ptx::copy_async(tables + 4 * own, gemm.epilogue.scale + tile.filter + own);
+      ptx::copy_async(tables + 4 * (kColumns + own), gemm.epilogue.bias + tile.filter + own);
+    }
+    Epilogue epilogue = gemm.epilogue;
+    epilogue.scale = static_cast<const float*>(__cvta_shared_to_generic(tables)) - tile.filter;
+    epilogue.bias = epilogue.scale + kColumns;
     const auto finisher = [&](int half) {
       const int first = tile.filter + 64 * half;
       return Finisher < DType::u8, kProducts, 8, kFloatResidual ? 1 : kProducts, PixelOf,
@@ -160,6 +170,8 @@ DARTER_DEVICE void consume(const IntegerArguments& arguments, uint32_t stages, R
     auto first_half = finisher(0);
     if (job != block_index()) ptx::sync_threads(1 + consumer, 256);
     multiply<kSlices>(sums, gemm.steps, stages, ring, job + stride < gemm.jobs ? 2 - consumer : 0);
+    ptx::wait_for_copies();
+    __syncwarp();
     if constexpr (kColumns == 64) {
       finish_half(sums, 0, first_half);
     } else if constexpr (kFloatResidual) {
@@ -210,7 +222,7 @@ auto* kernel_for(const IntegerArguments& arguments) {
 
 void launch_integer_gemm(int columns, const IntegerArguments& arguments, int blocks, cudaStream_t stream) {
   const size_t shared_bytes =
-      arguments.gemm.stages * (kPixelBytes + columns * kRowBytes) + kIntegerBarrierBytes;
+      arguments.gemm.stages * (kPixelBytes + columns * kRowBytes) + kIntegerFixedBytes;
   launch(columns == 64 ? kernel_for<64>(arguments) : kernel_for<128>(arguments),
          {dim3(blocks), dim3(kBlock), shared_bytes}, stream, arguments);
 }

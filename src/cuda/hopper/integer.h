@@ -6,7 +6,8 @@
 namespace darter::cuda {
 
 constexpr int kIntegerRows = 128;
-constexpr int kIntegerBarrierBytes = 512;
+constexpr int kIntegerTableBytes = 2 * 128 * sizeof(float);
+constexpr int kIntegerFixedBytes = 512 + 8 * kIntegerTableBytes;  // Of shared memory, besides the stages.
 
 // The copy engine pads with zeros rather than the zero point, so a window's sum must start from a value that
 // depends on which of its taps lie in the image. Along an axis, the results in the middle share one kind of

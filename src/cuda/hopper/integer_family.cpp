@@ -134,7 +134,7 @@ Launcher bind_integer(const Card& card, Binder& binder, int node, int columns) {
     gemm.height = problem.results(0);
     gemm.width = problem.results(1);
     gemm.epilogue = epilogue.at(addresses);
-    gemm.stages = std::min(kMaxStages, (card.shared_bytes_per_block - kIntegerBarrierBytes) /
+    gemm.stages = std::min(kMaxStages, (card.shared_bytes_per_block - kIntegerFixedBytes) /
                                            ((kIntegerRows + columns) * kRowBytes));
     gemm.jobs = jobs_of(problem, columns);
     gemm.backwards = site.backwards();

@@ -87,8 +87,8 @@ def wide_network(random):
         node("Flatten", ["yd"], ["vector"]),
         node("Gemm", ["vector", "e"], ["y"], transB=1),
     ]
-    shapes = {"stem": (32, 3, 3, 3), "a": (32, 32, 3, 3), "a_bias": (32,), "b": (32, 32, 3, 3)}
-    shapes |= {"c": (16, 32, 1, 1), "d": (24, 48, 3, 3), "e": (40, 24 * 16)}
+    shapes = {"stem": (64, 3, 3, 3), "a": (64, 64, 3, 3), "a_bias": (64,), "b": (64, 64, 3, 3)}
+    shapes |= {"c": (64, 64, 1, 1), "d": (24, 128, 3, 3), "e": (40, 24 * 16)}
     constants = {
         name: random.standard_normal(shape, np.float32) / np.float32(np.prod(shape[1:]) ** 0.5)
         for name, shape in shapes.items()
@@ -105,7 +105,7 @@ def wide_network(random):
 def test_wide_layers_run_on_integer_kernels(
     darter, device, tmp_path, monkeypatch, form, activations, per_channel
 ):
-    monkeypatch.setenv("DARTER_CUDA_PATH", "portable")
+    monkeypatch.setenv("DARTER_CUDA_VARIANT", "hopper_int8")  # Hopper would leave so small a network in floats.
     model, inputs = wide_network(np.random.default_rng(0))
     original, path = tmp_path / "float.onnx", tmp_path / "quantised.onnx"
     onnx.save(model, original)
