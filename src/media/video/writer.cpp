@@ -49,8 +49,11 @@ class Encoder {
     from->format = image.channels == 1 ? AV_PIX_FMT_GRAY8 : AV_PIX_FMT_RGB24;
     from->width = image.width;
     from->height = image.height;
-    from->data[0] = const_cast<uint8_t*>(image.pixels);
-    from->linesize[0] = image.channels * image.width;
+    // swscale reads past the last pixel, so it needs a copy with FFmpeg's padding.
+    check(av_frame_get_buffer(from.get(), 0));
+    const size_t row_bytes = size_t{1} * image.channels * image.width;
+    for (size_t y = 0; y < image.height; ++y)
+      std::copy_n(image.pixels + y * row_bytes, row_bytes, from->data[0] + y * from->linesize[0]);
     to->format = context->pix_fmt;
     to->width = context->width;
     to->height = context->height;
