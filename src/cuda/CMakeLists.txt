@@ -4,7 +4,7 @@ target_link_libraries(darter_cuda PUBLIC CUDA::cudart_static)
 # wgmma exists on sm_90a alone, so the Hopper kernels are compiled for that card and no other.
 get_target_property(portable_sources darter_cuda SOURCES)
 set(hopper_sources ${portable_sources})
-list(FILTER hopper_sources INCLUDE REGEX "/src/cuda/hopper/[^/]*\\.cu$")
+list(FILTER hopper_sources INCLUDE REGEX "/src/cuda/hopper/.*\\.cu$")
 if(hopper_sources)
   list(REMOVE_ITEM portable_sources ${hopper_sources})
   add_library(darter_cuda_hopper OBJECT ${hopper_sources})

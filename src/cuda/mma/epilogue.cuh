@@ -212,6 +212,14 @@ class Finisher {
     if (epilogue_.scale == nullptr) return;
     float scale[kFilters] = {}, bias[kFilters] = {};
     load_by_filter(epilogue_.scale, scale);
+    if constexpr (kRowTiles * kVectors > 4) {
+      // The largest tiles have room for only one table at a time.
+#pragma unroll
+      for (int i = 0; i < 2 * kFilters; ++i) values[i] *= scale[i % kFilters];
+#pragma unroll
+      for (float& factor : scale) factor = 1;
+      __syncwarp();
+    }
     load_by_filter(epilogue_.bias, bias);
 #pragma unroll
     for (int i = 0; i < 2 * kFilters; ++i)

@@ -315,8 +315,16 @@ class Block {
   int row_, column_;  // The first of the block's results.
 };
 
+// The wide tiles need more registers without Hopper's instructions.
+constexpr int least_blocks(const MmaPatchTile& tile) {
+#if __CUDA_ARCH__ != 900
+  if (kIsTuring || tile.filters > kOrderedFilters) return 2;
+#endif
+  return tile.blocks;
+}
+
 template <DType kType, int kTile>
-__global__ void __launch_bounds__(kBlock, kIsTuring ? 2 : kMmaPatchTiles[kTile].blocks)
+__global__ void __launch_bounds__(kBlock, least_blocks(kMmaPatchTiles[kTile]))
     mma_patch_kernel(const __grid_constant__ Arguments args) {
   extern __shared__ __align__(128) std::byte shared[];
   if constexpr (ptx::can_multiply(kType)) Block<kType, kTile>(args, shared).run();

@@ -7,7 +7,7 @@
 #include "cuda/choice/families.h"
 #include "cuda/common/weights.h"
 #include "cuda/hopper/gemm_arguments.h"
-#include "cuda/hopper/integer.h"
+#include "cuda/hopper/integer/gemm.h"
 #include "cuda/mma/order.h"
 
 namespace darter::cuda {

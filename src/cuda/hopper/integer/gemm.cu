@@ -6,7 +6,7 @@
 // do. Barriers: see Ring. A parity cannot tell laps apart, so a named barrier passes the ring between the
 // consumers.
 #include "cuda/hopper/gemm_parts.cuh"
-#include "cuda/hopper/integer.h"
+#include "cuda/hopper/integer/gemm.h"
 #include "cuda/mma/epilogue.cuh"
 
 namespace darter::cuda {
@@ -142,6 +142,8 @@ DARTER_DEVICE void finish_half(const int (&sums)[kProducts][kCount], int half, F
 // A residual in floats is too large to be held while the products run.
 template <int kColumns, int kSlices, bool kFloatResidual>
 DARTER_DEVICE void consume(const IntegerArguments& arguments, uint32_t stages, Ring ring, int warp) {
+  constexpr int kTilesAhead = kFloatResidual ? 1 : kProducts;
+  using Finish = Finisher<DType::u8, kProducts, 8, kTilesAhead, PixelOf, !kFloatResidual>;
   const GemmArguments& gemm = arguments.gemm;
   const int consumer = warp / 4, stride = static_cast<int>(gridDim.x);
   const uint32_t tables = ring.barriers + Ring::kBarrierBytes + warp * kIntegerTableBytes;
@@ -162,8 +164,7 @@ DARTER_DEVICE void consume(const IntegerArguments& arguments, uint32_t stages, R
     epilogue.bias = epilogue.scale + kColumns;
     const auto finisher = [&](int half) {
       const int first = tile.filter + 64 * half;
-      return Finisher < DType::u8, kProducts, 8, kFloatResidual ? 1 : kProducts, PixelOf,
-             !kFloatResidual > (gemm.epilogue, {first, gemm.filters - first, true}, pixel_of);
+      return Finish(epilogue, {first, gemm.filters - first, true}, pixel_of);
     };
     int sums[kProducts][kColumns / 2];
     start(arguments, sums, tile.filter, pixel_of);

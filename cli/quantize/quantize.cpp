@@ -8,10 +8,10 @@
 #include "base/file.h"
 #include "base/format.h"
 #include "command.h"
+#include "frames.h"
 #include "profile/bench.h"
 #include "quantise/agreement.h"
 #include "quantise/quantise.h"
-#include "quantize_frames.h"
 #include "vision/setup.h"
 #include "vision/task.h"
 

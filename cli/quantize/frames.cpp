@@ -1,4 +1,4 @@
-#include "quantize_frames.h"
+#include "frames.h"
 
 #include <algorithm>
 #include <numeric>
