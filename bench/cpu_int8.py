@@ -2,10 +2,9 @@
 
 Usage: DARTER_BIN=... python bench/cpu_int8.py [--threads 1,2] PHOTOS MODEL.onnx...
 
-PHOTOS is a folder of several hundred pictures, and each model is one of `darter export`. Darter is given 200 of
-the photos, the peers calibrate on 100 of those, and the agreement with f32's top class is taken on all the
-others. The timing is that of cpu_peers.py. To hold all three to AVX2, set DARTER_CPU_ISA=avx2 and
-ONEDNN_MAX_CPU_ISA=AVX2 on a machine where ONNX Runtime is the slower peer.
+PHOTOS is a folder of several hundred pictures, and each model is one of `darter export`. Darter is given 200
+of the photos, the peers calibrate on 100 of those, and the agreement with f32's top class is taken on all the
+others. The timing is that of cpu_peers.py.
 """
 
 import argparse
@@ -112,9 +111,8 @@ def main() -> None:
         path for path in options.photos.rglob("*") if path.suffix.lower() in (".jpg", ".jpeg", ".png")
     )
     random.Random(0).shuffle(photos)
-    print(
-        "| Model | Threads | Darter in f32, ms | Darter / OpenVINO / ONNX Runtime in int8, ms | Speed-up | Agreement: Darter / NNCF |"
-    )
+    print("Times are Darter / OpenVINO / ONNX Runtime, and agreements Darter / NNCF.\n")
+    print("| Model | Threads | Darter in f32, ms | In int8, ms | Speed-up | Agreement |")
     print("|---|--:|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.keep or Path(scratch)
@@ -144,10 +142,15 @@ def main() -> None:
                     statistics.median(a / b for a, b in zip(peer, ours, strict=True)) for peer in peers
                 )
                 milliseconds = " / ".join(f"{statistics.median(times):.1f}" for times in (ours, *peers))
-                print(
-                    f"| {model.stem} | {threads} | {statistics.median(floats):.1f} | {milliseconds} | {ratio:.2f} | {agreement} |",
-                    flush=True,
-                )
+                cells = [
+                    model.stem,
+                    threads,
+                    f"{statistics.median(floats):.1f}",
+                    milliseconds,
+                    f"{ratio:.2f}",
+                    agreement,
+                ]
+                print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
 if __name__ == "__main__":

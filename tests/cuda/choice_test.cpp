@@ -63,7 +63,7 @@ TEST(Choice, KeepsValuesThatOthersRead) {
     block.m.output(block.*value);
     return kernels_of(block.m, ampere());
   };
-  const Kernels unfused{"depthwise+expand", "reduce_vectors", "mma", "mma", "map_vectors", "mma"};
+  const Kernels unfused{"depthwise+expand", "reduce_vectors", "mma", "mma_patch", "map_vectors", "mma"};
   EXPECT_EQ(with_output(&ExcitedBlock::expanded), (Kernels{"mma", "depthwise+excite", "mma"}));
   EXPECT_EQ(with_output(&ExcitedBlock::depthwise), unfused);
   EXPECT_EQ(with_output(&ExcitedBlock::gates), unfused);
@@ -74,10 +74,25 @@ TEST(Choice, UsesTensorCoresUnlessAskedForIeee) {
     Maker m(precision, storage_type(precision));
     const ValueId image = m.add(ir::Transpose{{0, 2, 3, 1}}, {input(m, DType::f32, {8, 3, 64, 64})});
     m.output(m.conv(m.conv(image, 64, {same_window(7, 2)}), 64, {same_window(3), 16}));
-    EXPECT_EQ(kernels_of(m, ampere()), precision == Precision::f32
-                                           ? (Kernels{"copy_tiles", "scalar_gemm", "scalar_direct"})
-                                           : (Kernels{"mma", "mma"}));
+    const Kernels narrow =
+        precision == Precision::tf32 ? Kernels{"mma", "mma"} : Kernels{"mma_patch", "mma_patch"};
+    const Kernels ieee{"copy_tiles", "scalar_gemm", "scalar_direct"};
+    EXPECT_EQ(kernels_of(m, ampere()), precision == Precision::f32 ? ieee : narrow);
   }
+}
+
+TEST(Choice, FusesAStemAndAShortcutOnEveryCard) {
+  const cuda::Card turing{.compute_capability = 75,
+                          .multiprocessors = 40,
+                          .shared_bytes_per_block = 64 << 10,
+                          .hopper_kernels = false};
+  Maker m(Precision::f16, DType::f16);
+  const ValueId stem = m.conv(input(m, DType::f16, {8, 224, 224, 3}), 64, {same_window(7, 2)});
+  const ValueId x = m.add(ir::Pool{ir::Pool::Kind::max, same_window(3, 2)}, {stem});
+  m.output(m.conv(x, 256, {.residual = ir::Residual::before},
+                  m.conv(input(m, DType::f16, {8, 56, 56, 64}), 256, {})));
+  for (const cuda::Card& card : {ampere(), turing})
+    EXPECT_EQ(kernels_of(m, card), (Kernels{"mma_patch+pool", "mma+shortcut"}));
 }
 
 // ---- Hopper, which a Card describes by default.

@@ -15,6 +15,7 @@
 #include "cuda/common/attention_operands.h"
 #include "cuda/common/indexing.cuh"
 #include "cuda/common/ptx/sm80.cuh"
+#include "cuda/common/target.h"
 
 namespace darter::cuda {
 namespace {
@@ -36,7 +37,10 @@ constexpr int kBlocksAtOnce = 1;
 constexpr int kQueriesAhead = 32 << 10;
 
 constexpr int row_bytes(int depth) { return 2 * depth + kPiece; }
-constexpr int stage_keys(int splits) { return kKeys * std::max(splits, 2); }
+// Turing's shared memory holds only short stages of the deepest heads.
+constexpr int stage_keys(int depth, int splits, bool turing) {
+  return kKeys * std::max(splits, turing && depth > 64 ? 1 : 2);
+}
 // A lane's sums, with the peak and the total of its two rows.
 constexpr int state_floats(int depth) { return depth / 2 + 4; }
 constexpr int stages(int depth) { return depth > 64 ? 2 : 3; }
@@ -91,7 +95,7 @@ class Block {
 
  private:
   static constexpr int kStages = stages(kDepth);
-  static constexpr int kStageKeys = stage_keys(kSplits);
+  static constexpr int kStageKeys = stage_keys(kDepth, kSplits, kIsTuring);
   static constexpr int kPitch = row_bytes(kDepth);
   static constexpr int kPieces = kDepth / kVector;
   // A lane sees row 8 r + lane / 4 of its warp as its row r.
@@ -387,8 +391,9 @@ int grain_of(const ir::Graph& graph, const ir::Node& node) {
                  std::gcd(std::gcd(depth(ir::Attention::kKey), depth(ir::Attention::kValue)), kVector));
 }
 
-int shared_bytes(int depth, int queries, int splits, int keys) {
-  const int ring = std::min(stages(depth), ceil_div(keys, stage_keys(splits))) * 2 * stage_keys(splits);
+int shared_bytes(int depth, int queries, int splits, int keys, bool turing = false) {
+  const int stage = stage_keys(depth, splits, turing);
+  const int ring = std::min(stages(depth), ceil_div(keys, stage)) * 2 * stage;
   const int states =
       queries / 16 * (splits - 1) * state_floats(depth) * kWarp * static_cast<int>(sizeof(float));
   return queries * row_bytes(depth) + std::max(ring * row_bytes(depth), states);
@@ -405,7 +410,8 @@ void enqueue(const Site& site, const Addresses& addresses, cudaStream_t stream) 
                                            : flash_attention<DType::bf16, kDepth, kRowTiles, kSplits>,
          {static_cast<unsigned>(args.batches * args.heads * query_tiles),
           static_cast<unsigned>(warps * kSplits * kWarp),
-          static_cast<size_t>(shared_bytes(kDepth, queries, kSplits, args.keys))},
+          static_cast<size_t>(
+              shared_bytes(kDepth, queries, kSplits, args.keys, current_target().compute_capability < 80))},
          stream, args,
          {query_tiles, args.heads, queries, kQueriesAhead / queries,
           grain_of(site.layout().graph, site.node()), site.backwards()});

@@ -105,7 +105,8 @@ def wide_network(random):
 def test_wide_layers_run_on_integer_kernels(
     darter, device, tmp_path, monkeypatch, form, activations, per_channel
 ):
-    monkeypatch.setenv("DARTER_CUDA_VARIANT", "hopper_int8")  # Hopper would leave so small a network in floats.
+    # Hopper would leave so small a network in floats.
+    monkeypatch.setenv("DARTER_CUDA_VARIANT", "hopper_int8")
     model, inputs = wide_network(np.random.default_rng(0))
     original, path = tmp_path / "float.onnx", tmp_path / "quantised.onnx"
     onnx.save(model, original)

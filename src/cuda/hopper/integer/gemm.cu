@@ -1,9 +1,12 @@
 // Convolution in 8 bits, as a persistent implicit GEMM on wgmma.
 //
-// Shared memory: a ring of stages, each 128 channels of one tap of the pixels and of the weights; the
-// barriers. Warps: one thread of warpgroup 0 produces. Warpgroups 1 and 2 take alternate tiles, so that one's
-// epilogue hides behind the other's products. A warp's sums lie as those of mma.sync do, and leave as they
-// do. Barriers: see Ring. A parity cannot tell laps apart, so a named barrier passes the ring between the
+// Shared memory holds a ring of stages, each 128 channels of one tap of the pixels and of the weights; the
+// barriers; and for each consumer warp, its tile's scales and biases.
+//
+// One thread of warpgroup 0 produces. Warpgroups 1 and 2 take alternate tiles, so that one's epilogue hides
+// behind the other's products. A warp's sums lie as those of mma.sync do, and leave as they do.
+//
+// The barriers are Ring's. A parity cannot tell laps apart, so a named barrier passes the ring between the
 // consumers.
 #include "cuda/hopper/gemm_parts.cuh"
 #include "cuda/hopper/integer/gemm.h"
