@@ -1,6 +1,9 @@
 #include "cuda/graph_cache.h"
 
 #include <algorithm>
+#include <chrono>
+#include <exception>
+#include <thread>
 
 #include "cuda/error.h"
 
@@ -11,19 +14,37 @@ constexpr size_t kCapacity = 16;
 
 using Captured = Owned<cudaGraph_t, cudaGraphDestroy>;
 
-Captured capture(cudaStream_t stream, const std::function<void()>& enqueue) {
+// Empty if another thread waited for the whole context meanwhile, which voids every capture that is under
+// way. NVDEC's library may do so as cameras come and go.
+Captured try_capture(cudaStream_t stream, const std::function<void()>& enqueue) {
   // Relaxed, because decoding threads allocate and copy meanwhile.
   check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed), "start capturing a graph");
-  cudaGraph_t graph = nullptr;
+  std::exception_ptr failure;
   try {
     enqueue();
   } catch (...) {
-    cudaStreamEndCapture(stream, &graph);
-    const Captured discarded(graph);
-    throw;
+    failure = std::current_exception();
   }
-  check(cudaStreamEndCapture(stream, &graph), "capture a graph");
-  return Captured(graph);
+  cudaGraph_t graph = nullptr;
+  const cudaError_t status = cudaStreamEndCapture(stream, &graph);
+  Captured captured(graph);
+  if (status == cudaErrorStreamCaptureInvalidated) {
+    cudaGetLastError();
+    return nullptr;
+  }
+  if (failure) std::rethrow_exception(failure);
+  check(status, "capture a graph");
+  return captured;
+}
+
+Captured capture(cudaStream_t stream, const std::function<void()>& enqueue) {
+  constexpr int kAttempts = 200;
+  for (int attempt = 0; attempt < kAttempts; ++attempt) {
+    if (Captured graph = try_capture(stream, enqueue)) return graph;
+    std::this_thread::sleep_for(std::chrono::milliseconds(attempt / 2));
+  }
+  check(cudaErrorStreamCaptureInvalidated, "capture a graph");
+  return nullptr;
 }
 
 Executable instantiate(const Captured& graph) {

@@ -125,6 +125,29 @@ Replacement drop_repeat(Rewriter& graph, const Node& node) {
   return x && Search(graph).grid_of(*x) == grid_in(&node, Fn::dequantise) ? x : std::nullopt;
 }
 
+// A quantiser evens out the channels before it rounds them. Without the rounding, the weights take that back.
+Replacement fold_factors(Rewriter& graph, const Node& node) {
+  const auto* conv = node.as<ir::Conv>();
+  if (conv == nullptr || conv->groups != 1) return std::nullopt;
+  const Node* transpose = graph.made_by<ir::Transpose>(node.inputs[0]);
+  const ValueId x = transpose != nullptr ? transpose->inputs[0] : node.inputs[0];
+  const Node* product = graph.producer(x);
+  if (!computes(product, Fn::mul) || !graph.is_constant(product->inputs[1]) ||
+      graph.shape(product->inputs[0]) != graph.shape(x) || !is_float(graph.dtype(product->inputs[0]))) {
+    return std::nullopt;
+  }
+  const int axis = transpose != nullptr ? transpose->as<ir::Transpose>()->perm.back() : graph.rank(x) - 1;
+  Shape along(graph.rank(x) - axis, 1);
+  along[0] = graph.shape(x)[axis];
+  if (graph.shape(product->inputs[1]) != along) return std::nullopt;
+  std::vector<ValueId> inputs = node.inputs;
+  inputs[0] = transpose != nullptr ? graph.add(transpose->op, {product->inputs[0]}) : product->inputs[0];
+  inputs[ir::Conv::kWeights] =
+      graph.map(Fn::mul, {inputs[ir::Conv::kWeights], graph.reshape(product->inputs[1], {along[0]})});
+  return graph.is_constant(inputs[ir::Conv::kWeights]) ? Replacement(graph.add(node.op, std::move(inputs)))
+                                                       : std::nullopt;
+}
+
 // The values from which an output is computed without another layer. A model gives those just as its file
 // says.
 std::set<ValueId> after_last_layers(Rewriter& graph) {
@@ -172,6 +195,7 @@ void place_roundings(Rewriter& graph, const IntegerChoice& choice) {
     if (grid.zero != 0 || !Search(graph).may_be_negative(*x)) return x;
     return graph.map(Fn::clip, {*x}, 0, UINT8_MAX * grid.step);
   });
+  graph.apply(fold_factors);
 }
 
 }  // namespace darter::passes

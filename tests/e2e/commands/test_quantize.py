@@ -137,14 +137,15 @@ def test_the_layer_that_harms_goes_back_to_float(darter, photos, tmp_path):
     assert cosine(oracle(output, inputs)[0], oracle(model, inputs)[0]) > 0.99
 
 
-def test_outlier_channels_move_into_the_weights(darter, photos, tmp_path):
+def test_outlier_channels_move_into_the_weights(darter, device, photos, tmp_path):
     model, output = tmp_path / "float.onnx", tmp_path / "int8.onnx"
-    network(model, outliers=True)
+    inputs = network(model, outliers=True)
     report, _ = quantize(darter, model, photos, output, "--min-agreement", "0.995")
     assert report["layers_in_float"] == []
     constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in onnx.load(output).graph.initializer}
     factors = constants["first_factors"].ravel()
     assert factors[:2].max() < factors[2:].min() / 10
+    assert cosine(infer(darter, output, inputs, "--device", device)[0], oracle(output, inputs)[0]) > 0.9995
 
 
 def test_warns_of_few_and_of_alike_frames(darter, photos, tmp_path):

@@ -111,7 +111,7 @@ def test_integer_outputs_keep_their_values(darter, tmp_path):
     assert line["outputs"]["y"]["data"] == [2**53 + 1]
 
 
-@pytest.mark.parametrize("content", [b"", b"\xff" * 2_000_000])
+@pytest.mark.parametrize("content", [b"", b"\xff" * 2_000_000], ids=["empty", "noise"])
 def test_results_never_depend_on_the_file_after_loading(device, tmp_path, content):
     program = """
         import shutil, sys, numpy, darter
