@@ -41,7 +41,9 @@ def pixels_for(model: Path, photos: list[Path]) -> list[Any]:
         side = min(picture.size) * 0.9
         left, top = ((extent - side) / 2 for extent in picture.size)
         square = picture.resize((224, 224), Image.Resampling.BICUBIC, (left, top, left + side, top + side))
-        arrays.append(((np.asarray(square, np.float32) / 255 - mean) / deviation).transpose(2, 0, 1)[None].copy())
+        arrays.append(
+            ((np.asarray(square, np.float32) / 255 - mean) / deviation).transpose(2, 0, 1)[None].copy()
+        )
     return arrays
 
 
