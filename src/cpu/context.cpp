@@ -121,7 +121,8 @@ class Context : public plan::Context {
     // NEON's kernel for pairs is no faster than its floats.
     return {.any = std::string_view(kernels.name) != "neon",
             .channel_multiple = 4,
-            .least_mobile_intensity = kernels.multiply_quads ? 48 : 96};
+            .least_mobile_intensity = kernels.multiply_quads ? 48 : 96,
+            .prefers_winograd = kernels.multiply_quads == nullptr};
   }
 
   std::unique_ptr<plan::Program> compile(ir::Graph graph) override {

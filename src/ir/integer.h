@@ -11,6 +11,8 @@ struct IntegerLayers {
   int least_mobile_intensity = 0;
   // Of a network's average convolution. With fewer, its time goes to starting kernels.
   double least_products = 0;
+  // Whether Winograd's method in floats is faster, for the layers that suit it.
+  bool prefers_winograd = false;
 };
 
 }  // namespace darter::ir

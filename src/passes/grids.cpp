@@ -64,7 +64,15 @@ bool IntegerChoice::takes(const Rewriter& graph, const Node& node) const {
   const auto* op = node.as<ir::Conv>();
   if (op == nullptr || op->integer || graph.size(node.inputs[0]) == 0 || graph.size(node.outputs[0]) == 0)
     return false;
-  const Shape weights = graph.shape(node.inputs[ir::Conv::kWeights]);
+  const Shape weights = graph.shape(node.inputs[ir::Conv::kWeights]), result = graph.shape(node.outputs[0]);
+  // A smaller image leaves too much of Winograd's tiles empty.
+  constexpr int64_t kLeastWinogradPixels = 100;
+  const ir::Window& window = op->window;
+  if (layers_.prefers_winograd && op->groups == 1 && window.size == std::array{3, 3} &&
+      window.stride == std::array{1, 1} && window.dilation == std::array{1, 1} &&
+      result[1] * result[2] >= kLeastWinogradPixels) {
+    return false;
+  }
   return std::max(weights[1], weights[2]) <= kWidest &&
          pays_in_integers(layers_, mobile_, weights[0] / op->groups, weights[3], weights[1] * weights[2]);
 }
