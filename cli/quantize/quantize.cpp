@@ -104,9 +104,7 @@ class Quantize : public Command {
                               least_agreement_};
     // A box that falls just under the usual threshold in one model is not lost.
     if (setup.postprocessor->gives_boxes()) options_.task.min_score = Agreement::kCountedScore / 3;
-    PipelineOptions exact = options_;
-    exact.engine.precision = Precision::f32;
-    Pipeline original(model_, exact);
+    Pipeline original = open_exact(model_);
     for (const std::string& line : original.notes()) note(line);
     frames_ = gather_frames(original, sources_, most_frames_, failures);
     if (frames_.size() < 2)
@@ -147,10 +145,14 @@ class Quantize : public Command {
   }
 
   // In f32 every rounding of the file is carried out, which is the most that any device does.
-  Agreement compare(const std::string& path, size_t first, size_t end) const {
+  Pipeline open_exact(const std::string& path) const {
     PipelineOptions exact = options_;
     exact.engine.precision = Precision::f32;
-    Pipeline pipeline(path, exact);
+    return Pipeline(path, exact);
+  }
+
+  Agreement compare(const std::string& path, size_t first, size_t end) const {
+    Pipeline pipeline = open_exact(path);
     Agreement agreement;
     for (const Result& result : results_of(pipeline, first, end)) agreement.add(expected_[first++], result);
     return agreement;
