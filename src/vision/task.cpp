@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/format.h"
+#include "vision/batching.h"
 #include "vision/driven/task.h"
 #include "vision/preprocess/cutter.h"
 #include "vision/preprocess/preprocessor.h"
@@ -63,7 +64,7 @@ class ModelTask : public Task {
       traits_.smoothing_recipe = recipe;
     // Pictures that keep their own shapes cannot share a batch.
     const bool shares = traits_.fixed_size || setup_.recipe.pads;
-    if (setup_.inputs.batch() == 0 && shares)
+    if (setup_.inputs.batch() <= 1 && shares)
       plan_batches(std::min(ceil_div(largest_batch, traits_.clip_length), setup_.batch_limit));
     // Even if no picture has this size, planning it packs the weights and finds what the device cannot run.
     batches_.push_back(std::max(setup_.inputs.batch(), 1));
@@ -108,34 +109,44 @@ class ModelTask : public Task {
  private:
   // Halving keeps the padding under half of a batch. The largest comes first, so that the arena never grows.
   void plan_batches(int largest) {
-    try {
-      for (int batch = largest; batch > 1; batch = ceil_div(batch, 2)) {
-        if (traits_.fixed_size || batch == largest)
-          plans_.push_back(make_plan(batch, setup_.first_size, traits_.selection));
-        batches_.push_back(batch);
+    std::string failure;
+    // Many exports leave the batch open, yet have its size written into a Reshape.
+    for (const bool repeats : {false, true}) {
+      if (!repeats && setup_.inputs.batch() == 1) continue;
+      repeats_ = repeats;
+      try {
+        for (int batch = largest; batch > 1; batch = ceil_div(batch, 2)) {
+          if (traits_.fixed_size || batch == largest)
+            plans_.push_back(make_plan(batch, setup_.first_size, traits_.selection));
+          batches_.push_back(batch);
+        }
+        return;
+      } catch (const Error& error) {
+        plans_.clear();
+        batches_.clear();
+        if (!repeats) failure = error.what();
       }
-    } catch (const Error& error) {
-      // Many exports leave the batch open, yet have its size written into a Reshape.
-      plans_.clear();
-      batches_.clear();
-      setup_.notes.push_back(text("warning: frames go one at a time, since a batch fails: {}", error.what()));
     }
+    repeats_ = false;
+    if (!failure.empty())
+      setup_.notes.push_back(text("warning: frames go one at a time, since a batch fails: {}", failure));
   }
 
   std::shared_ptr<const Plan> make_plan(int batch, Size size, const Selection& selection) {
     auto plan = std::make_shared<Plan>(Plan{batch, size, selection});
     if (engine_.device().capabilities().narrow_activations) plan->dtype = storage_type(engine_.precision());
     plan->narrow = engine_.can_overflow() && engine_.may_change_precision();
-    const std::vector<onnx::Binding> bindings = setup_.inputs.bind(batch, size);
+    const std::vector<onnx::Binding> bindings = setup_.inputs.bind(repeats_ ? 1 : batch, size);
     plan->program = engine_.compile(bindings, [&](ref::Builder& builder) {
       const ir::Graph& graph = builder.graph();
+      setup_.inputs.replace(builder, bindings, plan->dtype);
+      if (repeats_ && batch > 1) repeat_for_batch(builder, batch);
       for (const ir::Port& port : graph.outputs) {
         if (batch > 1 && (!has_batch_axis(graph.shape(port.value), batch) || port.counted_axis >= 0)) {
           fail("the output {} is {}, which does not keep the {} pictures of a batch apart", port.name,
                to_string(graph.shape(port.value)), batch);
         }
       }
-      setup_.inputs.replace(builder, bindings, plan->dtype);
       builder.set_origins({"decoding"});
       setup_.postprocessor->append(builder, size, selection);
       for (const ir::Port& port : graph.outputs) plan->outputs.push_back(graph.values[port.value].type);
@@ -147,6 +158,7 @@ class ModelTask : public Task {
   Setup setup_;
   Traits traits_;
   int largest_batch_ = 1;
+  bool repeats_ = false;      // A batch is made from the graph of one picture.
   std::vector<int> batches_;  // The largest first.
   // After those that last, the least recently used first.
   std::vector<std::shared_ptr<const Plan>> plans_;
