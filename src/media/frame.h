@@ -30,7 +30,10 @@ struct Frame {
   // Of a video's frame: its packet's presentation timestamp, and whether it is a keyframe.
   int64_t stamp = 0;
   bool key = true;
+  // Of a frame that has device memory of its own. Zero for one that NVDEC has only lent.
+  size_t device_bytes = 0;
 
+  size_t bytes() const { return host_block.size() + device_bytes; }
   bool on_device() const { return host_block.empty(); }
 };
 

@@ -109,6 +109,20 @@ Owned<AVFrame> repack(const AVFrame& frame, const BufferPool& pool, Owned<SwsCon
   return copy;
 }
 
+Owned<AVFrame> copy_on_device(const AVFrame& frame, const BufferPool& pool) {
+  Owned<AVFrame> copy = own(av_frame_alloc());
+  copy->format = sample_format(frame);
+  copy->width = frame.width;
+  copy->height = frame.height;
+  allocate_planes(*copy, frame.width, frame.height, pool);
+  copy->format = frame.format;
+  copy->hw_frames_ctx = own(av_buffer_ref(frame.hw_frames_ctx)).release();
+  int status = av_frame_copy_props(copy.get(), &frame);
+  if (status >= 0) status = av_hwframe_transfer_data(copy.get(), &frame, 0);
+  if (status < 0) fail("cannot copy a frame: {}", explain(status));
+  return copy;
+}
+
 bool has_alpha(const AVFrame& frame) {
   return av_pix_fmt_desc_get(sample_format(frame))->flags & AV_PIX_FMT_FLAG_ALPHA;
 }

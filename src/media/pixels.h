@@ -19,6 +19,9 @@ bool is_single_block(const AVFrame& frame);
 // A copy in the pool, converted to the nearest format that a Picture can describe. Alpha is left out.
 Owned<AVFrame> repack(const AVFrame& frame, const BufferPool& pool, Owned<SwsContext>& converter);
 
+// Of a frame on the device, into a pool of the device's memory. The copy is queued on NVDEC's stream.
+Owned<AVFrame> copy_on_device(const AVFrame& frame, const BufferPool& pool);
+
 bool has_alpha(const AVFrame& frame);
 // As 8-bit RGB with alpha.
 Raster to_raster(const AVFrame& frame, Owned<SwsContext>& converter);

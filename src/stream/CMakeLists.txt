@@ -1,1 +1,1 @@
-darter_module(stream USES base analytics runtime media vision)
+darter_module(stream USES base analytics plan runtime media vision)

@@ -5,6 +5,7 @@
 
 #include "media/sources/input.h"
 #include "media/video/decoder.h"
+#include "plan/device.h"
 #include "stream/run_state.h"
 #include "stream/scheduler.h"
 #include "stream/timeline.h"
@@ -19,6 +20,10 @@ struct FeedContext {
   media::DecoderOptions decoding;
   std::shared_ptr<Client> client = run;  // It hands the results to the run.
   int clip_length = 1;
+  int videos = 1;  // That may share the decoders with this one.
+  std::optional<media::BufferPool> device_pool;
+  size_t spare_device_bytes = 0;         // What frames that are decoded ahead may take.
+  plan::Context* jpeg_device = nullptr;  // Null if the CPU decodes them all.
 
   // See RunState::replays().
   bool replays() const { return run->replays() || clip_length > 1; }
@@ -50,6 +55,11 @@ class Feed {
 
   // Returns how many frames came out.
   int decode(media::VideoDecoder& decoder, const media::Packet& packet);
+  // For a frame that was decoded elsewhere. See Timeline::place() for the last two.
+  void take(media::Frame frame, bool nvdec, bool restarted = false, bool stamped = true);
+  void note_damage(const std::string& damage) {
+    if (damage_.empty()) damage_ = damage;
+  }
   // Takes the frames that a decoder still holds, and destroys it.
   int finish(std::optional<media::VideoDecoder>& decoder);
   // Takes the frames that a decoder still holds, and lets it start afresh.
@@ -79,7 +89,7 @@ class Feed {
 
   void wait_for_results();
   // Nothing if it is not wanted.
-  std::optional<Item> to_item(media::Frame frame, const media::VideoDecoder& decoder);
+  std::optional<Item> to_item(media::Frame frame, bool restarted, bool stamped);
   void pass_on(Item item);
 
   const FeedContext& context_;
@@ -99,9 +109,6 @@ class Feed {
   std::string damage_;
   std::shared_ptr<const media::Track> track_;  // Of the last frame.
 };
-
-// Plays a video that has an end, losing no frame.
-void play_file(const FeedContext& context, const EntryPointer& source, media::Input& input);
 
 // Plays a source that may be live, and reconnects to it, until it is stopped. `first` opens it for the first
 // time.

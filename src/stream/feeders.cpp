@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/format.h"
+#include "stream/files/player.h"
 
 namespace darter::stream {
 namespace {
@@ -105,17 +106,19 @@ void Feeders::queue(Crew& crew, std::function<void()> work) {
 }
 
 void Feeders::identify(size_t ticket, const EntryPointer& source) {
+  thread_local std::string buffer;
+  const std::string_view photo = source->stopped ? "" : media::read_photo(source->location, buffer);
   std::unique_ptr<media::Connection> connection;
   std::exception_ptr failure;
   bool may_be_a_camera = source->location.kind == Kind::http;
   try {
-    if (!source->image && !source->stopped) connection = context_.connect(*source);
+    if (photo.empty() && !source->image && !source->stopped) connection = context_.connect(*source);
   } catch (const std::exception& error) {
     failure = std::current_exception();
     may_be_a_camera &= dynamic_cast<const media::BrokenDownload*>(&error) == nullptr;
   }
   if (!failure && (!connection || connection->holds_picture())) {
-    pictures_.feed(ticket, source, connection ? connection->picture() : "");
+    pictures_.feed(ticket, source, connection ? connection->picture() : photo);
     const std::lock_guard lock(mutex_);
     --possible_videos_;
     return;
@@ -168,6 +171,7 @@ void Feeders::read(const EntryPointer& source, const std::function<void(const Fe
     const std::lock_guard lock(mutex_);
     context.decoding.threads =
         static_cast<int>(std::clamp<size_t>(cores_ / possible_videos_, 1, kMostDecoderThreads));
+    context.videos = static_cast<int>(std::min(possible_videos_, kLargestCrew));
   }
   try {
     if (!source->stopped) reading(context);

@@ -10,7 +10,7 @@
 #include <list>
 #include <mutex>
 
-#include "stream/pictures.h"
+#include "stream/files/pictures.h"
 
 namespace darter::stream {
 

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "base/format.h"
-#include "stream/feed.h"
+#include "stream/files/player.h"
 #include "stream/packet_queue.h"
 
 namespace darter::stream {

@@ -4,6 +4,7 @@
 
 #include <cerrno>
 #include <cmath>
+#include <cstdlib>
 #include <limits>
 #include <system_error>
 
@@ -83,6 +84,12 @@ media::DecoderOptions choose_decoder(Decoder decoder, const plan::Context& conte
   return options;
 }
 
+size_t spare_bytes_of(const plan::Device& device) {
+  constexpr size_t kShare = 16, kLeast = size_t{256} << 20;
+  const std::optional<int> ordinal = device.capabilities().cuda_ordinal;
+  return std::max(ordinal ? media::memory_of_gpu(*ordinal) / kShare : 0, kLeast);
+}
+
 }  // namespace
 
 struct Pipeline::State {
@@ -93,6 +100,7 @@ struct Pipeline::State {
         decoding(choose_decoder(options.decoder, first.engine.context(), notes)),
         pool(
             [this](size_t bytes) { return first.engine.device().allocate(bytes, plan::Residence::pinned); }) {
+    decodes_jpegs &= options.decoder != Decoder::cpu;
     notes.insert(notes.end(), first.notes.begin(), first.notes.end());
   }
 
@@ -102,6 +110,12 @@ struct Pipeline::State {
   std::vector<std::string> notes;
   media::DecoderOptions decoding;
   media::BufferPool pool;
+  const media::BufferPool device_pool{
+      [this](size_t bytes) { return first.engine.device().allocate(bytes, plan::Residence::device); }};
+  const size_t spare_device_bytes = spare_bytes_of(first.engine.device());
+  // The tests set DARTER_JPEG_KERNELS to run the device's code on a CPU.
+  bool decodes_jpegs =
+      first.engine.device().capabilities().cuda_ordinal || std::getenv("DARTER_JPEG_KERNELS");
 };
 
 struct Run::State {
@@ -158,6 +172,8 @@ struct Run::State {
     context.decoding.host_frames =
         !options.annotate.empty() || options.keep_images || context.clip_length > 1 ||
         first.any([](const stream::Station& model) { return model.traits().needs_host_pictures; });
+    context.device_pool = pipeline->device_pool;
+    context.spare_device_bytes = pipeline->spare_device_bytes;
     const std::optional<vision::Recipe>& recipe = first.traits().smoothing_recipe;
     if (recipe && !context.decoding.host_frames && !cascade && !options.snapshots) {
       context.decoding.rendering.shrinkage = [&recipe](int width, int height) {
@@ -222,7 +238,13 @@ Run Pipeline::run(const std::vector<Source>& sources, const RunOptions& options)
   // A source that is finished keeps the name of its output files, so that no other takes it.
   for (const stream::EntryPointer& entry : entries)
     entry->stopped = run.finished_frame(*entry) == std::numeric_limits<int64_t>::max();
-  state->feeders = std::make_unique<stream::Feeders>(state->feed_context(), state_->cores);
+  stream::FeedContext context = state->feed_context();
+  constexpr size_t kFewestForTheDevice = 8;  // Fewer are done sooner on a core each.
+  if (state_->decodes_jpegs && !context.decoding.host_frames && !options.snapshots &&
+      entries.size() >= kFewestForTheDevice) {
+    context.jpeg_device = &state_->first.engine.context();
+  }
+  state->feeders = std::make_unique<stream::Feeders>(std::move(context), state_->cores);
   state->feeders->add(entries);
   state->feeders->finish();
   return Run(std::move(state));

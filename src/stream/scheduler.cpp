@@ -36,9 +36,9 @@ std::shared_ptr<Channel> Scheduler::open(std::shared_ptr<Client> client) {
 // Together the channels hold three batches: one being decoded, one being copied and one being computed.
 size_t Scheduler::limit_for(const media::Frame& frame) const {
   // The decoder holds one more, which waits for room.
-  if (frame.on_device()) return media::kNvdecFramesHeld - 1;
+  if (frame.bytes() == 0) return media::kNvdecFramesHeld - 1;
   const size_t share = 3 * largest_batch_ / std::max<size_t>(channels_.size() - 1, 1);
-  return std::max(kFewestFrames, std::min(share, kMostChannelBytes / frame.host_block.size()));
+  return std::max(kFewestFrames, std::min(share, kMostChannelBytes / frame.bytes()));
 }
 
 void Scheduler::enqueue(Channel& channel, Item item) {

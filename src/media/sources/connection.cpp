@@ -1,5 +1,9 @@
 #include "media/sources/connection.h"
 
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <optional>
 
@@ -55,6 +59,21 @@ void check_protocol(const Location& location, const Access& access) {
   if (!allowed || !avio_find_protocol_name(location.address.c_str())) {
     fail("the protocol '{}' is not supported; use rtsp, http, https, rtmp, tcp or udp", scheme);
   }
+}
+
+std::string_view read_photo(const Location& location, std::string& buffer) {
+  constexpr off_t kLargestPhoto = 32 << 20;
+  if (location.kind != Kind::file || !names_a_picture(location.address)) return {};
+  const int file = ::open(location.address.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+  if (file < 0) return {};
+  struct stat status {};
+  bool is_read = fstat(file, &status) == 0 && S_ISREG(status.st_mode) && status.st_size <= kLargestPhoto;
+  const auto size = static_cast<size_t>(status.st_size);
+  if (is_read && buffer.size() <= size) buffer.resize(size + 1);
+  is_read = is_read && read(file, buffer.data(), size + 1) == size;
+  close(file);
+  const std::string_view bytes(buffer.data(), is_read ? size : 0);
+  return still_format(bytes) ? bytes : "";
 }
 
 Connection::Connection(Location location, Access access)

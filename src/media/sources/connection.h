@@ -37,6 +37,10 @@ class BrokenDownload : public Error {
 // Fails if this build cannot open such a location at all, so that trying again is pointless.
 void check_protocol(const Location& location, const Access& access);
 
+// A short cut past Connection for a folder of photos: reads a plain file that has the name and the first
+// bytes of a picture into `buffer`. Empty for anything else, and if anything goes wrong.
+std::string_view read_photo(const Location& location, std::string& buffer);
+
 // No message of its names the address.
 class Connection {
  public:

@@ -8,8 +8,10 @@
 #include <jpeglib.h>
 
 #include "base/format.h"
+#include "media/jpeg/coded.h"
 #include "media/stills/decoders.h"
 #include "media/stills/exif.h"
+#include "media/stills/format.h"
 
 namespace darter::media {
 namespace {
@@ -91,31 +93,51 @@ int reduction_for(const Picture& whole, const Rendering& rendering) {
   return reduction;
 }
 
+// Gives the picture as it will come out, but for its plane.
+Picture read_header(Decompressor& jpeg, std::string_view file, const Rendering& rendering) {
+  jpeg_decompress_struct& info = jpeg.info;
+  jpeg.guard([&] {
+    jpeg_create_decompress(&info);
+    jpeg_mem_src(&info, reinterpret_cast<const uint8_t*>(file.data()), file.size());
+    jpeg_save_markers(&info, JPEG_APP0 + 1, 0xffff);
+    jpeg_read_header(&info, TRUE);
+  });
+  Picture picture{.width = static_cast<int>(info.image_width), .height = static_cast<int>(info.image_height)};
+  orient(picture, find_exif(info));
+  set_display_size(picture);
+  info.scale_num = 1;
+  info.scale_denom = reduction_for(picture, rendering);
+  jpeg.guard([&] { jpeg_calc_output_dimensions(&info); });
+  picture.width = static_cast<int>(info.output_width);
+  picture.height = static_cast<int>(info.output_height);
+  picture.pitches[0] = 3 * picture.width;
+  return picture;
+}
+
 }  // namespace
+
+std::optional<CodedJpeg> prepare_jpeg(std::string_view file, const Rendering& rendering,
+                                      const BufferPool& pool) {
+  if (still_format(file) != StillFormat::jpeg || rendering.auto_range) return std::nullopt;
+  try {
+    Decompressor jpeg;
+    Picture picture = read_header(jpeg, file, rendering);
+    if (jpeg.file_ended) return std::nullopt;
+    apply_range(picture, rendering);
+    return pack_scan(jpeg.info, picture, file.substr(file.size() - jpeg.info.src->bytes_in_buffer), pool);
+  } catch (const Error&) {
+    return std::nullopt;  // decode_jpeg() says what is wrong.
+  }
+}
 
 void decode_jpeg(const StillFile& file) {
   Decompressor jpeg;
   jpeg_decompress_struct& info = jpeg.info;
-  jpeg.guard([&] {
-    jpeg_create_decompress(&info);
-    jpeg_mem_src(&info, file.data(), file.bytes.size());
-    jpeg_save_markers(&info, JPEG_APP0 + 1, 0xffff);
-    jpeg_read_header(&info, TRUE);
-  });
-
-  Picture whole{.width = static_cast<int>(info.image_width), .height = static_cast<int>(info.image_height)};
-  orient(whole, find_exif(info));
-  set_display_size(whole);
-  info.scale_num = 1;
-  info.scale_denom = reduction_for(whole, file.rendering);
-  jpeg.guard([&] { jpeg_calc_output_dimensions(&info); });
-
-  const size_t width = info.output_width;
-  BlankFrame blank = make_rgb_frame(static_cast<int>(width), static_cast<int>(info.output_height), file.pool);
-  Picture& picture = blank.frame.picture;
-  orient(picture, find_exif(info));
-  picture.display_width = whole.display_width;
-  picture.display_height = whole.display_height;
+  const Picture picture = read_header(jpeg, file.bytes, file.rendering);
+  const size_t width = picture.width;
+  BlankFrame blank = make_rgb_frame(picture.width, picture.height, file.pool);
+  blank.frame.picture = picture;
+  blank.frame.picture.planes[0] = blank.pixels;
   const bool has_inks = info.out_color_space == JCS_CMYK;
   if (!has_inks) info.out_color_space = JCS_RGB;
   std::vector<uint8_t> inks(has_inks ? 4 * width : 0);

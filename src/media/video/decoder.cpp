@@ -32,6 +32,10 @@ AVPixelFormat choose_format(AVCodecContext* context, const AVPixelFormat* format
   return on_host;
 }
 
+bool stays_on_device(const DecoderOptions& options) {
+  return !options.host_frames && !options.rendering.auto_range;
+}
+
 bool decodes_in_place(const AVCodecContext& context) {
   return context.codec->capabilities & AV_CODEC_CAP_DR1;
 }
@@ -143,15 +147,21 @@ struct VideoDecoder::State {
   Frame take_pixels(Owned<AVFrame> decoded) {
     if (options.rendering.background && has_alpha(*decoded))
       return render(to_raster(*decoded, converter), options.rendering, blocks.pool);
-    const bool usable = uses_nvdec ? !options.host_frames && !options.rendering.auto_range
-                                   : decodes_in_place(*context) && is_single_block(*decoded);
+    const bool usable =
+        uses_nvdec ? stays_on_device(options) : decodes_in_place(*context) && is_single_block(*decoded);
     if (!usable) decoded = repack(*decoded, blocks.pool, converter);
-    Frame frame{.picture = describe(*decoded)};
+    const bool is_copied = decoded->hw_frames_ctx && options.device_pool;
+    if (is_copied) decoded = copy_on_device(*decoded, *options.device_pool);
+    Frame frame{.picture = describe(*decoded), .device_bytes = is_copied ? decoded->buf[0]->size : 0};
     if (!decoded->hw_frames_ctx) frame.host_block = {decoded->buf[0]->data, decoded->buf[0]->size};
     frame.owner = std::move(decoded);
     return frame;
   }
 };
+
+bool tries_nvdec(const Track& track, const DecoderOptions& options) {
+  return options.nvdec && suits_nvdec(*track.parameters);
+}
 
 VideoDecoder::VideoDecoder(std::shared_ptr<const Track> track, const BufferPool& pool,
                            const DecoderOptions& options)
@@ -181,10 +191,10 @@ VideoDecoder::VideoDecoder(std::shared_ptr<const Track> track, const BufferPool&
     context.thread_type = FF_THREAD_SLICE;
     settings.set("max_frame_delay", 1);  // dav1d has threads of its own.
   }
-  if (options.nvdec && suits_nvdec(video)) {
+  if (tries_nvdec(*state_->track, options)) {
     context.hw_device_ctx = own(av_buffer_ref(options.nvdec.get())).release();
     context.get_format = choose_format;
-    context.extra_hw_frames = kNvdecFramesHeld;
+    context.extra_hw_frames = stays_on_device(options) && !options.device_pool ? kNvdecFramesHeld : 1;
     context.thread_count = 1;
 #ifdef AV_HWACCEL_FLAG_UNSAFE_OUTPUT
     context.hwaccel_flags |= AV_HWACCEL_FLAG_UNSAFE_OUTPUT;  // FFmpeg 6 and later would copy each frame.
@@ -238,6 +248,7 @@ const std::shared_ptr<const Track>& VideoDecoder::track() const { return state_-
 bool VideoDecoder::has_timestamps() const { return state_->track->has_timestamps; }
 bool VideoDecoder::uses_nvdec() const { return state_->uses_nvdec; }
 const std::string& VideoDecoder::damage() const { return state_->damage; }
+void VideoDecoder::forget_damage() { state_->damage.clear(); }
 int VideoDecoder::packets_since_sound_frame() const { return state_->packets_since_sound_frame; }
 
 }  // namespace darter::media

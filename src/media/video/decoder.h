@@ -17,7 +17,12 @@ struct DecoderOptions {
   int threads = 1;
   bool low_delay = false;  // Threads share one frame, where otherwise each would hold one back.
   Rendering rendering;
+  // If there is one, NVDEC's frames are copied into it, so that any number of them may be kept.
+  std::optional<BufferPool> device_pool;
 };
+
+// The card may still refuse it.
+bool tries_nvdec(const Track& track, const DecoderOptions& options);
 
 // Turns one Track's packets into frames, which lie in the pool or on the device. Damage does not stop it.
 class VideoDecoder {
@@ -39,6 +44,7 @@ class VideoDecoder {
   bool uses_nvdec() const;
   // The first sign that the bitstream is damaged, or nothing.
   const std::string& damage() const;
+  void forget_damage();
   // The packets sent since the last frame that came out undamaged.
   int packets_since_sound_frame() const;
 

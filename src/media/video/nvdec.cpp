@@ -17,18 +17,32 @@ extern "C" {
 namespace darter::media {
 namespace {
 
-CUcontext context_of(CUstream stream) {
+// Of the driver, which the runtime has loaded. Gives its status.
+template <class... Arguments>
+int call_driver(const char* name, Arguments... arguments) {
   void* driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
   if (!driver) fail("the NVIDIA driver is not loaded");
-  const auto get_context = reinterpret_cast<int (*)(CUstream, CUcontext*)>(dlsym(driver, "cuStreamGetCtx"));
-  CUcontext context = nullptr;
-  const int status = get_context ? get_context(stream, &context) : -1;
+  const auto function = reinterpret_cast<int (*)(Arguments...)>(dlsym(driver, name));
+  const int status = function ? function(arguments...) : -1;
   dlclose(driver);
+  return status;
+}
+
+CUcontext context_of(CUstream stream) {
+  CUcontext context = nullptr;
+  const int status = call_driver("cuStreamGetCtx", stream, &context);
   if (status != 0) fail("cuStreamGetCtx gave error {}", status);
   return context;
 }
 
 }  // namespace
+
+size_t memory_of_gpu(int ordinal) {
+  int device = 0;
+  size_t bytes = 0;
+  if (call_driver("cuDeviceGet", &device, ordinal) == 0) call_driver("cuDeviceTotalMem_v2", &bytes, device);
+  return bytes;
+}
 
 NvdecDevice open_nvdec(void* cuda_stream) {
   start_ffmpeg();

@@ -17,4 +17,7 @@ constexpr int kNvdecFramesHeld = 8;
 // complete once that stream has reached the point at which the frame was received.
 NvdecDevice open_nvdec(void* cuda_stream);
 
+// All the memory of a GPU that is in use, or zero if the driver does not say.
+size_t memory_of_gpu(int ordinal);
+
 }  // namespace darter::media

@@ -6,17 +6,13 @@
 #pragma once
 
 #include "media/video/coding.h"
-#include "stream/feed.h"
+#include "stream/files/player.h"
 
 namespace darter::stream {
 
 class Skipper {
  public:
-  using Decode = std::function<void(const media::Packet&)>;
-
-  // `decode` makes the decoder if there is none.
-  Skipper(Feed& feed, std::optional<media::VideoDecoder>& decoder, Decode decode, bool enabled)
-      : feed_(feed), decoder_(decoder), decode_(std::move(decode)), enabled_(enabled) {}
+  Skipper(Feed& feed, Player& player, bool enabled) : feed_(feed), player_(player), enabled_(enabled) {}
 
   void put(media::Packet packet);
   void finish();
@@ -34,8 +30,7 @@ class Skipper {
   void give_up();
 
   Feed& feed_;
-  std::optional<media::VideoDecoder>& decoder_;
-  const Decode decode_;
+  Player& player_;
   bool enabled_;
   std::shared_ptr<const media::Track> track_;  // The first.
   Group group_;

@@ -1,4 +1,4 @@
-#include "stream/skipper.h"
+#include "stream/files/skipper.h"
 
 #include <algorithm>
 #include <utility>
@@ -20,7 +20,7 @@ void Skipper::put(media::Packet packet) {
   const bool fits = coding && group_.size() < kMostPackets && group_bytes_ < kMostBytes &&
                     (!group_.empty() || coding->entry != Start::none);
   if (enabled_ && !fits) give_up();
-  if (!enabled_) return decode_(packet);
+  if (!enabled_) return player_.put(packet);
   group_bytes_ += packet.bytes;
   packet.unwanted = true;
   group_.push_back({std::move(packet), *coding});
@@ -69,23 +69,23 @@ void Skipper::decode_group() {
   rest_ = std::exchange(group_, {});
   group_bytes_ = 0;
   if (end == rest_.begin()) return;
-  if (std::exchange(rest_needs_restart_, false) && decoder_) feed_.restart(*decoder_);
-  for (auto element = rest_.begin(); element != end; ++element) decode_(element->packet);
+  if (std::exchange(rest_needs_restart_, false)) player_.restart();
+  for (auto element = rest_.begin(); element != end; ++element) player_.put(element->packet);
   rest_.erase(rest_.begin(), end);
 }
 
 void Skipper::decode_rest() {
-  if (std::exchange(rest_needs_restart_, false) && decoder_) feed_.restart(*decoder_);
-  for (const Element& element : std::exchange(rest_, {})) decode_(element.packet);
+  if (std::exchange(rest_needs_restart_, false)) player_.restart();
+  for (const Element& element : std::exchange(rest_, {})) player_.put(element.packet);
 }
 
 void Skipper::give_up() {
   enabled_ = false;
-  feed_.finish(decoder_);
+  player_.finish();
   rest_.clear();
   for (Element& element : std::exchange(group_, {})) {
     element.packet.unwanted = false;
-    decode_(element.packet);
+    player_.put(element.packet);
   }
 }
 

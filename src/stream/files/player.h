@@ -1,0 +1,34 @@
+#pragma once
+
+#include "stream/feed.h"
+
+namespace darter::stream {
+
+class Parts;
+
+// Decodes a recording's packets into its Feed, on one decoder or on several.
+class Player {
+ public:
+  // A video of zero `seconds` gets one decoder, which holds no packet back.
+  Player(const FeedContext& context, Feed& feed, double seconds);
+  ~Player();
+
+  void put(const media::Packet& packet);
+  // Lets the decoder start afresh at the next packet.
+  void restart();
+  // Passes on the frames that are left. Packets may follow, for a new decoder.
+  void finish();
+
+ private:
+  const FeedContext& context_;
+  Feed& feed_;
+  const double seconds_;
+  std::shared_ptr<const media::Track> track_;
+  std::optional<media::VideoDecoder> decoder_;
+  std::unique_ptr<Parts> parts_;
+};
+
+// Plays a video that has an end, losing no frame.
+void play_file(const FeedContext& context, const EntryPointer& source, media::Input& input);
+
+}  // namespace darter::stream

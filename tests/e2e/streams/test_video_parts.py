@@ -1,0 +1,85 @@
+"""A video that is cut at its keyframes and decoded side by side gives the lines of one decoder."""
+
+import json
+import os
+import subprocess
+
+import numpy as np
+import pytest
+from media_kit import MIRROR_FLAGS, ffmpeg, mirror_model, moving_clip
+
+X264 = "-c:v libx264 -preset veryfast -g 25 -sc_threshold 0"
+X265 = "-c:v libx265 -preset veryfast -x265-params log-level=0:keyint=25:scenecut=0"
+CODINGS = {
+    "plain.flv": f"{X264} -bf 0",
+    "reordered.mp4": f"{X264} -bf 3 -b_strategy 0",
+    "reordered.ts": f"{X264} -bf 3 -b_strategy 0",
+    "open.mkv": f"{X264} -bf 3 -b_strategy 0 -x264-params open-gop=1:keyint=27",
+    "open-hevc.mp4": f"{X265}:b-adapt=0:bframes=5",
+    "closed-hevc.ts": f"{X265}:open-gop=0",
+    "vp9.webm": "-c:v libvpx-vp9 -g 25 -speed 8 -deadline realtime",
+}
+SIZE = "160x144"
+
+
+def run(darter, device, clip, workers, *flags):
+    """The lines, whether it warned of damage, and how many threads gave more than a few frames."""
+    trace = clip.with_name("trace.json")
+    model = mirror_model(clip.parent)
+    command = "run", model, clip, *MIRROR_FLAGS, "--device", device, "--threads", 1, "--trace", trace, *flags
+    done = darter(*command, env={**os.environ, "DARTER_VIDEO_PARTS": str(workers)})
+    events = [event for event in json.loads(trace.read_text()) if event["name"] == "decode"]
+    _, frames = np.unique([event["tid"] for event in events if event["args"]["frames"]], return_counts=True)
+    return [json.loads(line) for line in done.stdout.splitlines()], "damaged" in done.stderr, sum(frames > 10)
+
+
+@pytest.mark.parametrize("name", CODINGS)
+def test_parts_change_no_line(darter, device, tmp_path, name):
+    frames = 1500 if "open" in name else 700
+    clip = moving_clip(tmp_path / name, frames, SIZE, CODINGS[name])
+    whole, _, _ = run(darter, device, clip, 1)
+    lines, damaged, threads = run(darter, device, clip, 4)
+    assert len(whole) == frames and lines == whole and not damaged and threads > 1
+    for flags in ["--fps", 7], ["--fps", 0.7], ["--start", 3, "--end", 19]:
+        lines, damaged, _ = run(darter, device, clip, 4, *flags)
+        assert lines == run(darter, device, clip, 1, *flags)[0] and not damaged
+
+
+@pytest.mark.parametrize("name", ["reordered.mp4", "open-hevc.mp4"])
+def test_ruined_keyframes_cost_no_sound_frame(darter, device, tmp_path, name):
+    clip = moving_clip(tmp_path / name, 900, SIZE, CODINGS[name])
+    query = "ffprobe -v error -show_entries packet=pos,size,flags -of json"
+    packets = json.loads(subprocess.check_output([*query.split(), clip]))["packets"]
+    data = bytearray(clip.read_bytes())
+    for number, packet in enumerate(packet for packet in packets if "K" in packet["flags"]):
+        start, size = int(packet["pos"]), int(packet["size"])
+        if number > 3 and number % 3 != 2:  # The slice's header, or its data.
+            at = start + (6 if number % 2 else size // 2)
+            data[at : at + 20] = bytes(20)
+    clip.write_bytes(data)
+    (whole, was_damaged, _), (lines, damaged, _) = (run(darter, device, clip, workers) for workers in (1, 4))
+    # What FFmpeg saves of a ruined group depends on the damage that it has met before.
+    sound = [
+        [
+            (frame, line["outputs"])
+            for line in each
+            if (frame := round(30 * line["time"])) % 75 in range(50, 69)
+        ]
+        for each in (whole, lines)
+    ]
+    assert len(sound[0]) == 12 * 19 and sound[0] == sound[1]
+    assert abs(len(lines) - len(whole)) < 10 and damaged == was_damaged
+
+
+def test_joined_streams_change_their_size_and_start_their_clocks_again(darter, device, tmp_path):
+    pieces = [moving_clip(tmp_path / f"{size}.ts", 210, size, f"{X264} -bf 2") for size in (SIZE, "192x160")]
+    (clip := tmp_path / "joined.ts").write_bytes(b"".join(piece.read_bytes() for piece in pieces * 2))
+    lines = run(darter, device, clip, 4)[0]
+    assert len(lines) == 840 and lines == run(darter, device, clip, 1)[0]
+
+
+def test_a_video_with_no_second_keyframe_is_played_whole(darter, tmp_path):
+    clip = moving_clip(tmp_path / "long.mp4", 2500, coding="-c:v libx264 -preset ultrafast -g 9999")
+    ffmpeg("-ss 0.5 -i", clip, "-c copy", edited := tmp_path / "edited.mp4")
+    lines, _, threads = run(darter, "cpu", edited, 4)
+    assert threads == 1 and lines == run(darter, "cpu", edited, 1)[0]
