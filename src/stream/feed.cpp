@@ -66,9 +66,10 @@ void Feed::take(media::Frame frame, bool nvdec, bool restarted, bool stamped) {
   if (clip_->earlier.size() + 1 == context_.clip_length) finish_clip();
 }
 
-void Feed::restart(media::VideoDecoder& decoder) {
-  decode(decoder, {});
+int Feed::restart(media::VideoDecoder& decoder) {
+  const int frames = decode(decoder, {});
   decoder.restart();
+  return frames;
 }
 
 std::optional<Item> Feed::to_item(media::Frame frame, bool restarted, bool stamped) {

@@ -63,7 +63,7 @@ class Feed {
   // Takes the frames that a decoder still holds, and destroys it.
   int finish(std::optional<media::VideoDecoder>& decoder);
   // Takes the frames that a decoder still holds, and lets it start afresh.
-  void restart(media::VideoDecoder& decoder);
+  int restart(media::VideoDecoder& decoder);
   // Leaves a gap in the numbers for frames that were dropped before they were decoded.
   void skip(int64_t frames);
 

@@ -6,6 +6,7 @@
 #include "base/format.h"
 #include "stream/files/player.h"
 #include "stream/packet_queue.h"
+#include "stream/stand_in.h"
 
 namespace darter::stream {
 namespace {
@@ -74,15 +75,37 @@ class LiveDecoder {
     }
   }
 
+  void start_decoder(const media::Packet& packet, std::optional<StandIn::Making>& making) {
+    media::DecoderOptions options = context_.decoding;
+    options.low_delay = true;
+    if (media::tries_nvdec(*packet.track, options) && making.emplace().is_queued() && !options.nvdec_only &&
+        packet.key) {
+      making.reset();
+      stand_in_.emplace(packet, context_.pool, options);
+      options.nvdec.reset();
+    }
+    decoder_.emplace(packet.track, stand_in_ ? StandIn::make_pool() : context_.pool, options);
+  }
+
   int decode(const media::Packet& packet) {
     if (decoder_ && decoder_->track() != packet.track) feed_.finish(decoder_);
+    if (!decoder_) stand_in_.reset();
     if (!packet.data) return 0;
-    if (!decoder_) {
-      media::DecoderOptions options = context_.decoding;
-      options.low_delay = true;
-      decoder_.emplace(packet.track, context_.pool, options);
+    std::optional<StandIn::Making> making;
+    if (!decoder_) start_decoder(packet, making);
+    int frames = 0;
+    if (auto relief = stand_in_ && packet.key ? stand_in_->relief() : std::nullopt) {
+      frames = feed_.finish(decoder_);
+      decoder_ = std::move(relief);
+      stand_in_.reset();
     }
-    const int frames = feed_.decode(*decoder_, packet);
+    const bool keyframes_only = stand_in_ && !stand_in_->takes_every_frame();
+    if (keyframes_only && !packet.key) {
+      feed_.skip(1);
+      return 0;
+    }
+    frames += feed_.decode(*decoder_, packet);
+    if (keyframes_only) frames += feed_.restart(*decoder_);
     // A UDP sender can change its codec without any connection ending.
     constexpr int kMostBadPackets = 60;
     if (decoder_->packets_since_sound_frame() > kMostBadPackets) fail("its video cannot be decoded");
@@ -93,6 +116,7 @@ class LiveDecoder {
   const size_t source_;
   Feed feed_;
   std::optional<media::VideoDecoder> decoder_;
+  std::optional<StandIn> stand_in_;
   std::atomic<int> working_connection_ = -1, packets_since_frame_ = 0;
   std::atomic<Clock::time_point> last_frame_;
   std::atomic<bool> is_over_ = false;

@@ -205,7 +205,17 @@ VideoDecoder::VideoDecoder(std::shared_ptr<const Track> track, const BufferPool&
   }
 }
 
+VideoDecoder::VideoDecoder(VideoDecoder&&) noexcept = default;
+VideoDecoder& VideoDecoder::operator=(VideoDecoder&&) noexcept = default;
 VideoDecoder::~VideoDecoder() = default;
+
+void VideoDecoder::warm_up(const Packet& keyframe) {
+  Owned<AVPacket> hidden = own(av_packet_clone(keyframe.data.get()));
+  hidden->flags |= AV_PKT_FLAG_DISCARD;
+  send({std::move(hidden)});
+  while (receive()) {
+  }
+}
 
 void VideoDecoder::send(const Packet& packet) {
   state_->arrived = packet.data ? packet.arrived : Clock::now();

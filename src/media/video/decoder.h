@@ -28,7 +28,12 @@ bool tries_nvdec(const Track& track, const DecoderOptions& options);
 class VideoDecoder {
  public:
   VideoDecoder(std::shared_ptr<const Track> track, const BufferPool& pool, const DecoderOptions& options);
+  VideoDecoder(VideoDecoder&&) noexcept;
+  VideoDecoder& operator=(VideoDecoder&&) noexcept;
   ~VideoDecoder();
+
+  // Decodes a keyframe and gives nothing for it. NVDEC's decoder is made only with the first one.
+  void warm_up(const Packet& keyframe);
 
   // Call receive() until it gives nothing before sending again. An empty packet ends the stream.
   void send(const Packet& packet);
