@@ -4,8 +4,8 @@
 
 bench/stream_clip.py makes the clip. The photos are saved again with a long side of 500, and as mosaics of 12
 megapixels, at quality 90 and with every eighth progressive. The models are resnet50.onnx, yolov8n.onnx,
-yolox_nano.onnx and ppocr_rec_en_v2.onnx. Rates leave out loading the model, and include starting the decoders.
-The cameras' time runs from the start of the process. `widths` runs on the CPU, beside ONNX Runtime.
+yolox_nano.onnx and ppocr_rec_en_v2.onnx. Rates leave out loading the model, and include starting the
+decoders. The cameras' time runs from the start of the process. `widths` runs on the CPU, beside ONNX Runtime.
 """
 
 import argparse

@@ -49,7 +49,7 @@ set(notices "${CMAKE_INSTALL_DOCDIR}/third-party")
 set(packages fonts-dejavu-core libcli11-dev libfmt-dev libprotozero-dev libstb-dev nlohmann-json3-dev rapidjson-dev)
 if(DARTER_PORTABLE)
   list(APPEND packages libhttp-parser-dev libyaml-dev libffmpeg-nvenc-dev libdeflate-dev liblzma-dev libpng-dev libssl-dev libtiff-dev
-       libwebp-dev libzstd-dev)
+       libopenh264-dev libwebp-dev libzstd-dev)
   install(DIRECTORY "${codecs}/licenses/" DESTINATION "${notices}" OPTIONAL)
 endif()
 foreach(package ${packages})

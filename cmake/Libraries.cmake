@@ -18,7 +18,7 @@ if(DARTER_PORTABLE)
   endif()
 
   list(TRANSFORM ffmpeg_libraries REPLACE ".+" "${codecs}/lib/lib\\0.a")
-  target_link_libraries(deps::ffmpeg INTERFACE ${ffmpeg_libraries} "${codecs}/lib/libdav1d.a"
+  target_link_libraries(deps::ffmpeg INTERFACE ${ffmpeg_libraries} "${codecs}/lib/libdav1d.a" -l:libopenh264.a
                         -l:libssl.a -l:libcrypto.a z m ${CMAKE_DL_LIBS})
   # The distribution compiles these two for programs. They fit into a shared library too, once they name no
   # variable of the C library: src/media/stills/portable.cpp defines the one that they get instead.
@@ -38,7 +38,7 @@ if(DARTER_PORTABLE)
 else()
   find_package(PkgConfig REQUIRED)
   list(TRANSFORM ffmpeg_libraries PREPEND lib)
-  pkg_check_modules(FFMPEG REQUIRED IMPORTED_TARGET ${ffmpeg_libraries} "libavutil>=57.28")
+  pkg_check_modules(FFMPEG REQUIRED IMPORTED_TARGET ${ffmpeg_libraries} "libavutil>=57.28" openh264)
   pkg_check_modules(STILLS REQUIRED IMPORTED_TARGET libavif libheif libjpeg libpng libtiff-4 libwebpdemux libwebp)
   target_link_libraries(deps::ffmpeg INTERFACE PkgConfig::FFMPEG)
   target_link_libraries(deps::stills INTERFACE PkgConfig::STILLS)

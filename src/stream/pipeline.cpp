@@ -137,9 +137,11 @@ struct Run::State {
       return model.traits().kind == TaskKind::depth || model.traits().kind == TaskKind::image;
     });
     std::vector<std::unique_ptr<stream::Sink>> sinks;
+    const stream::Workshop workshop{first.scheduler, pipeline->cores};
     if (makes_maps && !options.output_dir.empty())
-      sinks.push_back(std::make_unique<stream::MapWriter>(options, entries));
-    if (!options.annotate.empty()) sinks.push_back(std::make_unique<stream::Annotator>(options, entries));
+      sinks.push_back(std::make_unique<stream::MapWriter>(options, entries, workshop));
+    if (!options.annotate.empty())
+      sinks.push_back(std::make_unique<stream::Annotator>(options, entries, workshop));
     if (options.snapshots) {
       auto sink = std::make_unique<stream::Snapshots>(options.tracking, pipeline->pool);
       snapshots = sink.get();

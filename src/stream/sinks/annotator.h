@@ -9,7 +9,7 @@ namespace darter::stream {
 class Annotator : public OutputFiles {
  public:
   // RunOptions::annotate is a file if it has an image's or a video's extension.
-  Annotator(const RunOptions& options, const std::vector<EntryPointer>& sources);
+  Annotator(const RunOptions& options, const std::vector<EntryPointer>& sources, Workshop workshop);
 
   void write(const Item& item, Result& result) override;
   void end_source(const Entry& source) override;
@@ -17,8 +17,7 @@ class Annotator : public OutputFiles {
  private:
   const TrackingOptions outlines_;
   std::mutex mutex_;
-  std::map<size_t, std::shared_ptr<vision::Overlay>>
-      overlays_;  // By source. One thread at a time draws each.
+  std::map<size_t, vision::Overlay> overlays_;  // By source.
 };
 
 }  // namespace darter::stream

@@ -9,7 +9,9 @@ namespace darter::stream {
 
 void MapWriter::write(const Item& item, Result& result) {
   if (result.task != TaskKind::image) return write_files(item, result, "");
-  result.file = write_picture(item, result.time, true, [map = result.map] { return map; });
+  const media::RgbView view = view_of(result.map);
+  result.file =
+      write_picture(item, result.time, true, {view.width, view.height, [map = result.map] { return map; }});
 }
 
 void MapWriter::write_files(const Item& item, Result& result, const std::string& ending) {

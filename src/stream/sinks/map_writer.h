@@ -7,8 +7,8 @@ namespace darter::stream {
 // Writes depth maps and the pictures that models make into RunOptions::output_dir.
 class MapWriter : public OutputFiles {
  public:
-  MapWriter(const RunOptions& options, const std::vector<EntryPointer>& sources)
-      : OutputFiles(options.output_dir, false, options.name, sources) {}
+  MapWriter(const RunOptions& options, const std::vector<EntryPointer>& sources, Workshop workshop)
+      : OutputFiles(options.output_dir, false, options.name, sources, workshop) {}
 
   void write(const Item& item, Result& result) override;
 

@@ -43,8 +43,8 @@ std::string numbered(const std::string& path, int64_t number) {
 }  // namespace
 
 OutputFiles::OutputFiles(const std::string& target, bool is_file, std::string name,
-                         const std::vector<EntryPointer>& sources)
-    : name_(sources.size() == 1 ? std::move(name) : "") {
+                         const std::vector<EntryPointer>& sources, Workshop workshop)
+    : workshop_(workshop), name_(sources.size() == 1 ? std::move(name) : "") {
   for (const EntryPointer& source : sources) {
     if (const auto identity = identity_of(source->location.address)) input_files_.insert(*identity);
   }
@@ -102,8 +102,7 @@ std::string OutputFiles::path_for(const Item& item, const std::string& ending) {
   return unless_a_source(stems_.at(item.source->id) + (is_alone ? "" : text("-{:06}", item.number)) + ending);
 }
 
-std::string OutputFiles::write_picture(const Item& item, double time, bool lossless,
-                                       std::function<Tensor()> make) {
+std::string OutputFiles::write_picture(const Item& item, double time, bool lossless, Drawing drawing) {
   std::unique_lock lock(mutex_);
   if (closed_) return "";
   auto video = videos_.find(item.source->id);
@@ -113,15 +112,24 @@ std::string OutputFiles::write_picture(const Item& item, double time, bool lossl
       if (item.number > 0 && item.kind != Item::Kind::picture)
         fail("cannot annotate the video {} into the image {}; name an .mp4 file", item.source->location.name,
              path);
-      media::write_image(path, view_of(make()));
+      media::write_image(path, view_of(drawing.make()));
       return path;
     }
-    video = videos_.emplace(item.source->id, std::make_shared<Recorder>(path, item.kind == Item::Kind::live))
-                .first;
+    video = videos_.emplace(item.source->id, std::make_shared<Recorder>(path)).first;
   }
   const std::shared_ptr<Recorder> recorder = video->second;
+  // Each further thread needs frames to be waiting, two thirds of a stretch on average.
+  constexpr size_t kMostThreads = 8, kMostBytes = size_t{384} << 20, kFewestLive = 8;
+  const size_t threads = std::clamp<size_t>(workshop_.cores / videos_.size(), 1, kMostThreads);
+  const size_t allowed = std::min((threads - 1) * Recorder::kStretchFrames * 2 / 3,
+                                  kMostBytes / (size_t{3} * drawing.width * drawing.height / 2 + 1));
   lock.unlock();
-  recorder->add(time, std::move(make));
+  const size_t backlog = recorder->backlog();
+  if (item.kind != Item::Kind::live) {
+    recorder->add(time, std::move(drawing), backlog >= allowed ? workshop_.scheduler.hold(item) : nullptr);
+  } else if (backlog < std::max(allowed, kFewestLive)) {
+    recorder->add(time, std::move(drawing), nullptr);
+  }
   return recorder->path();
 }
 

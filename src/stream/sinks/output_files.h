@@ -7,10 +7,17 @@
 #include <unordered_set>
 #include <vector>
 
+#include "stream/scheduler.h"
 #include "stream/sinks/recorder.h"
-#include "stream/work.h"
 
 namespace darter::stream {
+
+// A file whose pictures are made too slowly is held back by its places in the scheduler, so that no other
+// source waits for it.
+struct Workshop {
+  Scheduler& scheduler;
+  int cores;
+};
 
 // A sink that writes a picture for each frame: a file for each still, and a video for each other source. The
 // files are named after their sources, none of which is ever overwritten.
@@ -25,11 +32,11 @@ class OutputFiles : public Sink {
   // `target` is one file if `is_file`, and otherwise a folder, which is created. A lone source's
   // files take the run's `name`, if it has one.
   OutputFiles(const std::string& target, bool is_file, std::string name,
-              const std::vector<EntryPointer>& sources);
+              const std::vector<EntryPointer>& sources, Workshop workshop);
 
-  // Gives the file's path. For a video, `make` is called later and on another thread. A still goes into a
+  // Gives the file's path. For a video, the picture is made later and on another thread. A still goes into a
   // file of its source's kind, unless it is to be `lossless`.
-  std::string write_picture(const Item& item, double time, bool lossless, std::function<Tensor()> make);
+  std::string write_picture(const Item& item, double time, bool lossless, Drawing drawing);
   // For a file that holds one frame's data, within the folder.
   std::string path_for(const Item& item, const std::string& ending);
 
@@ -37,6 +44,7 @@ class OutputFiles : public Sink {
   std::string picture_path(const Item& item, bool lossless) const;
   std::string unless_a_source(const std::string& path) const;
 
+  const Workshop workshop_;
   std::mutex mutex_;
   std::string single_file_, folder_;
   const std::string name_;

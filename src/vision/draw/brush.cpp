@@ -9,19 +9,39 @@ namespace {
 // Users may bring their own boxes, with any numbers in them.
 int nearest(float value) { return static_cast<int>(std::lround(std::fmin(std::fmax(value, -1e6F), 1e6F))); }
 
+// In limited range.
+Colour to_yuv(Colour rgb, Picture::Matrix matrix) {
+  const bool is_hd = matrix == Picture::Matrix::bt709;
+  const float red_share = is_hd ? 0.2126F : 0.299F, blue_share = is_hd ? 0.0722F : 0.114F;
+  const float red = float(rgb[0]) / 255, green = float(rgb[1]) / 255, blue = float(rgb[2]) / 255;
+  const float luma = green + red_share * (red - green) + blue_share * (blue - green);
+  const auto level = [](float value) { return static_cast<uint8_t>(std::lrint(value)); };
+  return {level(16 + 219 * luma), level(128 + 112 * (blue - luma) / (1 - blue_share)),
+          level(128 + 112 * (red - luma) / (1 - red_share))};
+}
+
 }  // namespace
 
-Brush::Brush(const Tensor& canvas)
-    : pixels_(static_cast<uint8_t*>(canvas.data())),
-      width_(static_cast<int>(canvas.shape()[1])),
-      height_(static_cast<int>(canvas.shape()[0])),
+Brush::Brush(const Picture& canvas)
+    : canvas_(canvas),
+      width_(canvas.width),
+      height_(canvas.height),
       stroke_(std::max((width_ + height_) / 750, 1) + 1),
       text_height_(std::max((width_ + height_) / 100, 15)) {}
 
 void Brush::blend(int x, int y, Colour colour, int opacity) {
   if (x < 0 || y < 0 || x >= width_ || y >= height_) return;
-  uint8_t* pixel = &pixels_[(static_cast<size_t>(y) * width_ + x) * 3];
-  for (int i = 0; i < 3; ++i) pixel[i] = (colour[i] * opacity + pixel[i] * (kOpaque - opacity)) / kOpaque;
+  const auto mix = [&](int plane, int column, ptrdiff_t row, int value) {
+    auto& sample = const_cast<uint8_t&>(canvas_.planes[plane][row * canvas_.pitches[plane] + column]);
+    sample = (value * opacity + sample * (kOpaque - opacity)) / kOpaque;
+  };
+  if (canvas_.format == Picture::Format::rgb) {
+    for (int i = 0; i < 3; ++i) mix(0, 3 * x + i, y, colour[i]);
+    return;
+  }
+  if (colour != rgb_) yuv_ = to_yuv(rgb_ = colour, canvas_.matrix);
+  mix(0, x, y, yuv_[0]);
+  for (int plane = 1; plane < 3 && (x | y) % 2 == 0; ++plane) mix(plane, x / 2, y / 2, yuv_[plane]);
 }
 
 void Brush::fill(int left, int top, int right, int bottom, Colour colour, int opacity) {

@@ -18,8 +18,8 @@ class Brush {
  public:
   static constexpr int kOpaque = 255;
 
-  // RGB, u8 [height, width, 3].
-  explicit Brush(const Tensor& canvas);
+  // It writes to the planes, which hold 8-bit RGB, or a video's planar 4:2:0 in BT.601 or BT.709.
+  explicit Brush(const Picture& canvas);
 
   // The usual width of a line, which grows with the picture.
   float stroke() const { return static_cast<float>(stroke_); }
@@ -48,7 +48,8 @@ class Brush {
 
   void fill(int left, int top, int right, int bottom, Colour colour, int opacity = kOpaque);
 
-  uint8_t* pixels_;
+  const Picture canvas_;
+  Colour rgb_{}, yuv_{16, 128, 128};  // The last colour.
   int width_, height_, stroke_, text_height_;
   int captions_ = 0;
   std::vector<Label> labels_;

@@ -180,6 +180,14 @@ std::string Overlay::answers_for(const Detection& found) const {
 }
 
 void Overlay::draw(const Result& result, const Tensor& canvas) const {
+  const auto width = static_cast<int>(canvas.shape()[1]), height = static_cast<int>(canvas.shape()[0]);
+  draw(result, Picture{.width = width,
+                       .height = height,
+                       .planes = {static_cast<const uint8_t*>(canvas.data())},
+                       .pitches = {3 * width}});
+}
+
+void Overlay::draw(const Result& result, const Picture& canvas) const {
   Brush brush(canvas);
   if (result.map.size() > 0) draw_map(brush, result);
   for (const Segment& segment : result.segments) {

@@ -25,6 +25,8 @@ class Overlay {
   void remember(const Result& result);
   // The canvas has the result's width and height.
   void draw(const Result& result, const Tensor& canvas) const;
+  // On the planes of a picture that Brush takes.
+  void draw(const Result& result, const Picture& canvas) const;
 
  private:
   struct History {

@@ -19,7 +19,8 @@ BODIES = {
         k = Constant<value=float[4, 2] {1, 2, 3, 4, 5, 6, 7, 8}>() h = MatMul(g, k)
         u = Constant<value_ints=[1, 8]>() y = Reshape(h, u)""",
     "one vector": """s = Constant<value_ints=[48]>() r = Reshape(x, s) k = Constant<value_ints=[5]>()
-        v, i = TopK(r, k) g = Gather(r, i) a = Add(g, v) zero = Constant<value_ints=[0]>() y = Unsqueeze(a, zero)""",
+        v, i = TopK(r, k) g = Gather(r, i) a = Add(g, v)
+        zero = Constant<value_ints=[0]>() y = Unsqueeze(a, zero)""",
     "scatter and slice": """s = Constant<value_ints=[3, 16]>() r = Reshape(x, s)
         one = Constant<value_ints=[1]>() two = Constant<value_ints=[2]>() row = Slice(r, one, two)
         i = Constant<value=int64[1, 1] {2}>() c = ScatterND(r, i, row) e = Expand(row, s) d = Mul(c, e)
@@ -37,7 +38,8 @@ def mean_batch(done):
 
 @pytest.mark.parametrize(("name", "batch"), [*((name, "1") for name in BODIES), ("products", "N")])
 def test_pictures_stay_apart(darter, device, tmp_path, name, batch):
-    text = f'<ir_version: 8, opset_import: ["": 13]> g (float[{batch}, 3, 4, 4] x) => (float[] y) {{ {BODIES[name]} }}'
+    text = '<ir_version: 8, opset_import: ["": 13]> '
+    text += f"g (float[{batch}, 3, 4, 4] x) => (float[] y) {{ {BODIES[name]} }}"
     onnx.save(parser.parse_model(text), model := tmp_path / "model.onnx")
     pages = [
         Image.fromarray(page) for page in np.random.default_rng(0).integers(0, 256, (21, 4, 4, 3), np.uint8)
