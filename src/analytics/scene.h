@@ -26,6 +26,7 @@ class Scene {
     bool latest;
     bool passed_between = false;  // The line's ends, when `latest` last changed.
     double changed = 0, entered = 0;
+    Point changed_at{};
   };
   struct Visitor {
     std::string label;
@@ -34,7 +35,8 @@ class Scene {
     std::vector<Side> sides;  // Of each line, and then of each zone.
   };
 
-  void move(const Detection& detection, Result& result);
+  void move(const Track& track, const std::array<float, 4>& box, double time, Result& result);
+  void leave(int64_t track, Visitor& visitor, Result& result);
   void report(size_t outline, int64_t track, const Visitor& visitor, Result& result);
 
   const TrackingOptions& options_;

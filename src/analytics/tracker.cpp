@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <numeric>
 
 namespace darter::analytics {
@@ -23,6 +24,7 @@ constexpr double kFirstSpeedNoise = 0.8;
 constexpr double kSureScore = 0.8;
 constexpr double kStartingScore = 0.72;
 constexpr double kStrongScore = 0.65;
+constexpr double kDoubtfulScore = 0.6;
 constexpr double kWeakScore = 0.2;
 
 // In standard deviations of a track's position.
@@ -34,24 +36,15 @@ constexpr double kLeastWeakGain = 0.45;
 constexpr double kCameraShare = 0.7;  // Of the tracks' common error.
 constexpr double kLostPenalty = 0.3;  // The share of its gain that a track loses in a second unseen.
 constexpr double kOtherLabelPenalty = 0.2;
-constexpr double kLongestOcclusion = 1.5;  // In seconds.
-constexpr double kLongestGap = 5;          // Between two frames.
+constexpr double kProbation = 0.1;  // In seconds, of a doubtful track.
+constexpr double kLongestOcclusion = 1.5;
+constexpr double kLongestGap = 5;  // Between two frames.
 
 constexpr double kLookWeight = 0.6;       // The share by which looks raise or lower a gain.
 constexpr double kLookUpdate = 0.1;       // The weight of a new embedding in a track's mean.
 constexpr double kLeastRecognised = 0.5;  // Of resemblance().
 constexpr double kLongestAbsence = 5;     // In seconds, of a track that has a look.
 constexpr double kFastestAbsent = 1.5;    // In heights of the box a second.
-
-struct Centred {
-  double x, y, width, height;
-};
-
-Centred centred(const std::array<float, 4>& box) {
-  const auto [left, top, right, bottom] = box;
-  return {(left + right) / 2.0, (top + bottom) / 2.0, std::max(right - left, 1.0F),
-          std::max(bottom - top, 1.0F)};
-}
 
 // So that the noises also suit wide things, such as cars.
 double size_of(double width, double height) { return std::max({width, height, 1.0}); }
@@ -60,17 +53,9 @@ Motion at_rest(double position, double size) {
   return {position, 0, std::pow(kBoxNoise * size, 2), 0, std::pow(kFirstSpeedNoise * size, 2)};
 }
 
-// The IoU of the two boxes, each enlarged by `margin` on all sides, times the ratio of their heights.
-double likeness(const Centred& a, const Centred& b, double margin) {
-  const auto overlap = [&](double distance, double first, double second) {
-    return std::min({(first + second) / 2 - std::abs(distance), first, second}) + 2 * margin;
-  };
-  const double across = overlap(a.x - b.x, a.width, b.width);
-  const double down = across > 0 ? overlap(a.y - b.y, a.height, b.height) : 0;
-  if (down <= 0) return 0;
-  const auto area = [&](const Centred& box) { return (box.width + 2 * margin) * (box.height + 2 * margin); };
-  return across * down / (area(a) + area(b) - across * down) * std::min(a.height, b.height) /
-         std::max(a.height, b.height);
+// A box that lay outside the picture was clipped to its edge.
+bool has_area(const Detection& detection) {
+  return detection.box[2] > detection.box[0] && detection.box[3] > detection.box[1];
 }
 
 // Eight running sums, which the compiler keeps in vectors.
@@ -115,16 +100,9 @@ void Motion::correct(double measured, double noise) {
   value_variance *= noise * noise / total;
 }
 
-const std::string& Track::label() const {
-  return std::max_element(votes.begin(), votes.end(),
-                          [](const auto& a, const auto& b) { return a.second < b.second; })
-      ->first;
-}
-
 const Track* Tracker::find(int64_t id) const {
-  const auto found =
-      std::find_if(tracks_.begin(), tracks_.end(), [&](const Track& track) { return track.id == id; });
-  return found != tracks_.end() ? &*found : nullptr;
+  const auto found = std::ranges::lower_bound(places_, std::pair(id, size_t{0}));
+  return found != places_.end() && found->first == id ? &tracks_[found->second] : nullptr;
 }
 
 void Tracker::update(double time, std::span<Detection> detections) {
@@ -144,32 +122,11 @@ void Tracker::update(double time, std::span<Detection> detections) {
     usual_score_ += (best - usual_score_) / (10.0 * kFramesRemembered);
   }
 
-  taken_.assign(detections.size(), false);
+  taken_.resize(detections.size());
+  for (size_t i = 0; i < detections.size(); ++i) taken_[i] = !has_area(detections[i]);
   take_looks(detections);
   follow_camera(detections);
-  const double strong = kStrongScore * usual_score_;
-  const auto take = [&](const std::vector<Pairing>& pairs) {
-    for (const Pairing& pair : pairs) {
-      extend(tracks_[pair.row], detections[pair.column], true);
-      remember_look(tracks_[pair.row], pair.column);
-      taken_[pair.column] = true;
-    }
-  };
-  take(pair_up(detections, strong, INFINITY, kLeastStrongGain, kMargin));
-  const std::vector<Pairing> turned = find_turned(detections);
-  for (const Pairing& pair : turned) {
-    // Its speed is unknown again, and it starts from where it was seen.
-    Track& track = tracks_[pair.row];
-    const double size = size_of(track.width.value, track.height.value);
-    track.x = at_rest((track.box[0] + track.box[2]) / 2.0, size);
-    track.y = at_rest((track.box[1] + track.box[3]) / 2.0, size);
-    for (Motion* motion : {&track.x, &track.y})
-      motion->predict(step_, kPositionNoise * size, kSpeedNoise * size);
-  }
-  take(turned);
-  for (const Pairing& pair : pair_up(detections, kWeakScore * usual_score_, strong, kLeastWeakGain, 0))
-    extend(tracks_[pair.row], detections[pair.column], false);
-  if (same_.count > 0) take(recognise(detections));
+  associate(detections);
 
   std::erase_if(tracks_, [&](const Track& track) {
     return *time_ - track.last_seen > (track.id == 0        ? 0
@@ -177,10 +134,44 @@ void Tracker::update(double time, std::span<Detection> detections) {
                                                             : kLongestAbsence);
   });
   for (size_t i = 0; i < detections.size(); ++i) {
-    if (taken_[i] || detections[i].score < kStartingScore * usual_score_) continue;
-    start_track(detections[i], first_frame || detections[i].score >= kSureScore * usual_score_);
-    tracks_.back().look = looks_[i];
+    const double score = detections[i].score;
+    if (taken_[i] || score < kDoubtfulScore * usual_score_) continue;
+    start_track(detections[i], score >= (first_frame ? kStartingScore : kSureScore) * usual_score_);
+    tracks_.back().look = std::move(looks_[i]);
   }
+  places_.clear();
+  for (size_t i = 0; i < tracks_.size(); ++i) {
+    if (tracks_[i].id != 0) places_.emplace_back(tracks_[i].id, i);
+  }
+  std::ranges::sort(places_);
+}
+
+void Tracker::associate(std::span<Detection> detections) {
+  const double strong = kStrongScore * usual_score_;
+  const auto take = [&](const std::vector<Pairing>& pairs, bool confirms) {
+    for (const Pairing& pair : pairs) {
+      Track& track = tracks_[pair.row];
+      Detection& detection = detections[pair.column];
+      const bool proven = !track.doubtful || detection.score >= kStartingScore * usual_score_ ||
+                          *time_ - track.first_seen > kProbation - 1e-6;
+      extend(track, detection, confirms && proven);
+      remember_look(track, pair.column);
+      taken_[pair.column] = true;
+    }
+  };
+  const auto doubtful = [&](int row) { return tracks_[row].doubtful; };
+  const auto trusted = std::not_fn(doubtful);
+  take(pair_up(detections, free_among(detections, strong, INFINITY), kLeastStrongGain, kMargin, trusted),
+       true);
+  take(find_in_place(detections), true);
+  take(pair_up(detections, free_among(detections, kWeakScore * usual_score_, strong), kLeastWeakGain, 0,
+               trusted),
+       false);
+  if (same_.count > 0) take(recognise(detections), true);
+  // These come last, since many are a second box on an object that has a track.
+  take(pair_up(detections, free_among(detections, kDoubtfulScore * usual_score_, INFINITY), kLeastWeakGain,
+               kMargin, doubtful),
+       true);
 }
 
 void Tracker::advance(double time) {
@@ -203,9 +194,12 @@ void Tracker::advance(double time) {
 // What most tracks have mispredicted alike is the camera's own movement.
 void Tracker::follow_camera(std::span<const Detection> detections) {
   constexpr size_t kLeastWitnesses = 3;
+  constexpr int kMostAsked = 64;  // A sample of a large crowd has the same median.
   std::vector<double> across, down;
-  for (const Pairing& pair :
-       pair_up(detections, kStrongScore * usual_score_, INFINITY, kLeastStrongGain, kCameraMargin)) {
+  const Crowd crowd = free_among(detections, kStrongScore * usual_score_, INFINITY);
+  const int stride = std::max(static_cast<int>(tracks_.size()) / kMostAsked, 1);
+  const auto is_asked = [&](int row) { return row % stride == 0 && !tracks_[row].doubtful; };
+  for (const Pairing& pair : pair_up(detections, crowd, kLeastStrongGain, kCameraMargin, is_asked)) {
     const Track& track = tracks_[pair.row];
     if (*time_ - track.last_seen > 1.5 * step_) continue;
     across.push_back(centred(detections[pair.column].box).x - track.x.value);
@@ -219,49 +213,70 @@ void Tracker::follow_camera(std::span<const Detection> detections) {
   }
 }
 
-std::vector<Pairing> Tracker::pair_up(std::span<const Detection> detections, double least_score,
-                                      double most_score, double least_gain, double margin) const {
-  std::vector<std::pair<int, Centred>> boxes;
-  boxes.reserve(detections.size());
+bool Tracker::is_recent(const Track& track) const {
+  return *time_ - step_ - track.last_seen <= kLongestOcclusion + 1e-9;
+}
+
+Crowd Tracker::free_among(std::span<const Detection> detections, double least_score,
+                          double most_score) const {
+  Crowd crowd;
   for (int column = 0; column < detections.size(); ++column) {
     const double score = detections[column].score;
     if (!taken_[column] && score >= least_score && score < most_score)
-      boxes.emplace_back(column, centred(detections[column].box));
+      crowd.add(column, centred(detections[column].box));
   }
-  if (boxes.empty()) return {};
+  return crowd;
+}
+
+template <class Test>
+std::vector<Pairing> Tracker::pair_up(std::span<const Detection> detections, const Crowd& crowd,
+                                      double least_gain, double margin, Test test) const {
+  if (crowd.empty()) return {};
   std::vector<Pairing> offered;
-  offered.reserve(4 * boxes.size());
+  offered.reserve(4 * detections.size());
   for (int row = 0; row < tracks_.size(); ++row) {
+    if (!test(row)) continue;
     const Track& track = tracks_[row];
-    if (track.last_seen == *time_ || *time_ - step_ - track.last_seen > kLongestOcclusion + 1e-9) continue;
-    const Centred expected{track.x.value, track.y.value, track.width.value, track.height.value};
-    const double pixels = margin * std::sqrt(track.x.value_variance);
+    if (track.last_seen == *time_ || !is_recent(track)) continue;
+    const Centred expected{float(track.x.value), float(track.y.value), float(track.width.value),
+                           float(track.height.value)};
+    const auto pixels = static_cast<float>(margin * std::sqrt(track.x.value_variance));
     const double trust = 1 - kLostPenalty * std::min(*time_ - step_ - track.last_seen, kLongestOcclusion);
-    for (const auto& [column, box] : boxes) {
-      if (2 * std::abs(expected.x - box.x) >= expected.width + box.width + 4 * pixels) continue;
-      double gain = likeness(expected, box, pixels) * trust;
-      if (gain > least_gain / (1 + kLookWeight) && !track.look.empty())
+    const auto least = static_cast<float>(least_gain / trust / (track.look.empty() ? 1 : 1 + kLookWeight));
+    crowd.for_each_like(expected, pixels, least, [&](int column, double likeness) {
+      double gain = likeness * trust;
+      if (!track.look.empty())
         gain *= 1 + kLookWeight * std::clamp(2 * resemblance(track, column).value_or(0.5) - 1, -1.5, 1.0);
-      if (gain > least_gain && detections[column].label != track.label()) gain *= 1 - kOtherLabelPenalty;
+      if (detections[column].label != track.label) gain *= 1 - kOtherLabelPenalty;
       if (gain > least_gain) offered.push_back({row, column, (gain - least_gain) * detections[column].score});
-    }
+    });
   }
   return best_assignment(offered, static_cast<int>(tracks_.size()), static_cast<int>(detections.size()));
 }
 
 // A track that has turned or stopped sharply runs ahead of its object, which is still near its last box.
-std::vector<Pairing> Tracker::find_turned(std::span<const Detection> detections) const {
+std::vector<Pairing> Tracker::find_in_place(std::span<const Detection> detections) {
+  const Crowd crowd = free_among(detections, kStrongScore * usual_score_, INFINITY);
   std::vector<Pairing> offered;
   for (int row = 0; row < tracks_.size(); ++row) {
     const Track& track = tracks_[row];
-    if (track.id == 0 || track.last_seen == *time_ || *time_ - track.last_seen > 1.5 * step_) continue;
-    for (int column = 0; column < detections.size(); ++column) {
-      if (taken_[column] || detections[column].score < kStrongScore * usual_score_) continue;
-      const double gain = likeness(centred(track.box), centred(detections[column].box), 0) - kLeastWeakGain;
-      if (gain > 0) offered.push_back({row, column, gain});
-    }
+    if (track.id == 0 || track.last_seen == *time_ || !is_recent(track)) continue;
+    crowd.for_each_like(centred(track.box), 0, kLeastWeakGain, [&](int column, double likeness) {
+      if (resemblance(track, column).value_or(1) > 0)
+        offered.push_back({row, column, likeness - kLeastWeakGain});
+    });
   }
-  return best_assignment(offered, static_cast<int>(tracks_.size()), static_cast<int>(detections.size()));
+  std::vector<Pairing> pairs =
+      best_assignment(offered, static_cast<int>(tracks_.size()), static_cast<int>(detections.size()));
+  for (const Pairing& pair : pairs) {
+    Track& track = tracks_[pair.row];
+    const double size = size_of(track.width.value, track.height.value);
+    track.x = at_rest(centred(track.box).x, size);
+    track.y = at_rest(centred(track.box).y, size);
+    for (Motion* motion : {&track.x, &track.y})
+      motion->predict(step_, kPositionNoise * size, kSpeedNoise * size);
+  }
+  return pairs;
 }
 
 // A weak detection's region shows mostly what hides it, so only the strong have a look.
@@ -334,8 +349,10 @@ void Tracker::extend(Track& track, Detection& detection, bool confirms) {
   track.height.correct(box.height, noise);
   track.last_seen = *time_;
   track.box = detection.box;
-  track.votes[detection.label] += detection.score;
+  if ((track.votes[detection.label] += detection.score) > track.votes[track.label])
+    track.label = detection.label;
   if (confirms && track.id == 0) track.id = ++last_id_;
+  track.doubtful &= track.id == 0;
   detection.track = track.id;
 }
 
@@ -349,9 +366,13 @@ void Tracker::start_track(Detection& detection, bool confirms) {
                      .y = at_rest(box.y, size),
                      .width = {box.width, 0, variance},
                      .height = {box.height, 0, variance},
+                     .first_seen = *time_,
                      .last_seen = *time_,
+                     .first_box = detection.box,
                      .box = detection.box,
-                     .votes = {{detection.label, detection.score}}});
+                     .doubtful = detection.score < kStartingScore * usual_score_,
+                     .votes = {{detection.label, detection.score}},
+                     .label = detection.label});
 }
 
 }  // namespace darter::analytics

@@ -62,6 +62,40 @@ def test_a_track_follows_a_sharp_turn(darter):
     assert ids(track(darter, as_lines(frames, 25))) == [[1]] * len(path)
 
 
+def test_one_who_stops_while_hidden_is_found_again(darter):
+    frames = [[person(100 + 12 * n, 300)] for n in range(20)] + [[]] * 12 + [[person(330, 300)]] * 3
+    assert ids(track(darter, as_lines(frames)))[-1] == [1]
+
+
+def test_a_middling_score_starts_a_track_only_if_it_lasts(darter):
+    frames = [[person(100, 300), person(400, 300, 0.6)] for _ in range(5)]
+    frames[2].append(person(700, 300, 0.6))
+    assert ids(track(darter, as_lines(frames))) == [[1, None], [1, 2], [1, 2, None], [1, 2], [1, 2]]
+
+
+def test_a_dense_crowd_keeps_its_ids_and_a_box_without_area_has_none(darter):
+    random = np.random.default_rng(0)
+    feet = np.mgrid[100:400:12, 200:500:25].reshape(2, -1).T
+    flat = person(0, 0) | {"box": [10, 0, 90, 0]}
+    frames = [[person(*(spot + n + random.normal(0, 1, 2))) for spot in feet] + [flat] for n in range(20)]
+    assert ids(track(darter, as_lines(frames))) == [[*range(1, 301), None]] * 20
+
+
+def test_a_walk_just_inside_a_zone_counts_and_jitter_on_its_edge_does_not(darter):
+    frames = [[person(100 + 10 * n, 405), person(600, 400 + 7 * (-1) ** n)] for n in range(40)]
+    results = track(darter, as_lines(frames), "--zone", "kerb=0,400,800,400,800,600,0,600")
+    assert [(event["type"], event["track"]) for event in events(results)] == [("enter", 1)]
+
+
+def test_a_crossing_counts_at_either_end_of_a_track(darter):
+    # The first is confirmed only past the line, and the second is lost just after it.
+    frames = [[person(700, 100)] for _ in range(30)]
+    for n in range(1, 6):
+        frames[n] += [person(385 + 10 * n, 300, 0.68), person(353 + 10 * n, 500)]
+    results = track(darter, as_lines(frames), "--line", "door=400,600,400,0")
+    assert results[-1]["counts"] == {"door": {"left": 0, "right": 2}}
+
+
 def test_crossings_have_a_direction_and_jitter_counts_once(darter):
     path = [*range(300, 400, 10), *[397, 403] * 10, *range(400, 500, 10), *range(500, 300, -10)]
     lines = "--line", "down=400,100,400,500", "--line", "short=400,400,400,500"
@@ -151,6 +185,15 @@ def test_run_and_python_give_what_track_does(darter, detector, tmp_path):
     assert [found.track for found in first.detections] == [1]
 
 
+def test_many_videos_are_tracked_apart_and_each_in_order(darter, device, detector, tmp_path):
+    clips = [moving_clip(tmp_path / f"{n}.mp4", 40, "64x64") for n in range(6)]
+    results = darter.lines("run", detector, *clips, "--zone", "bed=0,0,30,0,30,30,0,30", "--device", device)
+    for clip in clips:
+        own = [result for result in results if result["source"] == str(clip)]
+        assert [result["frame"] for result in own] == list(range(40))
+        assert ids(own) == [[1, 2]] * 40 and len(events(own)) == 1
+
+
 def hota(darter, data, folder, every):
     trackeval = pytest.importorskip("trackeval")
     lengths = {}
@@ -201,16 +244,22 @@ def test_hota_on_mot17(darter, data, tmp_path, every, least):
     assert score >= least
 
 
-def test_counts_on_a_real_street(darter, data, models):
-    random = np.random.default_rng(0)
+@pytest.fixture(scope="module")
+def street(darter, models):
+    return darter("run", models / "yolox_nano.onnx", installed(STREET), "--classes", 0).stdout
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_counts_on_a_real_street(darter, data, street, seed):
+    random = np.random.default_rng(seed)
     lines = [random.uniform((50, 150), (720, 500), (2, 2)) for _ in range(20)]
-    corners = [random.uniform((50, 150), (520, 350)) for _ in range(20)]
+    corners = [random.uniform((50, 150), (520, 350)) for _ in range(5)]
     flags = [f"--line=l{n}={','.join(map(str, line.flat))}" for n, line in enumerate(lines)]
     flags += [
         f"--zone=z{n}={x},{y},{x + 200},{y},{x + 200},{y + 150},{x},{y + 150}"
         for n, (x, y) in enumerate(corners)
     ]
-    results = darter.lines("run", models / "yolox_nano.onnx", installed(STREET), "--classes", 0, *flags)
+    results = track(darter, [street], *flags)
     crossings = sum(event["type"] == "cross" for event in events(results))
     seconds = sum(event.get("seconds", 0) for event in events(results))
     # Who is still in a zone at the end has no exit.
