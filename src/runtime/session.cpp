@@ -6,6 +6,7 @@
 #include "base/format.h"
 #include "runtime/device.h"
 #include "runtime/engine.h"
+#include "runtime/model_files.h"
 #include "runtime/warning.h"
 
 namespace darter {
@@ -270,7 +271,7 @@ class Session::Impl {
 const char* version() { return DARTER_VERSION; }
 
 Session::Session(const std::string& path, const Options& options)
-    : impl_(std::make_unique<Impl>(onnx::Model::open(path), options)) {}
+    : impl_(std::make_unique<Impl>(runtime::ModelFiles::open(path), options)) {}
 Session::Session(std::span<const std::byte> model, const Options& options)
     : impl_(std::make_unique<Impl>(parse_copy(model), options)) {}
 Session::Session(Session&& other) noexcept = default;

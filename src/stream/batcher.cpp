@@ -281,6 +281,7 @@ void Batcher::land(Flight& flight) {
     reading.error.empty() ? client.accept(item, std::move(reading.result), reading.time)
                           : client.abort(reading.error);
   }
+  for (Client* client : clients_of(flight.items)) client->end_batch();
 }
 
 void Batcher::run_again_wide(Flight& flight) {

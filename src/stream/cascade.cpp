@@ -14,7 +14,7 @@ struct Cascade::Job {
   Result result;
   StageTime postprocessing;
   size_t awaited = 0;
-  bool tracked = false, failed = false;
+  bool failed = false;
 };
 
 // One region's way through one model.
@@ -40,6 +40,7 @@ class Cascade::Desk : public Client {
   void accept(const Item& item, Result result, const StageTime& /*postprocessing*/) override {
     cascade_->answer(item, std::move(result), "");
   }
+  void end_batch() override { cascade_->end_batch(); }
   void reject(const Item& item, const std::string& cause) override { cascade_->answer(item, {}, cause); }
   void warn(const Item& item, const std::string& message) override {
     cascade_->warn(item,
@@ -51,10 +52,15 @@ class Cascade::Desk : public Client {
   const std::shared_ptr<Cascade> cascade_;
 };
 
+bool Cascade::Queue::can_track() const { return tracked < jobs.size() && jobs[tracked]->awaited == 0; }
+bool Cascade::Queue::can_deliver() const { return tracked > 0 && jobs.front()->awaited == 0; }
+
 void Cascade::close() {
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   closed_ = true;
-  jobs_.clear();
+  rested_.wait(lock, [&] { return followers_at_work_ == 0; });
+  regions_.clear();
+  queues_.clear();
   desk_.reset();
 }
 
@@ -64,9 +70,14 @@ void Cascade::accept(const Item& item, Result result, const StageTime& postproce
   const std::lock_guard lock(mutex_);
   if (closed_) return;
   if (!desk_) desk_ = std::make_shared<Desk>(shared_from_this());
-  jobs_[item.channel.get()].push_back(job);
+  queues_[item.channel.get()].jobs.push_back(job);
   ask(job, first_, job->result, false);
   advance(item.channel.get());
+}
+
+void Cascade::end_batch() {
+  const std::lock_guard lock(mutex_);
+  submit_regions();
 }
 
 bool Cascade::is_due(const Job& job, const Station& station, const Detection& found) {
@@ -83,10 +94,10 @@ void Cascade::ask(const JobPointer& job, const Station& asker, Result& result, b
   for (const std::unique_ptr<Station>& station : asker.then) {
     if ((station->every.count() > 0) != once_in_a_while) continue;
     const bool reads = station->traits().kind == TaskKind::read;
-    std::vector<Item> regions;
     for (Detection& found : result.detections) {
       if (!is_due(*job, *station, found)) continue;
-      regions.push_back(
+      ++job->awaited;
+      regions_[station.get()].push_back(
           {.frame = whole.frame,
            .source = whole.source,
            .number = whole.number,
@@ -95,14 +106,32 @@ void Cascade::ask(const JobPointer& job, const Station& asker, Result& result, b
            .region = vision::region_for(found, {result.width, result.height}, reads),
            .token = std::make_shared<Errand>(Errand{job, station.get(), &found.then.emplace_back()})});
     }
+  }
+}
+
+void Cascade::ask_about_tracks(const JobPointer& job) {
+  constexpr double kRounding = 0.001;  // Of the frames' times.
+  // What is due again is forgotten, and so are the tracks that have ended.
+  const size_t source = job->item.source->id;
+  const auto end = asked_.lower_bound({source + 1, nullptr, 0});
+  for (auto entry = asked_.lower_bound({source, nullptr, 0}); entry != end;) {
+    const double age = job->result.time - entry->second + kRounding;
+    entry = age >= std::get<1>(entry->first)->every.count() ? asked_.erase(entry) : std::next(entry);
+  }
+  ask(job, first_, job->result, true);
+  if (job->item.ends_source) asked_.erase(asked_.lower_bound({source, nullptr, 0}), end);
+  if (job->awaited > 0) submit_regions();
+}
+
+void Cascade::submit_regions() {
+  for (auto& [station, regions] : std::exchange(regions_, {})) {
     // A batch of lines is padded to its longest.
-    if (reads) {
+    if (station->traits().kind == TaskKind::read) {
       std::ranges::stable_sort(regions, {}, [](const Item& line) {
         return 1.0 * line.region->size.width / line.region->size.height;
       });
     }
-    job->awaited += regions.size();
-    if (!regions.empty()) station->scheduler.submit(std::move(regions));
+    station->scheduler.submit(std::move(regions));
   }
 }
 
@@ -121,29 +150,41 @@ void Cascade::answer(const Item& item, std::optional<Result> result, const std::
 }
 
 void Cascade::advance(const Channel* channel) {
-  constexpr double kRounding = 0.001;  // Of the frames' times.
-  std::deque<JobPointer>& jobs = jobs_[channel];
-  for (const JobPointer& job : jobs) {
-    if (job->tracked) continue;
-    if (job->awaited > 0) break;
-    job->tracked = true;
+  Queue& queue = queues_.at(channel);
+  if (queue.busy || !(queue.can_track() || queue.can_deliver())) return;
+  queue.busy = true;
+  first_.followers.post([cascade = shared_from_this(), channel] { cascade->follow(channel); });
+}
+
+void Cascade::follow(const Channel* channel) {
+  std::unique_lock lock(mutex_);
+  if (closed_) return;
+  ++followers_at_work_;
+  Queue& queue = queues_.at(channel);
+  if (queue.can_track()) {
+    const JobPointer job = queue.jobs[queue.tracked];
+    lock.unlock();
     job->failed = job->failed || !run_->track(job->item, job->result);
-    if (job->failed) continue;
-    // What is due again is forgotten, and so are the tracks that have ended.
-    const size_t source = job->item.source->id;
-    const auto end = asked_.lower_bound({source + 1, nullptr, 0});
-    for (auto entry = asked_.lower_bound({source, nullptr, 0}); entry != end;) {
-      const double age = job->result.time - entry->second + kRounding;
-      entry = age >= std::get<1>(entry->first)->every.count() ? asked_.erase(entry) : std::next(entry);
-    }
-    ask(job, first_, job->result, true);
-    if (job->item.ends_source) asked_.erase(asked_.lower_bound({source, nullptr, 0}), end);
+    lock.lock();
+    ++queue.tracked;
+    if (!job->failed) ask_about_tracks(job);
   }
-  for (; !jobs.empty() && jobs.front()->tracked && jobs.front()->awaited == 0; jobs.pop_front()) {
-    Job& job = *jobs.front();
-    if (!job.failed) run_->deliver(job.item, std::move(job.result), job.postprocessing);
+  if (queue.can_deliver()) {
+    JobPointer job = std::move(queue.jobs.front());
+    queue.jobs.pop_front();
+    --queue.tracked;
+    lock.unlock();
+    if (!job->failed) run_->deliver(job->item, std::move(job->result), job->postprocessing);
+    job.reset();
+    lock.lock();
   }
-  if (jobs.empty()) jobs_.erase(channel);
+  queue.busy = false;
+  if (queue.jobs.empty()) {
+    queues_.erase(channel);
+  } else {
+    advance(channel);
+  }
+  if (--followers_at_work_ == 0) rested_.notify_all();
 }
 
 }  // namespace darter::stream

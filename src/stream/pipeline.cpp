@@ -150,7 +150,8 @@ struct Run::State {
     run = std::make_shared<stream::RunState>(
         std::move(options), std::move(sinks), most_results, [&first] { first.scheduler.wake(); },
         std::move(selection));
-    if (!first.then.empty()) cascade = std::make_shared<stream::Cascade>(run, first);
+    if (!first.then.empty() || analytics::is_wanted(run->options.tracking))
+      cascade = std::make_shared<stream::Cascade>(run, first);
   }
 
   ~State() {
@@ -177,7 +178,7 @@ struct Run::State {
     context.device_pool = pipeline->device_pool;
     context.spare_device_bytes = pipeline->spare_device_bytes;
     const std::optional<vision::Recipe>& recipe = first.traits().smoothing_recipe;
-    if (recipe && !context.decoding.host_frames && !cascade && !options.snapshots) {
+    if (recipe && !context.decoding.host_frames && first.then.empty() && !options.snapshots) {
       context.decoding.rendering.shrinkage = [&recipe](int width, int height) {
         const vision::Size scaled = vision::place(*recipe, {width, height}).scaled;
         return std::min(1.0 * width / scaled.width, 1.0 * height / scaled.height);

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "base/cores.h"
 #include "base/format.h"
+#include "runtime/model_files.h"
 #include "vision/postprocess/postprocessor.h"
 
 namespace darter::stream {
@@ -11,6 +13,7 @@ namespace {
 
 constexpr int kLargestBatch = 1024;
 constexpr int kBatchesInFlight = 3;
+constexpr int kMostFollowers = 16;
 constexpr double kHour = 3600;
 
 const PipelineOptions& checked(const PipelineOptions& options) {
@@ -33,10 +36,11 @@ int batch_for(const PipelineOptions& options, const plan::Device& device, bool t
 }  // namespace
 
 Station::Station(const std::string& path, const PipelineOptions& options, const SecondModel* role)
-    : engine(onnx::Model::open(path), checked(options).engine),
+    : engine(runtime::ModelFiles::open(path), checked(options).engine),
       task(vision::make_task(engine, path, options.task, batch_for(options, engine.device(), role != nullptr),
                              !options.then.empty())),
-      scheduler(task->largest_batch(), options.max_latency) {
+      scheduler(task->largest_batch(), options.max_latency),
+      followers(std::clamp(usable_cores() / 2, 2, kMostFollowers)) {
   notes = task->notes();
   if (!options.then.empty() && !traits().gives_boxes) fail("--then needs a first model that gives boxes");
   for (const SecondModel& second : options.then) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/workers.h"
 #include "stream/batcher.h"
 
 namespace darter::stream {
@@ -26,6 +27,8 @@ class Station {
   // these three matters.
   Scheduler scheduler;
   std::vector<std::unique_ptr<Station>> then;
+  // They take its results on from the batcher's one thread. See Cascade.
+  Workers followers;
 
  private:
   void add(const SecondModel& second, const PipelineOptions& first);

@@ -64,6 +64,8 @@ class Client {
   virtual void note_batch(std::span<const StageTime> stages, int items) = 0;
   // `postprocessing` is the time that it took to make the result.
   virtual void accept(const Item& item, Result result, const StageTime& postprocessing) = 0;
+  // After the last item of a batch that held some of its own.
+  virtual void end_batch() {}
   // The model cannot take this item. Others may be fine.
   virtual void reject(const Item& item, const std::string& cause) = 0;
   virtual void warn(const Item& item, const std::string& message) = 0;

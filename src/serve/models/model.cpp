@@ -6,6 +6,7 @@
 #include <filesystem>
 
 #include "base/format.h"
+#include "runtime/model_files.h"
 #include "serve/http/message.h"
 #include "serve/log.h"
 
@@ -54,6 +55,7 @@ class ServedModel::Turn {
 
 ServedModel::ServedModel(config::ModelEntry model_entry, size_t longest_queue)
     : entry(std::move(model_entry)), stamp_(stamp_of(entry.path, entry.options)) {
+  const runtime::ModelFiles read_once;
   PipelineOptions options = entry.options;
   for (const std::string& device : config::devices_named(entry.options.engine.device)) {
     options.engine.device = device;

@@ -8,8 +8,8 @@
 
 namespace darter::serve {
 
-// One model of the server, loaded once for each of its devices. Whoever uses it holds it, so a reload loses
-// no request. Any thread may call it.
+// One model of the server, read once and compiled for each of its devices. Whoever uses it holds it, so a
+// reload loses no request. Any thread may call it.
 class ServedModel {
  public:
   ServedModel(config::ModelEntry model_entry, size_t longest_queue);
