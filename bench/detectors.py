@@ -24,13 +24,17 @@ sys.path.append(str(Path(__file__).parents[1] / "tests/e2e"))
 import detector_kit
 
 
-def contenders(name: str, arguments: argparse.Namespace) -> list[Callable[[], Any]]:
-    picture = detector_kit.scene(2, 480, 640)
+def exported(name: str, picture: Any, arguments: argparse.Namespace) -> Path:
+    """The ONNX file. PyTorch's own model lies beside it."""
     path = arguments.folder / f"{name}_{arguments.side}.onnx"
-    if arguments.device != "cpu" or not path.exists():
+    if not path.with_suffix(".pt").exists():
         network = detector_kit.detector(name, arguments.side, light=False)
-    if not path.exists():
         detector_kit.export(network, path, picture)
+        torch.save(network, path.with_suffix(".pt"))
+    return path
+
+
+def contenders(path: Path, picture: Any, arguments: argparse.Namespace) -> list[Callable[[], Any]]:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = arguments.threads
     options.log_severity_level = 3
@@ -40,7 +44,7 @@ def contenders(name: str, arguments: argparse.Namespace) -> list[Callable[[], An
         return [lambda: session.run(None, {"image": picture}), lambda: peer.run(None, {"image": picture})]
 
     resident = torch.tensor(picture, device=arguments.device)
-    network.to(arguments.device)
+    network = torch.load(path.with_suffix(".pt"), arguments.device, weights_only=False).eval()
 
     @torch.inference_mode()
     def pytorch() -> None:
@@ -58,17 +62,22 @@ def main() -> None:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--side", type=int, default=800)
     parser.add_argument("--threads", type=int, default=0)
-    parser.add_argument("--turns", type=int, default=10)
+    parser.add_argument("--turns", type=int, default=10, help="0 only exports the models")
     arguments = parser.parse_intermixed_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
     # One thread's CPU time does not count what other programs take away.
     clock = time.process_time if (arguments.device, arguments.threads) == ("cpu", 1) else time.perf_counter
+    picture = detector_kit.scene(2, 480, 640)
+    paths = {name: exported(name, picture, arguments) for name in arguments.names}
+    if arguments.turns == 0:
+        return
     print("| Model | Detections | Darter, ms | Peer, ms | Speed-up |\n|---|--:|--:|--:|--:|")
     ratios = []
-    for name in arguments.names:
-        engines = contenders(name, arguments)
+    for name, path in paths.items():
+        engines = contenders(path, picture, arguments)
         found = len(engines[0]()[0])
-        engines[1]()
+        for engine in engines * (1 if arguments.device == "cpu" else 3):
+            engine()
         times: list[list[float]] = [[], []]
         for _ in range(arguments.turns):
             for engine, samples in zip(engines, times):

@@ -36,7 +36,7 @@ constexpr double kLeastWeakGain = 0.45;
 constexpr double kCameraShare = 0.7;  // Of the tracks' common error.
 constexpr double kLostPenalty = 0.3;  // The share of its gain that a track loses in a second unseen.
 constexpr double kOtherLabelPenalty = 0.2;
-constexpr double kProbation = 0.1;  // In seconds, of a doubtful track.
+constexpr double kProbation = 0.09;  // In seconds, of a doubtful track.
 constexpr double kLongestOcclusion = 1.5;
 constexpr double kLongestGap = 5;  // Between two frames.
 
@@ -153,7 +153,7 @@ void Tracker::associate(std::span<Detection> detections) {
       Track& track = tracks_[pair.row];
       Detection& detection = detections[pair.column];
       const bool proven = !track.doubtful || detection.score >= kStartingScore * usual_score_ ||
-                          *time_ - track.first_seen > kProbation - 1e-6;
+                          *time_ - track.first_seen > kProbation;
       extend(track, detection, confirms && proven);
       remember_look(track, pair.column);
       taken_[pair.column] = true;

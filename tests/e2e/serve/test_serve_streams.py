@@ -12,7 +12,7 @@ import threading
 
 import numpy as np
 import pytest
-from camera_kit import PATIENCE, free_port
+from camera_kit import PATIENCE, TcpCamera, free_port
 from colour_model import save_colour_model
 from PIL import Image
 from serve_kit import (
@@ -99,6 +99,24 @@ def test_the_snapshot_is_annotated(darter, cameras, tmp_path, device):
     # The camera shows nothing so colourful.
     assert np.ptp(np.asarray(whole), axis=2).max() > 80
     assert small.getpixel((120, 60)) == pytest.approx((30, 40, 60), abs=6)
+
+
+def test_the_snapshot_is_of_the_newest_frame_whichever_decoder_holds_it(darter, device, tmp_path):
+    file = write_pipeline(tmp_path, model={"min_score": 0.95, "decoder": "cpu" if device == "cpu" else "nvdec"})
+    # Darter encodes the clip, since a GPU host may have no ffmpeg program.
+    frames = [square_at(60)] * 25 + [square_at(200)] * 100
+    flags = "--layout", "yolov10", "--min-score", 0.95, "--device", "cpu", "--annotate", tmp_path / "clip.mkv"
+    darter("run", tmp_path / "squares.onnx", "-", *flags, input=b"".join(frames))
+    with (
+        Server(darter, "--config", file, device=device) as server,
+        TcpCamera([((tmp_path / "clip.mkv").read_bytes(), 3, "silence")]) as camera,
+    ):
+        server.put("door", source=camera.url)
+        server.wait_until("door", frames=30)
+        picture = Image.open(io.BytesIO(server.call("GET", "/v1/streams/door/snapshot.jpg")))
+    assert picture.size == (256, 128)
+    assert picture.getpixel((60, 64)) == pytest.approx((30, 40, 60), abs=8)
+    assert picture.getpixel((200, 64)) == pytest.approx((255, 255, 255), abs=8)
 
 
 def test_a_bad_entry_changes_nothing(darter, cameras, tmp_path):
