@@ -22,7 +22,7 @@ Demand widest(DType dtype) { return dense(is_float(dtype) ? DType::f32 : DType::
 Demand usual(const ir::Node& node, DType dtype) {
   if (node.as<ir::Map>()) return {Form::any};
   if (node.as<ir::Conv>() || node.as<ir::Pool>() || node.as<ir::Norm>() || node.as<ir::GroupNorm>() ||
-      node.as<ir::Resize>()) {
+      node.as<ir::Resize>() || node.as<ir::Frames>()) {
     return floats(Form::rows);
   }
   if (node.as<ir::Attention>()) return floats(Form::unit_last);

@@ -1,4 +1,4 @@
-// The primitives that choose elements. All their operands are dense.
+// The primitives that choose elements. Their operands are dense, or for Frames rows.
 #include <cmath>
 #include <cstring>
 #include <numeric>
@@ -106,7 +106,7 @@ void suppress(const ir::Nms& op, const float* boxes, const float* scores, const 
 
 }  // namespace
 
-Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Gather& /*op*/) {
+Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Gather& op) {
   const ir::ValueId x = node.inputs[0];
   const ir::ValueId indices = node.inputs[1];
   const ir::ValueId y = node.outputs[0];
@@ -119,7 +119,31 @@ Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Gath
             for (int64_t i = range.begin; i < range.end; ++i) {
               const int64_t index = std::clamp(frame.at<int64_t>(indices)[i], -rows, rows - 1);
               const int64_t row = i / per_batch * rows + (index < 0 ? index + rows : index);
-              std::memcpy(frame.at<std::byte>(y) + i * bytes, frame.at<std::byte>(x) + row * bytes, bytes);
+              std::byte* to = frame.at<std::byte>(y) + i * bytes;
+              op.pads&& index < 0 ? std::memset(to, 0, bytes)
+                                  : std::memcpy(to, frame.at<std::byte>(x) + row * bytes, bytes);
+            }
+          }};
+}
+
+Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Frames& op) {
+  const RowsOperand x = preparation.rows(node.inputs[0]), y = preparation.rows(node.outputs[0]);
+  const Shape shape = preparation.shape(x.id);
+  const int64_t width = shape[3], channels = shape[4];
+  const Split lines = preparation.share(shape[0] * op.count * shape[2], width * op.window.size * channels);
+  return {"frames", lines.parts, 0, [=](const Frame& frame, int64_t task) {
+            for (int64_t line = lines[task].begin; line < lines[task].end; ++line) {
+              int64_t clip = line;
+              const int64_t row = take(clip, shape[2]), position = take(clip, op.count);
+              for (int tap = 0; tap < op.window.size; ++tap) {
+                const int source = op.window.source(static_cast<int>(position), tap);
+                const int64_t first = ((clip * shape[1] + source) * shape[2] + row) * width;
+                for (int64_t i = 0; i < width; ++i) {
+                  float* to = y.destination(frame)[line * width + i] + tap * channels;
+                  source >= 0 && source < shape[1] ? std::copy_n(x.source(frame)[first + i], channels, to)
+                                                   : std::fill_n(to, channels, 0.0F);
+                }
+              }
             }
           }};
 }

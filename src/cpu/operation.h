@@ -133,6 +133,7 @@ Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Soft
 Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Resize& op);
 Operation prepare(Preparation& preparation, const ir::Node& node, const ir::GridSample& op);
 Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Gather& op);
+Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Frames& op);
 Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Scatter& op);
 Operation prepare(Preparation& preparation, const ir::Node& node, const ir::TopK& op);
 Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Nms& op);

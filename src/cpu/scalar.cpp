@@ -85,6 +85,7 @@ int64_t evaluate(const ir::Link& link, int64_t x, int64_t y, int64_t z) {
     case Fn::bit_and: return x & y;
     case Fn::bit_or: return x | y;
     case Fn::bit_xor: return x ^ y;
+    case Fn::multiply_add: return combine(Fn::add, x, combine(Fn::mul, y, z));
     case Fn::select: return x != 0 ? y : z;
     default: return x;
   }

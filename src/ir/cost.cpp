@@ -86,6 +86,7 @@ class Rule {
     return cost;
   }
 
+  Cost operator()(const Frames& /*op*/) const { return plain(0); }
   Cost operator()(const Scatter& op) const {
     return plain(op.merge == Scatter::Merge::replace ? 0 : count(Scatter::kUpdates));
   }

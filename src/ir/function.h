@@ -71,13 +71,14 @@ enum class Fn : uint8_t {
   bit_and,
   bit_or,
   bit_xor,
-  // x != 0 ? y : z
-  select,
+  // Functions of x, y and z.
+  multiply_add,  // x + y z
+  select,        // x != 0 ? y : z
 };
 
 constexpr bool is_activation(Fn fn) { return fn <= Fn::gelu_tanh; }
 // How many operands the function takes besides x.
-constexpr int operand_count(Fn fn) { return fn < Fn::add ? 0 : fn == Fn::select ? 2 : 1; }
+constexpr int operand_count(Fn fn) { return fn < Fn::add ? 0 : fn < Fn::multiply_add ? 1 : 2; }
 
 // One link of a Map chain: x = fn(x, inputs[y], inputs[z]).
 struct Link {

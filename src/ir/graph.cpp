@@ -27,7 +27,7 @@ std::string_view name_of(const Op& op) {
   constexpr std::string_view kNames[] = {
       "Reshape",    "Transpose", "Slice",   "Broadcast", "Concat", "Map",       "Conv",    "MatMul",
       "Attention",  "Reduce",    "Scan",    "Pool",      "Norm",   "GroupNorm", "Softmax", "Resize",
-      "GridSample", "Gather",    "Scatter", "TopK",      "Nms",    "Recurrent", "Custom"};
+      "GridSample", "Gather",    "Scatter", "TopK",      "Nms",    "Recurrent", "Custom",  "Frames"};
   static_assert(std::size(kNames) == std::variant_size_v<Op>);
   return kNames[op.index()];
 }

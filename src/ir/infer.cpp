@@ -208,6 +208,13 @@ class Rule {
     return {{in_[0].dtype, {shape(0)[0], shape(1)[1], shape(0)[2]}}};
   }
 
+  Types operator()(const Frames& op) const {
+    count(1, 1);
+    const Shape& x = shape(0);
+    require(x.size() == 5 && is_float(in_[0].dtype), "it takes floats with three spatial axes");
+    return {{DType::f32, {x[0] * op.count, x[2], x[3], op.window.size * x[4]}}};
+  }
+
   Types operator()(const Scatter& /*op*/) const {
     count(3, 3);
     require(shape(0).size() == 2 && shape(1).size() == 1 && shape(2) == Shape{shape(1)[0], shape(0)[1]},

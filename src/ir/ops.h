@@ -148,7 +148,23 @@ struct GridSample {
 
 // data [B, N, C] and i32 or i64 indices [B, M] give y[b, m, :] = data[b, indices[b, m], :]. Every kind of
 // gather is this one between views. A negative index counts from the end; one out of range is clamped.
-struct Gather {};
+struct Gather {
+  bool pads = false;  // A negative index gives zeros instead.
+};
+
+// Lays the frames of x [N, D, H, W, C] that a window along D meets side by side, with zeros for its padding.
+// A 2-D Conv of the result [N * count, H, W, size * C] is a 3-D one of x.
+struct Frames {
+  struct Axis {
+    int size = 1, stride = 1, dilation = 1, pad_begin = 0;
+
+    constexpr int source(int position, int tap) const {
+      return position * stride - pad_begin + tap * dilation;
+    }
+  };
+  Axis window;
+  int count = 0;  // Of the window's positions.
+};
 
 // A copy of data [N, C] in which updates [M, C] are merged into rows indices [M], in the order of m.
 // A negative index counts from the end; one out of range is skipped.
@@ -195,7 +211,7 @@ struct Custom {
 
 using Op = std::variant<Reshape, Transpose, Slice, Broadcast, Concat, Map, Conv, MatMul, Attention, Reduce,
                         Scan, Pool, Norm, GroupNorm, Softmax, Resize, GridSample, Gather, Scatter, TopK, Nms,
-                        Recurrent, Custom>;
+                        Recurrent, Custom, Frames>;
 
 std::string_view name_of(const Op& op);
 

@@ -64,8 +64,22 @@ bool has_operands_in_order(const Node& node) {
          links[0].z == (count > 1 ? 2 : 0);
 }
 
+// A chain cannot take in a second one, but it can add a product.
+Replacement append_product(Rewriter& graph, const Node& sum, int side) {
+  const Node* product = graph.made_only_for_reader<ir::Map>(sum.inputs[1 - side]);
+  if (!computes(product, Fn::mul) || product->inputs.size() != 2 ||
+      graph.shape(product->outputs[0]) != graph.shape(sum.outputs[0])) {
+    return std::nullopt;
+  }
+  const std::vector inputs{sum.inputs[side], product->inputs[0], product->inputs[1]};
+  return append(graph, {ir::Map{{{Fn::multiply_add, 1, 2}}}, inputs, sum.outputs}, 0);
+}
+
 Replacement fuse(Rewriter& graph, const Node& node) {
   if (!node.as<ir::Map>() || !has_operands_in_order(node)) return std::nullopt;
+  for (int side = 0; side < 2 && computes(&node, Fn::add); ++side) {
+    if (const Replacement fused = append_product(graph, node, side)) return fused;
+  }
   const Replacement fused = append(graph, node, 0);
   return fused || node.inputs.size() != 2 ? fused : append(graph, node, 1);
 }

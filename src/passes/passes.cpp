@@ -19,6 +19,7 @@ ir::Graph optimise(ir::Graph graph, Memo& memo, const std::optional<ir::IntegerL
       recognise_attention,
       // Layout.
       unfold_patches,
+      gather_rows,
       sink_transposes,
       share_subexpressions,
       // Fusion. Convolutions choose first, and Maps share what is left.
@@ -26,8 +27,13 @@ ir::Graph optimise(ir::Graph graph, Memo& memo, const std::optional<ir::IntegerL
       merge_branches,
       widen_few_filters,
       fuse_epilogues,
+      factor_gates,
+      fold_inputs,
       upsample_late,
       merge_projections,
+      // What the new layout and the fusions have brought to light.
+      gather_rows,
+      recognise_rotations,
   };
   const auto is_rounding = [](const Node& node) {
     return static_cast<bool>(grid_in(&node, ir::Fn::dequantise));
@@ -43,6 +49,7 @@ ir::Graph optimise(ir::Graph graph, Memo& memo, const std::optional<ir::IntegerL
   }
   fuse_maps(rewriter);
   merge_copies(rewriter);
+  order_filters(rewriter);
   rewriter.finish();
   return graph;
 }

@@ -31,6 +31,7 @@ class View {
   View(Rewriter& graph, ValueId id);
 
   ValueId base() const { return base_; }
+  const Loops& loops() const { return loops_; }
   // The same view of another value with as many elements.
   void rebase(ValueId base) { base_ = base; }
   void reshape(Shape shape) { shape_ = std::move(shape); }

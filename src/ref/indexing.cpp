@@ -93,7 +93,7 @@ Outputs compute(const ir::Concat& op, Inputs in, const ir::Type& result) {
   return {y};
 }
 
-Outputs compute(const ir::Gather& /*op*/, Inputs in, const ir::Type& result) {
+Outputs compute(const ir::Gather& op, Inputs in, const ir::Type& result) {
   const Array y(result.dtype, result.shape);
   const Array data = in[0].dense();
   const std::vector<int64_t> indices = in[1].ints();
@@ -102,8 +102,26 @@ Outputs compute(const ir::Gather& /*op*/, Inputs in, const ir::Type& result) {
   for (int64_t i = 0; i < indices.size(); ++i) {
     const int64_t row = std::clamp<int64_t>(indices[i] < 0 ? indices[i] + rows : indices[i], 0, rows - 1);
     std::copy_n(data.data() + (i / result.shape[1] * rows + row) * bytes, bytes, y.data() + i * bytes);
+    if (op.pads && indices[i] < 0) std::fill_n(y.data() + i * bytes, bytes, std::byte{0});
   }
   return {y};
+}
+
+Outputs compute(const ir::Frames& op, Inputs in, const ir::Type& result) {
+  const std::vector<float> x = elements<float>(in[0]);
+  const Shape& shape = in[0].shape();
+  const int64_t pixels = shape[2] * shape[3], channels = shape[4];
+  std::vector<float> y;
+  for (int64_t image = 0; image < result.shape[0]; ++image) {
+    for (int64_t i = 0; i < pixels * op.window.size; ++i) {
+      const int frame =
+          op.window.source(static_cast<int>(image % op.count), static_cast<int>(i % op.window.size));
+      const int64_t pixel = (image / op.count * shape[1] + frame) * pixels + i / op.window.size;
+      for (int64_t c = 0; c < channels; ++c)
+        y.push_back(frame >= 0 && frame < shape[1] ? x[pixel * channels + c] : 0);
+    }
+  }
+  return {make_array(result, y)};
 }
 
 Outputs compute(const ir::Scatter& op, Inputs in, const ir::Type& result) {

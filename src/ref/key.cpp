@@ -41,7 +41,7 @@ struct Writer {
                                   ir::GroupNorm>) {
       const auto& [a, b, c] = op;
       write(a, b, c);
-    } else if constexpr (kIsAnyOf<T, ir::Pool, ir::Norm, ir::Softmax, ir::TopK>) {
+    } else if constexpr (kIsAnyOf<T, ir::Pool, ir::Norm, ir::Softmax, ir::TopK, ir::Frames>) {
       const auto& [a, b] = op;
       write(a, b);
     } else if constexpr (!std::is_empty_v<T>) {

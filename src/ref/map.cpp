@@ -64,6 +64,7 @@ int64_t apply_to_integers(const ir::Link& link, int64_t x, int64_t y, int64_t z)
     case Fn::bit_and: return x & y;
     case Fn::bit_or: return x | y;
     case Fn::bit_xor: return x ^ y;
+    case Fn::multiply_add: return plus(x, times(y, z));
     case Fn::select: return x != 0 ? y : z;
     default: return truncated(apply(link, static_cast<float>(x), static_cast<float>(y)));
   }
@@ -151,6 +152,7 @@ float apply(const ir::Link& link, float x, float y, float z) {
     case Fn::bit_and: return static_cast<float>(truncated(x) & truncated(y));
     case Fn::bit_or: return static_cast<float>(truncated(x) | truncated(y));
     case Fn::bit_xor: return static_cast<float>(truncated(x) ^ truncated(y));
+    case Fn::multiply_add: return x + y * z;
     case Fn::select: return x != 0 ? y : z;
   }
   return x;

@@ -38,6 +38,7 @@ Outputs compute(const ir::GridSample& op, Inputs in, const ir::Type& result);
 // selection.cpp
 Outputs compute(const ir::Concat& op, Inputs in, const ir::Type& result);
 Outputs compute(const ir::Gather& op, Inputs in, const ir::Type& result);
+Outputs compute(const ir::Frames& op, Inputs in, const ir::Type& result);
 Outputs compute(const ir::Scatter& op, Inputs in, const ir::Type& result);
 Outputs compute(const ir::TopK& op, Inputs in, const ir::Type& result);
 Outputs compute(const ir::Nms& op, Inputs in, const ir::Type& result);

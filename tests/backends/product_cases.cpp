@@ -33,6 +33,9 @@ Case attention(const std::string& name, const Heads& size, const Shape& bias = {
                          m.input({size.batch, size.keys, size.heads, size.value_depth})};
     if (!bias.empty()) operands.push_back(m.input(bias, -bias_limit, bias_limit));
     m.output(m.add(ir::Attention{0.6F}, operands));
+    if (bias.empty()) return;
+    operands.back() = m.constant(m.random(bias, -bias_limit, bias_limit));
+    m.output(m.add(ir::Attention{0.6F}, operands));
   };
   Case result{.name = "attention_" + name, .build = build, .roundings = 2};
   const int64_t depth = std::max(size.depth, size.value_depth);

@@ -107,12 +107,14 @@ Case norm(int64_t rows, int64_t channels) {
 }
 
 Case group_norm(const Shape& shape, int groups, ir::Activation activation = {}) {
-  return {text("group_norm_{}_in_{}", shape[2], groups), [=](Maker& m) {
+  return {text("group_norm_{}_in_{}", shape[2], groups),
+          [=](Maker& m) {
             const ValueId wider = m.input({shape[0], shape[1], shape[2] + 8}, 7, 9);
             const ValueId x = m.add(ir::Slice{{0, 0, 8}, {1, 1, 1}, shape}, {wider});
             m.output(m.add(ir::GroupNorm{groups, 1e-3F, activation},
                            {x, m.constant(m.random({shape[2]})), m.constant(m.random({shape[2]}))}));
-          }};
+          },
+          {shape[2] % 8 == 0 ? "group_norm_vectors" : "group_norm_elements"}};
 }
 
 void sums_of_squares(Maker& m) {
@@ -138,6 +140,9 @@ const bool registered = add_cases({
     group_norm({2, 3001, 32}, 32, {ir::Fn::leaky_relu, 0.1F}),
     group_norm({3, 197, 320}, 32, {ir::Fn::silu, 1}),
     group_norm({2, 1500, 72}, 1),
+    group_norm({2, 196, 328}, 1),
+    group_norm({300, 49, 96}, 32, {ir::Fn::relu}),
+    group_norm({1, 9001, 16}, 8),
     group_norm({5, 333, 3}, 3),
     group_norm({1, 50, 70}, 7),
     {"sums_of_squares", sums_of_squares, {"reduce_vectors+square"}},

@@ -45,6 +45,9 @@ Case resize(const std::string& name, const Shape& shape, int64_t row_taps, int64
             }
             const ValueId y = m.add(ir::Resize{}, operands);
             m.output(m.add(ir::Concat{3}, {m.input(m.graph.shape(y)), y}));
+            // From padded rows into planes.
+            operands[0] = m.add(ir::Map{{{ir::Fn::neg}}}, {operands[0]});
+            m.output(m.wide(m.add(ir::Transpose{{0, 3, 1, 2}}, {m.wide(m.add(ir::Resize{}, operands))})));
           }};
 }
 

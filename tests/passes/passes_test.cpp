@@ -50,6 +50,11 @@ struct Example {
 ValueId tokens(Network& net, ValueId x) { return net.transpose(net.reshape(x, {2, 16, 24}), {0, 2, 1}); }
 ValueId image(Network& net, ValueId x) { return net.reshape(net.transpose(x, {0, 2, 1}), {2, 16, 4, 6}); }
 
+ValueId rotated(Network& net, ValueId x, ValueId turned) {
+  return net.map(Fn::add, {net.map(Fn::mul, {x, net.weights({24, 16})}),
+                           net.map(Fn::mul, {turned, net.weights({24, 16})})});
+}
+
 const Example kExamples[] = {
     {"residual block",
      [](Network& net, ValueId x) {
@@ -103,13 +108,89 @@ const Example kExamples[] = {
            net.reshape(net.transpose(net.reshape(x, {2, 2, 8, 4, 6}), {0, 2, 1, 3, 4}), {2, 16, 4, 6});
        return net.concat({net.slice(y, 1, 0, 8), net.conv(net.slice(y, 1, 8, 8), 8)}, 1);
      },
-     "Conv Transpose Slice Slice Conv Concat"},
+     "Conv Slice Slice Conv Concat"},
     {"pixel shuffle",
      [](Network& net, ValueId x) {
        return net.reshape(net.transpose(net.reshape(x, {2, 4, 2, 2, 4, 6}), {0, 1, 4, 2, 5, 3}),
                           {2, 4, 8, 12});
      },
      "Conv Transpose"},
+    {"pixel shuffle of whole rows",
+     [](Network& net, ValueId x) {
+       const ValueId parts = net.reshape(net.conv(x, 32), {2, 8, 2, 2, 4, 6});
+       return net.reshape(net.transpose(parts, {0, 1, 4, 2, 5, 3}), {2, 8, 8, 12});
+     },
+     "Conv Conv Transpose"},
+    {"shifted and padded windows",
+     [](Network& net, ValueId x) {
+       const auto rolled = [&](ValueId y, int axis, int64_t by) {
+         return net.concat({net.slice(y, axis, by, net.shape(y)[axis] - by), net.slice(y, axis, 0, by)},
+                           axis);
+       };
+       const auto swapped = [&](ValueId y, const Shape& parts, const Shape& shape) {
+         return net.reshape(net.transpose(net.reshape(y, parts), {0, 1, 3, 2, 4, 5}), shape);
+       };
+       x = net.transpose(x, {0, 2, 3, 1});
+       ValueId y = rolled(rolled(net.pad(net.layer_norm(x, 3), 1, 0, 2), 1, 1), 2, 1);
+       y = net.linear(swapped(y, {2, 2, 3, 2, 3, 16}, {8, 9, 16}), 16);
+       y = rolled(rolled(swapped(y, {2, 2, 2, 3, 3, 16}, {2, 6, 6, 16}), 1, 5), 2, 5);
+       return net.transpose(net.map(Fn::add, {x, net.slice(y, 1, 0, 4)}), {0, 3, 1, 2});
+     },
+     "Conv Norm Gather Conv Gather Map"},
+    {"mirrored borders",
+     [](Network& net, ValueId x) {
+       const auto take = [&](ValueId y, const Shape& rows, const std::vector<int32_t>& indices) {
+         const ValueId list = net.constant(Array::of({1, std::ssize(indices)}, indices));
+         return net.add(ir::Gather{},
+                        {net.reshape(y, rows), net.broadcast(list, {rows[0], std::ssize(indices)})});
+       };
+       x = take(net.transpose(x, {0, 2, 3, 1}), {2, 4, 96}, {1, 0, 1, 2, 3, -2});
+       x = take(x, {12, 6, 16}, {1, 0, 1, 2, 3, 4, 5, 4});
+       return net.transpose(net.reshape(x, {2, 6, 8, 16}), {0, 3, 1, 2});
+     },
+     "Conv Gather"},
+    {"response norm",
+     [](Network& net, ValueId x) {
+       const ValueId gated =
+           net.map(Fn::mul, {net.weights({16, 1, 1}), net.map(Fn::mul, {x, net.mean(x, 2, 3)})});
+       return net.conv(net.map(Fn::add, {x, net.map(Fn::add, {gated, net.weights({16, 1, 1})})}), 8);
+     },
+     "Conv Reduce Map Map Conv"},
+    {"BatchNorm before a pointwise convolution",
+     [](Network& net, ValueId x) {
+       return net.map(Fn::add, {x, net.conv(net.batch_norm(x), 16)});
+     },
+     "Conv Conv"},
+    {"average pool before a pointwise convolution",
+     [](Network& net, ValueId x) {
+       const ValueId sums =
+           net.on_image(ir::Pool{ir::Pool::Kind::sum, {{3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}}}, x);
+       return net.map(Fn::relu, {net.conv(net.with(Fn::mul, sums, 1.0F / 9), 8)});
+     },
+     "Conv Conv Conv"},
+    {"upsampling before a pointwise convolution",
+     [](Network& net, ValueId x) {
+       const ValueId taps = net.constant(Array::of<int32_t>({6, 2}, {0, 0, 0, 1, 1, 2, 2, 2, 2, 3, 3, 3}));
+       const ValueId weights = net.broadcast(net.constant(Array::of<float>({2}, {0.25F, 0.75F})), {6, 2});
+       return net.conv(net.on_image(ir::Resize{}, x, {taps, weights, taps, weights}), 8);
+     },
+     "Conv Conv Resize"},
+    {"rotation of halves",
+     [](Network& net, ValueId x) {
+       x = tokens(net, x);
+       return image(
+           net, rotated(net, x,
+                        net.concat({net.map(Fn::neg, {net.slice(x, 2, 8, 8)}), net.slice(x, 2, 0, 8)}, 2)));
+     },
+     "Conv Slice Map"},
+    {"rotation of neighbours",
+     [](Network& net, ValueId x) {
+       x = tokens(net, x);
+       const ValueId odd = net.reshape(net.map(Fn::neg, {net.slice(x, 2, 1, 8, 2)}), {2, 24, 8, 1});
+       const ValueId even = net.reshape(net.slice(x, 2, 0, 8, 2), {2, 24, 8, 1});
+       return image(net, rotated(net, x, net.reshape(net.concat({odd, even}, 3), {2, 24, 16})));
+     },
+     "Conv Slice Map"},
     {"zero padding", [](Network& net, ValueId x) { return net.pad(net.pad(x, 2, 0, 1), 3, 2, 1); }, "Conv"},
     {"other padding", [](Network& net, ValueId x) { return net.pad(x, 2, 0, 1, 1); }, "Conv Concat"},
     {"channels-first LayerNorm", [](Network& net, ValueId x) { return net.layer_norm(x, 1); }, "Conv Norm"},

@@ -100,6 +100,7 @@ bool link(const ir::Link& link, const float* x, const float* y, const float* z, 
     case Fn::equal: return binary([](Vec u, Vec v) { return truth(u == v); });
     case Fn::less: return binary([](Vec u, Vec v) { return truth(u < v); });
     case Fn::less_equal: return binary([](Vec u, Vec v) { return truth(u <= v); });
+    case Fn::multiply_add: return each([&](auto get) { return get(x) + get(y) * get(z); });
     case Fn::select: return each([&](auto get) { return get(x) != 0 ? get(y) : get(z); });
     default: return false;
   }

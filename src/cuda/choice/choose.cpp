@@ -16,6 +16,7 @@ const std::array kFamilies{&kHopperStem,
                            &kHopperGemm,
                            &kHopperPatch,
                            &kHopperChain,
+                           &kHopperNorm,
                            &kHopperUpsample,
                            &kHopperPooledLinear,
                            &kHopperAttention,
@@ -23,6 +24,8 @@ const std::array kFamilies{&kHopperStem,
                            &kDepthwise,
                            &kExpandedDepthwise,
                            &kMmaConv,
+                           &kReadThrough,
+                           &kSqueezeExcite,
                            &kMmaMatMul,
                            &kFlashAttention,
                            &kScalarConv,
@@ -33,12 +36,15 @@ const std::array kFamilies{&kHopperStem,
                            &kScan,
                            &kPool,
                            &kNorm,
+                           &kFusedNorm,
+                           &kHeldGroupNorm,
                            &kGroupNorm,
                            &kSumOfSquares,
                            &kSoftmax,
                            &kResize,
                            &kGridSample,
                            &kGather,
+                           &kFrames,
                            &kScatter,
                            &kTopK,
                            &kNms,
@@ -104,7 +110,7 @@ ChosenPlan choose_kernels(const Card& card, ir::Graph graph, std::string_view va
   std::vector<std::function<Launcher(Binder&)>> binds_by_first_node(count);
   for (int node = 0; node < count; ++node) {
     if (taken[node]) continue;
-    Candidate best = best_of(candidates_at({card, *layout, node, taken}), variant);
+    Candidate best = best_of(candidates_at({card, *layout, node, taken, variant}), variant);
     for (const int member : best.step.nodes) taken[member] = true;
     binds_by_first_node[best.step.nodes.front()] = std::move(best.bind);
     steps.push_back(std::move(best.step));

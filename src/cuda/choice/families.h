@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cuda/choice/family.h"
+#include "cuda/common/conv.h"
 
 namespace darter::cuda {
 
@@ -10,6 +11,7 @@ extern const Family kHopperStem;  // A convolution over a few channels, with the
 extern const Family kHopperGemm;
 extern const Family kHopperPatch;     // A window over few channels.
 extern const Family kHopperChain;     // Two or three convolutions in a row.
+extern const Family kHopperNorm;      // Two linear layers with a Norm between them.
 extern const Family kHopperUpsample;  // A Resize that repeats pixels, read in place by the Conv that adds it.
 extern const Family kHopperPooledLinear;  // A global average pool and the linear layer after it.
 extern const Family kHopperAttention;
@@ -20,11 +22,20 @@ extern const Family kHopperInteger;  // A convolution in 8 bits.
 extern const Family kMmaConv, kMmaMatMul, kFlashAttention;
 // A depthwise convolution with its neighbours. The second starts at the pointwise expansion before it.
 extern const Family kDepthwise, kExpandedDepthwise;
+extern const Family kSqueezeExcite;  // After any other layer.
+extern const Family kReadThrough;    // A Conv with the Frames or the scaling before it.
+
+// What kReadThrough chooses from. Each gives nothing if its kernels cannot read through that node.
+Candidates hopper_gemms_for(const Card& card, const ConvSite& conv);
+Candidates hopper_patches_for(const Card& card, const ConvSite& conv);
+Candidates mma_convs_for(const Card& card, const ConvSite& conv);
 
 // ---- IEEE f32 arithmetic, for any shape and storage type.
 
 extern const Family kScalarConv, kScalarMatMul, kScalarAttention;
 extern const Family kMap, kReduce, kScan, kPool, kNorm, kGroupNorm, kSumOfSquares, kSoftmax, kResize,
-    kGridSample, kGather, kScatter, kTopK, kNms, kRecurrent, kCustom;
+    kGridSample, kGather, kFrames, kScatter, kTopK, kNms, kRecurrent, kCustom;
+extern const Family kFusedNorm;      // A Norm with the sums and moves of rows beside it.
+extern const Family kHeldGroupNorm;  // One whose groups fit a block.
 
 }  // namespace darter::cuda

@@ -25,6 +25,7 @@ struct Start {
   const plan::Layout& layout;
   int node;
   const std::vector<bool>& taken;
+  std::string_view variant = {};  // That was asked for by name.
 
   Site site() const { return {layout, node}; }
 };

@@ -6,6 +6,39 @@ namespace darter::cuda {
 
 using ir::Conv;
 
+ConvSite ConvSite::reading_through(int node) const {
+  ConvSite result = *this;
+  result.lead_ = node;
+  return result;
+}
+
+Clips ConvSite::clips() const {
+  const auto* op = lead_ < 0 ? nullptr : layout().graph.nodes[lead_].as<ir::Frames>();
+  if (op == nullptr) return {};
+  const Operand x = Site(layout(), lead_).input();
+  return {op->window, op->count, x.extent(1), x.channels()};
+}
+
+std::optional<Scaling> ConvSite::scaling() const {
+  return lead_ < 0 ? std::nullopt : Scaling::at({layout(), lead_});
+}
+
+std::optional<Site> ConvSite::norm() const {
+  return lead_ >= 0 && layout().graph.nodes[lead_].as<ir::Norm>() ? std::optional(Site(layout(), lead_))
+                                                                  : std::nullopt;
+}
+
+Operand ConvSite::source() const {
+  const std::optional<Scaling> scaled = scaling();
+  return scaled ? scaled->image() : lead_ >= 0 ? Site(layout(), lead_).input() : input();
+}
+
+ImageView ConvSite::in() const {
+  const Operand x = source();
+  if (clips().frames == 0) return {sizes_.n, sizes_.h, sizes_.w, sizes_.c, x.pitch()};
+  return {int64_t{x.extent(0)} * x.extent(1), x.extent(2), x.extent(3), x.channels(), x.pitch()};
+}
+
 bool ConvSite::epilogue_has_vectors() const {
   return output().has_vectors() && (residual() < 0 || input(Conv::kResidual).has_vectors());
 }

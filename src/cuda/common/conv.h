@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cuda/common/epilogue.h"
-#include "cuda/common/site.h"
+#include "cuda/common/prologue.h"
 
 namespace darter::cuda {
 
@@ -10,6 +10,14 @@ namespace darter::cuda {
 struct ImageView {
   int64_t n, h, w, c, pitch;
   int64_t pixels() const { return n * h * w; }
+};
+
+// How a Conv that reads through Frames finds its images. Each of the window's taps gives `channels`.
+struct Clips {
+  ir::Frames::Axis window;
+  Divisor positions;  // The Conv's images for each clip.
+  int frames = 0;     // Of a clip. Zero for a Conv that reads its images as they are.
+  int channels = 0;
 };
 
 class ConvSite : public Site {
@@ -26,7 +34,16 @@ class ConvSite : public Site {
   // The type that the products' operands are rounded to. In 8 bits, that of x.
   DType storage() const { return op().integer ? DType::u8 : storage_type(node().precision); }
 
-  ImageView in() const { return {sizes_.n, sizes_.h, sizes_.w, sizes_.c, input().pitch()}; }
+  // The Conv as it is when it does the work of the Frames, Scaling or Norm before it.
+  ConvSite reading_through(int node) const;
+  // That node, or -1.
+  int lead() const { return lead_; }
+  Clips clips() const;
+  std::optional<Scaling> scaling() const;
+  std::optional<Site> norm() const;
+  // What the kernel reads.
+  Operand source() const;
+  ImageView in() const;
   ImageView out() const { return {sizes_.n, sizes_.p, sizes_.q, sizes_.k, output().pitch()}; }
   const Array& weights() const { return input(ir::Conv::kWeights).constant(); }
   const Array& scale() const { return input(ir::Conv::kScale).constant(); }
@@ -43,6 +60,7 @@ class ConvSite : public Site {
 
  private:
   ir::ConvSizes sizes_;
+  int lead_ = -1;
 };
 
 // A Conv's epilogue, with its constants on the device.

@@ -172,4 +172,29 @@ __device__ __forceinline__ void store_floats(const Tensor& tensor, int index, co
   }
 }
 
+// The first `count` floats of a vector, `stride` elements apart.
+__device__ __forceinline__ void store_apart(const Tensor& tensor, int index, int stride, int count,
+                                            const float* values) {
+  if (tensor.dtype == DType::f32) {
+#pragma unroll
+    for (int i = 0; i < kVector; ++i) {
+      if (i < count) element<float>(tensor, index + i * stride) = values[i];
+    }
+    return;
+  }
+  const uint4 bits =
+      tensor.dtype == DType::f16 ? pack_vector<DType::f16>(values) : pack_vector<DType::bf16>(values);
+  const uint32_t pairs[] = {bits.x, bits.y, bits.z, bits.w};
+#pragma unroll
+  for (int i = 0; i < kVector; ++i) {
+    if (i < count) element<uint16_t>(tensor, index + i * stride) = pairs[i / 2] >> i % 2 * 16;
+  }
+}
+
+// An aligned vector, or as much of it as `count` says.
+__device__ __forceinline__ void store_some(const Tensor& tensor, int index, int count, const float* values) {
+  count >= kVector ? store_floats<kVector>(tensor, index, values)
+                   : store_apart(tensor, index, 1, count, values);
+}
+
 }  // namespace darter::cuda

@@ -49,6 +49,14 @@ class Operand {
   int pitch() const { return static_cast<int>(layout_->pitch(id_)); }
   const Array& constant() const { return layout_->graph.constant(id_); }
 
+  // In elements, from the start of its buffer.
+  int64_t offset() const { return layout_->placements[id_].offset; }
+  bool shares_buffer_with(const Operand& other) const {
+    return layout_->placements[id_].root == layout_->placements[other.id_].root;
+  }
+  // Whether it is neither a constant nor part of the graph's inputs and outputs.
+  bool is_in_arena() const;
+
   // Whether the first element lies on a multiple of `elements`.
   bool starts_aligned(int elements = kVector) const;
   // Whether it holds floats whose last axis can be walked in aligned vectors.
@@ -64,6 +72,9 @@ class Operand {
   const plan::Layout* layout_;
   ir::ValueId id_;
 };
+
+// Whether both are the same elements in the same order, whatever their shapes.
+bool are_same_elements(const Operand& a, const Operand& b);
 
 // A node and its operands. It lasts as long as the layout, which outlives the plan's launchers.
 class Site {
@@ -84,6 +95,8 @@ class Site {
   bool has_input(int index) const { return index < node().inputs.size(); }
   Operand input(int index = 0) const { return {*layout_, node().inputs[index]}; }
   Operand output(int index = 0) const { return {*layout_, node().outputs[index]}; }
+  // The one node that reads its result's buffer, through any view, if no other sees that. Otherwise -1.
+  int only_reader() const;
   // Of the first input and the first output.
   bool has_vectors() const { return input().has_vectors() && output().has_vectors(); }
 

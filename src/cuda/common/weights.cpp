@@ -1,6 +1,7 @@
 #include "cuda/common/weights.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/format.h"
 
@@ -32,10 +33,20 @@ FilterReader::FilterReader(const ConvSite& conv)
       wide_(weights_.size() / weights_.shape()[0]),
       dtype_(conv.storage()) {}
 
+void FilterReader::take_in_norm(const Array& scale, bool centred) {
+  norm_scales_ = scale.floats();
+  centres_ = centred;
+}
+
 std::span<const float> FilterReader::floats(int filter) {
   weights_.rows(filter, filter + 1).copy_to(DType::f32, wide_.data());
   const float scale = scales_[filter];
   for (float& value : wide_) value *= scale;
+  for (size_t i = 0; i < norm_scales_.size(); ++i) wide_[i] *= norm_scales_[i];
+  if (centres_) {
+    const float mean = std::reduce(wide_.begin(), wide_.end()) / static_cast<float>(wide_.size());
+    for (float& value : wide_) value -= mean;
+  }
   return wide_;
 }
 
@@ -51,6 +62,16 @@ Array scaled_weights(const ConvSite& conv) {
   FilterReader reader(conv);
   float* to = result.values<float>().data();
   for (int filter = 0; filter < filters; ++filter) to = std::ranges::copy(reader.floats(filter), to).out;
+  return result;
+}
+
+Array padded(const Array& matrix, int64_t rows, int64_t columns) {
+  const std::vector<float> values = matrix.floats();
+  Array result = Array::full(DType::f32, {rows, columns}, 0);
+  const int64_t width = matrix.shape()[1];
+  for (int64_t row = 0; row < matrix.shape()[0]; ++row) {
+    std::copy_n(&values[row * width], width, &result.values<float>()[row * columns]);
+  }
   return result;
 }
 

@@ -26,13 +26,17 @@ const T* as(const plan::Buffer& buffer) {
 class FilterReader {
  public:
   explicit FilterReader(const ConvSite& conv);
+  // For a linear layer after a Norm: multiplies the Norm's scale in. Taking the mean off the input is the
+  // same as taking it off each filter.
+  void take_in_norm(const Array& scale, bool centred);
   std::span<const float> floats(int filter);
   // In the node's 16-bit type.
   const uint16_t* narrowed(int filter);
 
  private:
   Array weights_;
-  std::vector<float> scales_, wide_;
+  std::vector<float> scales_, norm_scales_, wide_;
+  bool centres_ = false;
   std::vector<uint16_t> narrow_;
   DType dtype_;
 };
@@ -47,6 +51,9 @@ plan::Buffer derived_weights(Binder& binder, const ConvSite& conv, const std::st
 // The same, for a `pack` that starts from scaled_weights().
 plan::Buffer packed_weights(Binder& binder, const ConvSite& conv, const std::string& form,
                             const std::function<Array(const Array&)>& pack);
+
+// A matrix with zeros added below and to the right.
+Array padded(const Array& matrix, int64_t rows, int64_t columns);
 
 // A view of a dense matrix.
 inline Array transposed(const Array& matrix) {

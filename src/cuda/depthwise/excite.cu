@@ -96,15 +96,17 @@ __global__ void __launch_bounds__(kThreads)
   const int end =
       args.gates.data == nullptr && channel < channels ? min((part + 1) * slabs.part_pixels, args.pixels) : 0;
   int pixel = part * slabs.part_pixels + threadIdx.x / vectors;
-  const auto vector_at = [&](int i) -> uint4& {
+  const auto vector_at = [&](const Tensor& tensor, int pitch, int i) -> uint4& {
     return reinterpret_cast<uint4&>(
-        element<uint16_t>(args.y, (image * args.pixels + pixel + i * step) * args.y_pitch + first + channel));
+        element<uint16_t>(tensor, (image * args.pixels + pixel + i * step) * pitch + first + channel));
   };
-  uint4 fetched[kInFlight];
+  uint4 fetched[kInFlight], residuals[kInFlight] = {};
   const auto fetch = [&] {
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
-      if (pixel + i * step < end) fetched[i] = vector_at(i);
+      if (pixel + i * step >= end) continue;
+      fetched[i] = vector_at(args.x, args.x_pitch, i);
+      if (args.residual.data != nullptr) residuals[i] = vector_at(args.residual, args.residual_pitch, i);
     }
   };
   wait_for_inputs();
@@ -125,7 +127,16 @@ __global__ void __launch_bounds__(kThreads)
       half ? unpack_vector<DType::f16>(fetched[i], values) : unpack_vector<DType::bf16>(fetched[i], values);
 #pragma unroll
       for (int c = 0; c < kVector; ++c) values[c] *= gates[channel + c];
-      vector_at(i) = half ? pack_vector<DType::f16>(values) : pack_vector<DType::bf16>(values);
+      if (args.residual.data != nullptr || args.rectifies) {
+        float terms[kVector];
+        half ? unpack_vector<DType::f16>(residuals[i], terms)
+             : unpack_vector<DType::bf16>(residuals[i], terms);
+#pragma unroll
+        for (int c = 0; c < kVector; ++c)
+          values[c] = larger(values[c] + terms[c], args.rectifies ? 0 : -kInfinity);
+      }
+      vector_at(args.y, args.y_pitch, i) =
+          half ? pack_vector<DType::f16>(values) : pack_vector<DType::bf16>(values);
     }
   }
 }

@@ -19,17 +19,6 @@ namespace {
 // Above this many elements, scaling in place costs more than the projection's own kernel saves.
 constexpr int64_t kLargestScaledInPlace = 2 << 20;
 
-// A matrix with zeros added below and to the right.
-Array padded(const Array& matrix, int64_t rows, int64_t columns) {
-  const std::vector<float> values = matrix.floats();
-  Array result = Array::full(DType::f32, {rows, columns}, 0);
-  const int64_t width = matrix.shape()[1];
-  for (int64_t row = 0; row < matrix.shape()[0]; ++row) {
-    std::copy_n(&values[row * width], width, &result.values<float>()[row * columns]);
-  }
-  return result;
-}
-
 plan::Buffer pack_tables(Binder& binder, const ConvSite& depthwise, const Array& expansion_bias) {
   const Array& bias = depthwise.bias();
   const auto make = [&] {
@@ -131,12 +120,15 @@ class BoundBlock {
     launch_excite(
         {terms, sizes.images, pixels, sizes.channels, scratch_.term_count, scratch_.hidden,
          as<float>(squeeze_bias_), site(block_.gate->squeeze).op().activation, as<float>(excite_weights_),
-         as<float>(excite_bias_), site(block_.gate->excite).op().activation, gates, epilogue.y,
-         epilogue.y_pitch, !first_.backwards()},
+         as<float>(excite_bias_), site(block_.gate->excite).op().activation, gates, epilogue.y, epilogue.y,
+         epilogue.y_pitch, epilogue.y_pitch, !first_.backwards()},
         stream);
     if (projection_)
       projection_(addresses,
-                  {epilogue.y.data, sizes.channels, gates.data, pixels, scratch + scratch_.bytes,
+                  {epilogue.y.data,
+                   sizes.channels,
+                   {gates, nullptr, 0, sizes.channels, sizes.channels, pixels},
+                   scratch + scratch_.bytes,
                    !first_.backwards()},
                   stream);
   }
@@ -203,7 +195,7 @@ Candidates offer(const Start& start) {
       tilings[std::ranges::min_element(candidates, {}, &Candidate::microseconds) - candidates.begin()];
   block->projection = projection;
   for (const MmaConv& conv : MmaConv::all_for(start.card, {start.layout, projection})) {
-    if (conv.takes_gates()) candidates.push_back(candidate_for(start, *block, conv));
+    if (conv.takes_prologue()) candidates.push_back(candidate_for(start, *block, conv));
   }
   return candidates;
 }

@@ -40,8 +40,14 @@ __global__ void __launch_bounds__(kThreads) copy_quads(const __grid_constant__ C
 // With one small load in flight for each thread, memory would stand idle most of the time.
 constexpr int kWordsAtOnce = 8;
 
-// 16-bit floats of one type, singly or in pairs, as in a shuffle of channels.
-template <class Word>
+__device__ __forceinline__ uint32_t narrowed(DType /*type*/, uint32_t word) { return word; }
+__device__ __forceinline__ uint16_t narrowed(DType /*type*/, uint16_t word) { return word; }
+__device__ __forceinline__ uint32_t narrowed(DType type, float2 pair) {
+  return type == DType::f16 ? pack_pair<DType::f16>(pair.x, pair.y) : pack_pair<DType::bf16>(pair.x, pair.y);
+}
+
+// To 16-bit floats, singly or in pairs, as in a shuffle of channels. They come in the same type or in f32.
+template <class Word, class Source = Word>
 __global__ void __launch_bounds__(kThreads) copy_words(const __grid_constant__ CopyArguments args) {
   const int first = block_index() * kThreads * kWordsAtOnce + static_cast<int>(threadIdx.x);
   int indices[kWordsAtOnce], offsets[kWordsAtOnce][2];
@@ -49,14 +55,15 @@ __global__ void __launch_bounds__(kThreads) copy_words(const __grid_constant__ C
   for (int i = 0; i < kWordsAtOnce; ++i) indices[i] = first + min(i * kThreads, args.count - 1 - first);
   args.indexer.locate(indices, offsets);
   begin_kernel();
-  Word words[kWordsAtOnce];
+  using Element = std::conditional_t<std::is_same_v<Source, Word>, uint16_t, float>;
+  Source words[kWordsAtOnce];
 #pragma unroll
   for (int i = 0; i < kWordsAtOnce; ++i)
-    words[i] = reinterpret_cast<const Word&>(element<uint16_t>(args.from, offsets[i][0]));
+    words[i] = reinterpret_cast<const Source&>(element<Element>(args.from, offsets[i][0]));
 #pragma unroll
   for (int i = 0; i < kWordsAtOnce; ++i) {
     if (i * kThreads < args.count - first)
-      reinterpret_cast<Word&>(element<uint16_t>(args.to, offsets[i][1])) = words[i];
+      reinterpret_cast<Word&>(element<uint16_t>(args.to, offsets[i][1])) = narrowed(args.to.dtype, words[i]);
   }
 }
 
@@ -106,6 +113,9 @@ void launch_copy(Tensor from, Tensor to, const Walk& walk, cudaStream_t stream) 
     return launch(walk.kind == Walk::Kind::pairs ? copy_words<uint32_t> : copy_words<uint16_t>,
                   {blocks_for(ceil_div(count, kWordsAtOnce)), kThreads}, stream, args);
   }
+  if (walk.kind == Walk::Kind::pairs)
+    return launch(copy_words<uint32_t, float2>, {blocks_for(ceil_div(count, kWordsAtOnce)), kThreads}, stream,
+                  args);
   const auto kernel =
       walk.kind == Walk::Kind::vectors ? copy_vectors
       : walk.kind == Walk::Kind::quads

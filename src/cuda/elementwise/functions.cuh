@@ -58,8 +58,8 @@ constexpr bool is_common(ir::Fn fn) {
          fn == Fn::prelu;
 }
 
-// Everything but select; beyond one vector, only the common functions. `y` is ignored by functions of one
-// value.
+// Everything but the functions of three values; beyond one vector, only the common functions. `y` is ignored
+// by functions of one value.
 template <int kWidth>
 __device__ __forceinline__ void apply(const ir::Link& link, float (&x)[kWidth], const float (&y)[kWidth]) {
   using ir::Fn;

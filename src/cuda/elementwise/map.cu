@@ -25,6 +25,7 @@ struct MapArguments {
   int link_count;
   Indexer<kOutput + 1> indexer;
   int count;
+  int swapped_pairs;  // See Walk.
   bool backwards;
 };
 
@@ -45,11 +46,12 @@ __device__ __forceinline__ void run_chain(const MapArguments& args, T (&x)[kWidt
     const ir::Link link = args.links[index];
     T y[kWidth] = {};
     if (ir::operand_count(link.fn) > 0) load(link.y, y);
-    if (kWidth <= kVector && link.fn == ir::Fn::select) {
+    if (kWidth <= kVector && ir::operand_count(link.fn) == 2) {
       T z[kWidth];
       load(link.z, z);
 #pragma unroll
-      for (int i = 0; i < kWidth; ++i) x[i] = x[i] != 0 ? y[i] : z[i];
+      for (int i = 0; i < kWidth; ++i)
+        x[i] = link.fn == ir::Fn::multiply_add ? x[i] + y[i] * z[i] : x[i] != 0 ? y[i] : z[i];
       continue;
     }
     if (link.swapped && ir::operand_count(link.fn) == 1) {
@@ -83,6 +85,10 @@ __global__ void __launch_bounds__(kThreads) map_kernel(const __grid_constant__ M
         values[i] = static_cast<uint8_t>((i < 4 ? bits.x : bits.y) >> i % 4 * 8);
     } else {
       load_floats<kWidth>(args.tensors[input], offset, values);
+      if (input == args.swapped_pairs) {
+#pragma unroll
+        for (int i = 0; i < kWidth; i += 2) values[i] = std::exchange(values[i + 1], values[i]);
+      }
     }
   });
   if constexpr (kWidth == 1) {
@@ -152,7 +158,7 @@ int axis_to_repeat(const Walk& walk, const ir::Map& op) {
   constexpr int kLeastVectors = 1 << 18;
   const auto common = [](const ir::Link& link) { return is_common(link.fn); };
   if (walk.kind != Walk::Kind::vectors || count_of(walk.shape) < kLeastVectors || op.links.size() < 2 ||
-      !std::all_of(op.links.begin(), op.links.end(), common)) {
+      walk.swapped_pairs >= 0 || !std::all_of(op.links.begin(), op.links.end(), common)) {
     return -1;
   }
   int best = -1, most_shared = -1;
@@ -174,6 +180,7 @@ struct Plane {
   int width_shift, height_shift;  // A tile's sides, as powers of two.
   Divisor tiles_across, tiles_down;
   Offsets strides_across;
+  int transposed;  // See Walk.
 };
 
 __global__ void __launch_bounds__(kThreads)
@@ -221,14 +228,73 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
+// Only the one transposed input goes through shared memory, and both sides move vectors. A row that ends
+// within a vector is read to the vector's end, which its pitch covers.
+__global__ void __launch_bounds__(kThreads)
+    map_squares(const __grid_constant__ MapArguments args, const __grid_constant__ Plane plane) {
+  constexpr int kSide = Walk::kSquareSide, kAcross = kSide / kVector, kLines = kThreads / kAcross;
+  __shared__ float tile[kSide][kSide + 1];
+  int block = block_index(args.backwards);
+  const int left = plane.tiles_across.peel(block) * kSide;
+  const int top = plane.tiles_down.peel(block) * kSide;
+  Offsets offsets;
+  args.indexer.locate(block, offsets);
+  const int first = static_cast<int>(threadIdx.x) % kAcross * kVector;
+  const int line = static_cast<int>(threadIdx.x) / kAcross;
+  const Tensor source = args.tensors[plane.transposed];
+  begin_kernel();
+
+  if (left + first < plane.width) {
+    Fetched<kVector> fetched[kSide / kLines];
+#pragma unroll
+    for (int i = 0; i < kSide / kLines; ++i) {
+      const int y = min(top + line + i * kLines, plane.height - 1);
+      fetched[i].fetch(source, offset_of(offsets, plane.transposed) +
+                                   y * args.last_strides[plane.transposed] + left + first);
+    }
+#pragma unroll
+    for (int i = 0; i < kSide / kLines; ++i) {
+      float values[kVector];
+      fetched[i].unpack(source.dtype, values);
+#pragma unroll
+      for (int j = 0; j < kVector; ++j) tile[first + j][line + i * kLines] = values[j];
+    }
+  }
+  __syncthreads();
+
+  const int y = top + first;
+#pragma unroll 1
+  for (int x = left + line; x < min(left + kSide, plane.width) && y < plane.height; x += kLines) {
+    float results[kVector];
+    run_chain(args, results, [&](int input, float(&values)[kVector]) {
+      const int offset = offset_of(offsets, input) + x * plane.strides_across[input];
+      if (input == plane.transposed) {
+#pragma unroll
+        for (int i = 0; i < kVector; ++i) values[i] = tile[x - left][first + i];
+      } else if (args.last_strides[input] == 0) {
+#pragma unroll
+        for (int i = 0; i < kVector; ++i)
+          values[i] = i == 0 ? load_float(args.tensors[input], offset) : values[0];
+      } else {
+        load_floats<kVector>(args.tensors[input], offset + y, values);
+      }
+    });
+    store_some(args.tensors[kOutput], offsets[kOutput] + x * plane.strides_across[kOutput] + y,
+               plane.height - y, results);
+  }
+}
+
 // Takes the last two axes out of the walk.
 Plane take_plane(Walk& walk) {
   const size_t across = walk.shape.size() - 2;
   const int width = static_cast<int>(std::exchange(walk.shape[across], 1));
   const int height = static_cast<int>(std::exchange(walk.shape.back(), 1));
   const int short_side = power_of_two_for(std::min(width, height), kWarp);
-  const int tile_width = width <= height ? short_side : Walk::kTileElements / short_side;
-  const int tile_height = Walk::kTileElements / tile_width;
+  const bool square = walk.kind == Walk::Kind::squares;
+  const int tile_width = square            ? Walk::kSquareSide
+                         : width <= height ? short_side
+                                           : Walk::kTileElements / short_side;
+  const int tile_height = square ? Walk::kSquareSide : Walk::kTileElements / tile_width;
   Plane plane{width,
               height,
               __builtin_ctz(tile_width),
@@ -236,6 +302,7 @@ Plane take_plane(Walk& walk) {
               ceil_div(width, tile_width),
               ceil_div(height, tile_height)};
   for (int i = 0; i <= kOutput; ++i) plane.strides_across[i] = static_cast<int>(walk.strides[i][across]);
+  plane.transposed = walk.transposed;
   return plane;
 }
 
@@ -249,12 +316,17 @@ void enqueue_map(const Site& site, const Addresses& addresses, cudaStream_t stre
   }
   args.tensors[kOutput] = site.output().at(addresses);
   std::copy(op.links.begin(), op.links.end(), args.links);
+  if (args.swapped_pairs = walk.swapped_pairs; walk.swapped_pairs >= 0) {
+    Tensor& tensor = args.tensors[walk.swapped_pairs];
+    tensor.data = static_cast<std::byte*>(tensor.data) - size_of(tensor.dtype);
+  }
 
-  if (walk.kind == Walk::Kind::tiles) {
+  if (walk.kind == Walk::Kind::tiles || walk.kind == Walk::Kind::squares) {
     const Plane plane = take_plane(walk);
     args.indexer = {walk.shape, walk.strides};
     const unsigned blocks = count_of(walk.shape) * plane.tiles_across.value() * plane.tiles_down.value();
-    return launch(map_tiles, {blocks, kThreads}, stream, args, plane);
+    return launch(walk.kind == Walk::Kind::tiles ? map_tiles : map_squares, {blocks, kThreads}, stream, args,
+                  plane);
   }
   if (op.links.empty()) return launch_copy(args.tensors[0], args.tensors[kOutput], walk, stream);
   const auto is_bytes = [](const Tensor& tensor) {
@@ -279,7 +351,7 @@ void enqueue_map(const Site& site, const Addresses& addresses, cudaStream_t stre
 
 Candidate offer_map(const Start& start) {
   const Site site = start.site();
-  const char* const kinds[] = {"elements", "vectors", "quads", "pairs", "tiles"};
+  const char* const kinds[] = {"elements", "vectors", "quads", "pairs", "tiles", "squares"};
   const std::string name = site.op<ir::Map>().links.empty() ? "copy_" : "map_";
   return plain_step(start.node, name + kinds[static_cast<int>(Walk(site).kind)], enqueue_map);
 }

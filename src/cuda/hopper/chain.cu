@@ -13,7 +13,7 @@
 namespace darter::cuda {
 namespace {
 
-constexpr int kThreads = 384;
+constexpr int kBlock = 384;
 constexpr int kConsumerWarps = 8;
 constexpr int kPixelBytes = kChainRows * kRowBytes;
 constexpr int kChunkBytes = 64 * kRowBytes;
@@ -277,7 +277,7 @@ DARTER_DEVICE void consume(const ChainArguments& arguments, uint32_t stages, Rin
 }
 
 template <DType kType, int kVariant>
-__global__ void __launch_bounds__(kThreads, 1) chain(const __grid_constant__ ChainArguments arguments) {
+__global__ void __launch_bounds__(kBlock, 1) chain(const __grid_constant__ ChainArguments arguments) {
   using Shape = Shape<kVariant>;
   extern __shared__ __align__(1024) std::byte shared[];
   const uint32_t stages = ptx::shared_address(shared);
@@ -310,7 +310,7 @@ void launch_chain(int variant, DType dtype, const ChainArguments& arguments, int
                   cudaStream_t stream) {
   dispatch_variant<std::size(kChainVariants)>(variant, dtype, [&]<DType kType, int kVariant>() {
     const size_t shared_bytes = arguments.stages * Shape<kVariant>::kStageBytes + ChainVariant::fixed_bytes();
-    launch(chain<kType, kVariant>, {dim3(blocks), dim3(kThreads), shared_bytes}, stream, arguments);
+    launch(chain<kType, kVariant>, {dim3(blocks), dim3(kBlock), shared_bytes}, stream, arguments);
   });
 }
 

@@ -136,7 +136,7 @@ Launcher bind_chain(const Card& card, const Chain& chain, Binder& binder) {
 }
 
 Candidates offer(const Start& start) {
-  if (!starts_at_gemm(start)) return {};
+  if (!is_laid_out_for_gemm(start.card, start.site())) return {};
   const GemmProblem first = find_problem(start);
   const Finder finder(start);
   Candidates candidates;

@@ -11,8 +11,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "cuda/common/divisor.h"
-#include "cuda/common/epilogue.h"
+#include "cuda/common/conv.h"
 
 namespace darter::cuda {
 
@@ -27,6 +26,16 @@ struct GemmSource {
   int steps;
   Divisor blocks, taps_x;  // Steps a tap, and taps a row of the window.
   int stride_y, stride_x, dilation_y, dilation_x, pad_y, pad_x;
+  Clips clips;           // With these, the map has a third spatial axis,
+  Divisor frame_blocks;  // and each of a tap's frames takes so many steps.
+};
+
+// A Norm between two GEMMs. The first leaves the sum and the sum of squares of each part of its rows. The
+// second has the mean and the scale in its weights, and only divides its sums by each row's deviation.
+struct RowMoments {
+  float2* sums = nullptr;  // [pixels][parts]
+  int parts = 0;
+  float per_channel = 0, per_channel_of_mean = 0, epsilon = 0;  // The second is zero for an RMS norm.
 };
 
 struct GemmArguments {
@@ -44,7 +53,9 @@ struct GemmArguments {
   Divisor group_filters;
   int group_channels;
 
+  Prologue prologue;  // Not in a cooperative variant.
   Epilogue epilogue;
+  RowMoments of_input, of_output;  // The second needs whole pieces or tiles, a residual and no activation.
   // The residual may be a smaller image, each pixel of which is repeated 1 << upsample_shift times each way.
   int upsample_shift;
 

@@ -1,13 +1,30 @@
 #include "cuda/hopper/gemm_arguments.h"
 
 namespace darter::cuda {
+namespace {
+
+// A band of up to 16 column tiles that divides them all: the widest whose weights stay in L2, or else the
+// narrowest, which makes the tiles in flight nearly a square. Under six columns, bands do more harm.
+int band_columns(const GemmProblem& problem, const Tiling& tiling) {
+  constexpr int64_t kStayingBytes = 20 << 20;
+  const int64_t column_bytes = int64_t{problem.steps()} * tiling.shape().columns * kRowBytes;
+  int band = tiling.column_tiles;
+  for (int columns = 16; columns >= 6; --columns) {
+    if (tiling.column_tiles % columns != 0) continue;
+    band = columns;
+    if (band * column_bytes <= kStayingBytes) break;
+  }
+  return band;
+}
+
+}  // namespace
 
 GemmSource source_of(const Card& card, void* data, const ImageView& image, const ir::Window& window,
-                     int tap_steps, int rows) {
+                     int tap_steps, int rows, const Clips& clips) {
   const int steps = window.size[0] * window.size[1] * tap_steps;
   if (data == nullptr) return {.steps = steps};
   return {.map = window.is_pointwise() ? matrix_map(card, data, image, rows)
-                                       : im2col_map(card, data, image, window, rows),
+                                       : im2col_map(card, data, image, window, rows, clips),
           .pointwise = window.is_pointwise(),
           .steps = steps,
           .blocks = tap_steps,
@@ -17,7 +34,9 @@ GemmSource source_of(const Card& card, void* data, const ImageView& image, const
           .dilation_y = window.dilation[0],
           .dilation_x = window.dilation[1],
           .pad_y = window.pad_begin[0],
-          .pad_x = window.pad_begin[1]};
+          .pad_x = window.pad_begin[1],
+          .clips = clips,
+          .frame_blocks = clips.channels / kStepChannels};
 }
 
 GemmArguments gemm_arguments(const Card& card, const GemmProblem& problem, const PackedGemm& packed, int rows,
@@ -26,8 +45,8 @@ GemmArguments gemm_arguments(const Card& card, const GemmProblem& problem, const
   GemmArguments arguments{};
   for (size_t i = 0; i < problem.terms.size(); ++i) {
     const GemmTerm& conv = problem.terms[i];
-    arguments.sources[i] =
-        source_of(card, conv.input().at(addresses).data, conv.in(), conv.window(), conv.tap_steps(), rows);
+    arguments.sources[i] = source_of(card, conv.source().at(addresses).data, conv.in(), conv.window(),
+                                     conv.tap_steps(), rows, conv.clips());
     if (conv.window().is_pointwise()) continue;
     arguments.width = conv.sizes().q;
     arguments.height = conv.sizes().p;
@@ -53,6 +72,36 @@ GemmArguments gemm_arguments(const Card& card, const GemmProblem& problem, const
     arguments.residual_map = matrix_map(card, epilogue.residual.data, residual, kPieceRows);
   }
   return arguments;
+}
+
+BoundGemm bind_gemm(const Card& card, const GemmProblem& problem, const Tiling& tiling, Binder& binder,
+                    bool backwards) {
+  const PackedGemm packed = pack_gemm(binder, problem);
+  const std::optional<Scaling> scaling = problem.last().scaling();
+  const auto prologue = scaling ? scaling->bind(binder) : nullptr;
+
+  return [=](const Addresses& addresses, const RowMoments& of_input, const RowMoments& of_output,
+             cudaStream_t stream) {
+    GemmArguments arguments = gemm_arguments(card, problem, packed, tiling.shape().rows, addresses);
+    arguments.of_input = of_input;
+    arguments.of_output = of_output;
+    if (prologue) arguments.prologue = prologue(addresses);
+    arguments.stages = tiling.stages;
+    arguments.cluster = tiling.cluster;
+    const DType dtype = problem.last().storage();
+    if (tiling.shape().kind == GemmVariant::Kind::split) {
+      launch_split_gemm(tiling.variant, dtype, arguments, stream);
+      return;
+    }
+    const int row_jobs = tiling.row_tiles / tiling.cluster;
+    arguments.jobs = row_jobs * tiling.column_tiles;
+    arguments.band_columns = band_columns(problem, tiling);
+    arguments.band_jobs = int64_t{row_jobs} * arguments.band_columns.value();
+    arguments.backwards = backwards;
+    arguments.keeps_weights = tiling.keeps_weights;
+    arguments.reuses_pieces = tiling.deep;
+    launch_persistent_gemm(tiling.variant, dtype, arguments, tiling.blocks, stream);
+  };
 }
 
 }  // namespace darter::cuda

@@ -2,15 +2,21 @@
 
 #include "cuda/hopper/gemm.h"
 #include "cuda/hopper/pack.h"
+#include "cuda/hopper/tiling.h"
 
 namespace darter::cuda {
 
 // A value that never leaves its step has no `data`, and gets no tensor map.
 GemmSource source_of(const Card& card, void* data, const ImageView& image, const ir::Window& window,
-                     int tap_steps, int rows);
+                     int tap_steps, int rows, const Clips& clips = {});
 
 // Everything but the persistent kernel's order of work. A copy of A takes `rows` pixels.
 GemmArguments gemm_arguments(const Card& card, const GemmProblem& problem, const PackedGemm& packed, int rows,
                              const Addresses& addresses);
+
+using BoundGemm = std::function<void(const Addresses& addresses, const RowMoments& of_input,
+                                     const RowMoments& of_output, cudaStream_t stream)>;
+BoundGemm bind_gemm(const Card& card, const GemmProblem& problem, const Tiling& tiling, Binder& binder,
+                    bool backwards);
 
 }  // namespace darter::cuda

@@ -21,54 +21,18 @@ plan::Demand output_demand(const Card& /*card*/, const ir::Graph& graph, const i
   return {Form::rows, 16, storage_type(node.precision)};
 }
 
-// A band of up to 16 column tiles that divides them all: the widest whose weights stay in L2, or else the
-// narrowest, which makes the tiles in flight nearly a square. Under six columns, bands do more harm.
-int band_columns(const GemmProblem& problem, const Tiling& tiling) {
-  constexpr int64_t kStayingBytes = 20 << 20;
-  const int64_t column_bytes = int64_t{problem.steps()} * tiling.shape().columns * kRowBytes;
-  int band = tiling.column_tiles;
-  for (int columns = 16; columns >= 6; --columns) {
-    if (tiling.column_tiles % columns != 0) continue;
-    band = columns;
-    if (band * column_bytes <= kStayingBytes) break;
-  }
-  return band;
-}
-
-Launcher bind_gemm(const Card& card, const GemmProblem& problem, const Tiling& tiling, Binder& binder) {
-  const PackedGemm packed = pack_gemm(binder, problem);
-  const bool backwards = binder.backwards();
-
-  return [=](const Addresses& addresses, cudaStream_t stream) {
-    GemmArguments arguments = gemm_arguments(card, problem, packed, tiling.shape().rows, addresses);
-    arguments.stages = tiling.stages;
-    arguments.cluster = tiling.cluster;
-    const DType dtype = problem.last().storage();
-    if (tiling.shape().kind == GemmVariant::Kind::split) {
-      launch_split_gemm(tiling.variant, dtype, arguments, stream);
-      return;
-    }
-    const int row_jobs = tiling.row_tiles / tiling.cluster;
-    arguments.jobs = row_jobs * tiling.column_tiles;
-    arguments.band_columns = band_columns(problem, tiling);
-    arguments.band_jobs = int64_t{row_jobs} * arguments.band_columns.value();
-    arguments.backwards = backwards;
-    arguments.keeps_weights = tiling.keeps_weights;
-    arguments.reuses_pieces = tiling.deep;
-    launch_persistent_gemm(tiling.variant, dtype, arguments, tiling.blocks, stream);
-  };
-}
-
 Candidates offer_tilings(const Card& card, const GemmProblem& problem) {
   // Shared, since all but one of the candidates are thrown away.
   const auto shared = std::make_shared<const std::pair<Card, GemmProblem>>(card, problem);
   Candidates candidates;
   for (const Tiling& tiling : tilings_of(card, problem)) {
-    candidates.push_back({{problem.nodes(), tiling.name()},
-                          [shared, tiling](Binder& binder) {
-                            return bind_gemm(shared->first, shared->second, tiling, binder);
-                          },
-                          microseconds_of(card, problem, tiling)});
+    candidates.push_back(
+        {{problem.nodes(), tiling.name()},
+         [shared, tiling](Binder& binder) -> Launcher {
+           return [bound = bind_gemm(shared->first, shared->second, tiling, binder, binder.backwards())](
+                      const Addresses& addresses, cudaStream_t stream) { bound(addresses, {}, {}, stream); };
+         },
+         microseconds_of(card, problem, tiling)});
   }
   return candidates;
 }
@@ -113,6 +77,14 @@ Candidates offer_upsampled(const Start& start) {
 }
 
 }  // namespace
+
+Candidates hopper_gemms_for(const Card& card, const ConvSite& conv) {
+  const Clips clips = conv.clips();
+  if (!is_laid_out_for_gemm(card, conv) || clips.channels % kStepChannels != 0 ||
+      !fits_im2col(conv.window(), clips))
+    return {};
+  return offer_tilings(card, GemmProblem::of(GemmTerm(conv)));
+}
 
 const Family kHopperGemm{offer, suits_gemm, input_demand, output_demand};
 const Family kHopperUpsample{offer_upsampled};

@@ -4,7 +4,7 @@
 #include <iterator>
 #include <utility>
 
-#include "cuda/common/launch.cuh"
+#include "cuda/common/prologue.cuh"
 #include "cuda/common/ptx/wgmma.cuh"
 #include "cuda/hopper/gemm.h"
 
@@ -29,6 +29,13 @@ class PixelFeed {
     const int channel = channel_ + block_ * kStepChannels;
     if (pointwise_) {
       ptx::load_tile(to, source_->map, channel, pixel_, barrier);
+    } else if (const Clips& clips = source_->clips; clips.frames > 0) {
+      int tap_z = block_, clip = image_;
+      const int block = source_->frame_blocks.peel(tap_z);
+      const int front = clips.window.source(clips.positions.peel(clip), 0);
+      ptx::load_im2col(to, source_->map, block * kStepChannels, left_, top_, front, clip,
+                       tap_x_ * source_->dilation_x, tap_y_ * source_->dilation_y,
+                       tap_z * clips.window.dilation, barrier);
     } else {
       ptx::load_im2col(to, source_->map, channel, left_, top_, image_, tap_x_ * source_->dilation_x,
                        tap_y_ * source_->dilation_y, barrier);
@@ -110,6 +117,27 @@ DARTER_DEVICE void start_from_bias(float (&sums)[kCount], const float* bias) {
     sums[i] = sums[i + 2] = pair.x;
     sums[i + 1] = sums[i + 3] = pair.y;
   }
+}
+
+// Applies the prologue in place to the 16 rows of A that a warp multiplies, which start at `pixel` and lie at
+// `rows`. A lane takes one vector of every fourth. The factors are on their way while it waits for the stage.
+template <DType kType>
+DARTER_DEVICE void scale_rows(const GemmArguments& arguments, const Ring& ring, uint32_t rows, int pixel,
+                              int step) {
+  const int piece = ptx::lane_index() % 8;
+  const ScaledRun<kType> scale(arguments.prologue, pixel, arguments.pixels,
+                               step * kStepChannels + piece * kVector);
+  ring.wait_until_full();
+  const auto row = [](int i) { return ptx::lane_index() / 8 + 4 * i; };
+  const auto place = [&](int i) -> uint4& {
+    return *static_cast<uint4*>(
+        __cvta_shared_to_generic(rows + row(i) * kRowBytes + (piece ^ row(i) % 8) * 16));
+  };
+  const uint4 vectors[] = {place(0), place(1), place(2), place(3)};
+#pragma unroll
+  for (int i = 0; i < 4; ++i) place(i) = scale(vectors[i], row(i));
+  ptx::publish_shared();
+  __syncwarp();
 }
 
 // Queues one step of 64 rows, with both operands in shared memory.

@@ -1,6 +1,7 @@
 #include "cuda/hopper/pack.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/format.h"
 #include "cuda/common/weights.h"
@@ -12,6 +13,8 @@ namespace {
 // `steps` is this term's part of the packed weights, already zero.
 void pack_term(const GemmTerm& conv, int padded_filters, uint16_t* steps) {
   FilterReader reader(conv);
+  if (const std::optional<Site> norm = conv.norm())
+    reader.take_in_norm(norm->input(ir::Norm::kScale).constant(), norm->op<ir::Norm>().centred);
   const int taps = conv.steps() / conv.tap_steps();
 
   for (int filter = 0; filter < conv.sizes().k; ++filter) {
@@ -54,6 +57,13 @@ Array pack_bias(const GemmProblem& problem) {
     const std::vector<float> bias = term.bias().floats();
     std::transform(bias.begin(), bias.end(), sums, sums, std::plus());
   }
+  if (const std::optional<Site> norm = problem.last().norm()) {
+    const std::vector<float> shifts = norm->input(ir::Norm::kBias).constant().floats();
+    FilterReader reader(problem.last());
+    for (int filter = 0; filter < problem.filters(); ++filter)
+      sums[filter] +=
+          std::transform_reduce(shifts.begin(), shifts.end(), reader.floats(filter).begin(), 0.0F);
+  }
   return packed;
 }
 
@@ -62,14 +72,21 @@ Array pack_bias(const GemmProblem& problem) {
 PackedGemm pack_gemm(Binder& binder, const GemmProblem& problem) {
   std::vector<Array> weights, biases;
   for (const GemmTerm& term : problem.terms) {
-    binder.use(term.input().id());
+    binder.use(term.source().id());
     weights.insert(weights.end(), {term.weights(), term.scale()});
     biases.push_back(term.bias());
   }
   const GemmTerm& last = problem.last();
-  const std::string form = text("hopper {} {}", name_of(last.storage()), last.op().groups);
+  std::string form = text("hopper {} {}", name_of(last.storage()), last.op().groups);
+  std::string bias_form = "hopper bias";
+  if (const std::optional<Site> norm = last.norm()) {
+    form += norm->op<ir::Norm>().centred ? " centred" : " normed";
+    bias_form += " normed";
+    biases.insert(biases.end(), {last.weights(), last.scale(), norm->input(ir::Norm::kBias).constant()});
+    weights.push_back(norm->input(ir::Norm::kScale).constant());
+  }
   return {derived_constant(binder, form, weights, [&] { return pack_weights(problem); }),
-          {binder, last, derived_constant(binder, "hopper bias", biases, [&] { return pack_bias(problem); }),
+          {binder, last, derived_constant(binder, bias_form, biases, [&] { return pack_bias(problem); }),
            problem.residual}};
 }
 

@@ -31,11 +31,21 @@ DARTER_DEVICE void load_patch(const PatchArguments& arguments, int job, int chan
   const Tile tile(arguments, job);
   ptx::expect_bytes(barrier, arguments.blocks * arguments.stride_x * arguments.box_bytes);
 #pragma unroll 1
-  for (int block = 0; block < arguments.blocks; ++block, channel += arguments.block_channels) {
+  for (int block = 0, tap = 0; block < arguments.blocks; ++block, channel += arguments.block_channels) {
+    int image = tile.image;
+    if (const Clips& clips = arguments.clips; clips.frames > 0) {
+      if (channel == clips.channels) {
+        channel = 0;
+        ++tap;
+      }
+      // An image that does not exist reads as zeros.
+      const int frame = clips.window.source(clips.positions.peel(image), tap);
+      image = frame >= 0 && frame < clips.frames ? image * clips.frames + frame : -1;
+    }
 #pragma unroll 1
     for (int plane = 0; plane < arguments.stride_x; ++plane, to += arguments.box_pitch) {
       ptx::load_box(to, arguments.map, channel, tile.x * arguments.stride_x - arguments.pad_x + plane,
-                    tile.y * arguments.stride_y - arguments.pad_y, tile.image, barrier);
+                    tile.y * arguments.stride_y - arguments.pad_y, image, barrier);
     }
   }
 }

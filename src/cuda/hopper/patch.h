@@ -22,6 +22,7 @@ struct PatchArguments {
   // that neighbouring outputs read neighbouring pixels.
   CUtensorMap map;
   int blocks, block_channels;
+  Clips clips;
   int stride_y, stride_x, pad_y, pad_x;
   int box_bytes, box_pitch;
   int line_bytes;  // From the pixels that one row of outputs reads to those of the next.

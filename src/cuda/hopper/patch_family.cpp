@@ -25,6 +25,7 @@ struct Fit {
 
 void describe_convolution(const ConvSite& conv, PatchArguments& arguments) {
   const ir::Window& window = conv.window();
+  arguments.clips = conv.clips();
   arguments.stride_y = window.stride[0];
   arguments.stride_x = window.stride[1];
   arguments.pad_y = window.pad_begin[0];
@@ -45,7 +46,9 @@ bool lay_out_patch(const ir::Window& window, Fit& fit) {
   const int64_t steps = int64_t{window.size[0]} * window.size[1] * fit.channels / 16;
   if (round_up(steps, 3) > kPatchMaxSteps) return false;
   arguments.steps = static_cast<int>(round_up(steps, 3));
-  arguments.block_channels = fit.channels % 64 == 0 ? 64 : fit.channels % 32 == 0 ? 32 : 16;
+  const int run = arguments.clips.frames > 0 ? arguments.clips.channels : fit.channels;
+  if (run % 16 != 0) return false;
+  arguments.block_channels = run % 64 == 0 ? 64 : run % 32 == 0 ? 32 : 16;
   arguments.blocks = fit.channels / arguments.block_channels;
   fit.box = {
       arguments.block_channels, kPatchSide + (window.size[1] - 1) * window.dilation[1] / window.stride[1],
@@ -136,7 +139,7 @@ Array pack_bias(const ConvSite& conv, int columns) {
 }
 
 Launcher bind_patch(const Card& card, const ConvSite& conv, const Fit& fit, Binder& binder) {
-  binder.use(conv.input().id());
+  binder.use(conv.source().id());
   const plan::Buffer weights =
       derived_weights(binder, conv, fit.name(), [&] { return pack_weights(conv, fit); });
   const plan::Buffer bias = derived_constant(binder, fit.name() + " bias", {conv.bias()},
@@ -145,7 +148,7 @@ Launcher bind_patch(const Card& card, const ConvSite& conv, const Fit& fit, Bind
 
   return [=, backwards = binder.backwards()](const Addresses& addresses, cudaStream_t stream) {
     PatchArguments arguments = fit.arguments;
-    arguments.map = box_map(card, conv.input().at(addresses).data, conv.in(), fit.box);
+    arguments.map = box_map(card, conv.source().at(addresses).data, conv.in(), fit.box);
     arguments.weights = weights.get();
     arguments.epilogue = epilogue.at(addresses);
     arguments.backwards = backwards;
@@ -154,25 +157,28 @@ Launcher bind_patch(const Card& card, const ConvSite& conv, const Fit& fit, Bind
 }
 
 Candidates offer(const Start& start) {
-  if (!starts_at_gemm(start)) return {};
-  const ConvSite conv(start.site());
-  if (conv.window().is_pointwise() || conv.sizes().k % 8 != 0 || conv.output().dtype() == DType::f32)
+  return start.site().node().as<ir::Conv>() ? hopper_patches_for(start.card, ConvSite(start.site()))
+                                            : Candidates{};
+}
+
+}  // namespace
+
+Candidates hopper_patches_for(const Card& card, const ConvSite& conv) {
+  if (!is_laid_out_for_gemm(card, conv) || conv.window().is_pointwise() || conv.sizes().k % 8 != 0 ||
+      conv.output().dtype() == DType::f32)
     return {};
   Candidates candidates;
   for (int variant = 0; variant < std::size(kPatchColumns); ++variant) {
     Fit fit{.variant = variant, .columns = kPatchColumns[variant]};
     fit.channels = round_up(widest_tile_channels(conv, fit.columns), 16);
     describe_convolution(conv, fit.arguments);
-    if (!lay_out_patch(conv.window(), fit) || !share_out(start.card, fit)) continue;
-    candidates.push_back(
-        {{{start.node}, fit.name()},
-         [=, card = start.card](Binder& binder) { return bind_patch(card, conv, fit, binder); },
-         fit.microseconds});
+    if (!lay_out_patch(conv.window(), fit) || !share_out(card, fit)) continue;
+    candidates.push_back({{{conv.index()}, fit.name()},
+                          [=](Binder& binder) { return bind_patch(card, conv, fit, binder); },
+                          fit.microseconds});
   }
   return candidates;
 }
-
-}  // namespace
 
 const Family kHopperPatch{offer};
 

@@ -6,13 +6,13 @@
 // store. Barriers: see Ring. Each consumer warp has its own for its residual, so the epilogue needs none
 // between warps. The two blocks of a cluster take neighbouring rows of tiles and each load half of the
 // weights for both, so a stage is empty only when both have read it.
-#include "cuda/hopper/gemm_parts.cuh"
+#include "cuda/hopper/norm/moments.cuh"
 #include "cuda/hopper/piece.cuh"
 
 namespace darter::cuda {
 namespace {
 
-constexpr int kThreads = 384;
+constexpr int kBlock = 384;
 constexpr int kConsumerWarps = 8;
 
 template <int kVariant>
@@ -117,11 +117,13 @@ DARTER_DEVICE void finish_tile(const GemmArguments& arguments,
     stored = end;
   };
   with_kind(arguments.epilogue, [&]<Epilogue::Kind kKind>() {
-    for_each_piece([&](int i, float(&values)[32], uint32_t piece, int /*row*/, int /*column*/) {
+    for_each_piece([&](int i, float(&values)[32], uint32_t piece, int row, int column) {
       uint32_t pairs[16];
       if (i == kHalf && in_halves) store_until(kHalf);
       if (has_residual<kKind>(arguments.epilogue)) read_piece(pairs, piece);
       finish_pairs<kType, kKind>(arguments.epilogue, values, pairs);
+      if constexpr (kKind == Epilogue::Kind::add_and_clamp)
+        leave_moments(arguments, values, row, column / kPieceColumns);
       if (i == kHalf && in_halves) {
         ptx::wait_for_store_reads();
         __syncwarp();
@@ -180,7 +182,10 @@ DARTER_DEVICE void consume(const GemmArguments& arguments, uint32_t stages, Ring
     }
     float sums[Tile::kProducts][Tile::kColumns / 2];
 #pragma unroll
-    for (auto& product : sums) start_from_bias(product, arguments.epilogue.bias + tile.filter);
+    for (int i = 0; i < Tile::kProducts; ++i) {
+      start_sums(arguments, sums[i], tile.filter);
+      prefetch_moments(arguments, pixel + 64 * i);
+    }
 
     // ---- Multiply. A parity cannot tell laps apart, so a ping-pong consumer waits for its turn at the ring.
     if (Tile::kPingPong && job != first_job(arguments)) ptx::sync_threads(1 + consumer, 256);
@@ -192,6 +197,12 @@ DARTER_DEVICE void consume(const GemmArguments& arguments, uint32_t stages, Ring
       const uint32_t stage = stages + ring.stage * Tile::kStageBytes;
       const uint64_t a = wgmma::swizzled(stage + first_row * kRowBytes);
       const uint64_t b = wgmma::swizzled(stage + Tile::kRows * kRowBytes);
+      if (Tile::kPingPong && arguments.prologue.factors.data != nullptr) {
+#pragma unroll 1
+        for (int row = 0; row < Tile::kRows; row += 64)
+          scale_rows<kType>(arguments, ring, stage + (row + warp % 4 * kPieceRows) * kRowBytes, pixel + row,
+                            step);
+      }
       ring.wait_until_full();
       wgmma::begin();
 #pragma unroll
@@ -214,6 +225,10 @@ DARTER_DEVICE void consume(const GemmArguments& arguments, uint32_t stages, Ring
     if (Tile::kPingPong) ring.skip(hop);
 
     // ---- Finish and store.
+    if (arguments.of_input.sums != nullptr) {
+#pragma unroll
+      for (int i = 0; i < Tile::kProducts; ++i) normalise(arguments, sums[i], pixel + 64 * i, tile.filter);
+    }
     if (loads_residual) {
       ptx::wait(residual_barrier, parity);
     } else {
@@ -228,7 +243,7 @@ DARTER_DEVICE void consume(const GemmArguments& arguments, uint32_t stages, Ring
 }
 
 template <DType kType, int kVariant>
-__global__ void __launch_bounds__(kThreads, 1)
+__global__ void __launch_bounds__(kBlock, 1)
     persistent_gemm(const __grid_constant__ GemmArguments arguments) {
   using Tile = Tile<kVariant>;
   extern __shared__ __align__(1024) std::byte shared[];
@@ -275,8 +290,8 @@ void launch_persistent_gemm(int variant, DType dtype, const GemmArguments& argum
     if constexpr (kShape.kind != GemmVariant::Kind::split) {
       const size_t shared_bytes = arguments.stages * kShape.stage_bytes() +
                                   kShape.fixed_bytes(arguments.cluster, arguments.reuses_pieces);
-      launch(persistent_gemm<kType, kVariant>,
-             {dim3(blocks), dim3(kThreads), shared_bytes, arguments.cluster}, stream, arguments);
+      launch(persistent_gemm<kType, kVariant>, {dim3(blocks), dim3(kBlock), shared_bytes, arguments.cluster},
+             stream, arguments);
     }
   });
 }

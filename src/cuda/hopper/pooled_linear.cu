@@ -13,7 +13,6 @@
 namespace darter::cuda {
 namespace {
 
-constexpr int kThreads = 256;
 constexpr int kCluster = 8;
 constexpr int kFilters = 64;
 constexpr int kParts = kThreads / kFilters;

@@ -6,32 +6,8 @@
 namespace darter::cuda {
 namespace {
 
-// The only node that reads the value's buffer, if it reads all of it in order, as its first input. Otherwise
-// -1.
-int reader_through_reshape(const plan::Layout& layout, ir::ValueId value) {
-  const ir::Graph& graph = layout.graph;
-  const auto shares = [&](ir::ValueId id) {
-    return layout.placements[id].root == layout.placements[value].root;
-  };
-  int reader = -1;
-  int reads = 0;
-  for (const ir::Port& port : graph.outputs) reads += shares(port.value) ? 2 : 0;
-  for (int index = 0; index < graph.nodes.size(); ++index) {
-    for (const ir::ValueId input : graph.nodes[index].inputs) {
-      if (!shares(input)) continue;
-      reader = index;
-      ++reads;
-    }
-  }
-  if (reads != 1 || layout.placements[value].root != value) return -1;
-  const ir::ValueId input = graph.nodes[reader].inputs[0];
-  const bool whole = shares(input) && is_dense(graph.shape(input), layout.placements[input].strides) &&
-                     element_count(graph.shape(input)) == element_count(graph.shape(value));
-  return whole ? reader : -1;
-}
-
 Candidates offer(const Start& start) {
-  const auto& [card, layout, node, taken] = start;
+  const auto& [card, layout, node, taken, variant] = start;
   const ir::Graph& graph = layout.graph;
   const auto* mean = graph.nodes[node].as<ir::Reduce>();
   if (mean == nullptr || mean->kind != ir::Reduce::Kind::mean || !card.hopper_kernels) return {};
@@ -42,14 +18,15 @@ Candidates offer(const Start& start) {
       !is_dense(graph.shape(input), placement.strides)) {
     return {};
   }
-  const int reader = reader_through_reshape(layout, graph.nodes[node].outputs[0]);
+  const int reader = start.site().only_reader();
   if (reader < 0 || taken[reader] || !suits_gemm(card, graph, graph.nodes[reader])) return {};
   const GemmTerm conv(layout, reader);
   // Every tile of filters pools the image again, which pays only while there are idle multiprocessors.
   const int64_t blocks = 8 * split.outer * ceil_div(conv.sizes().k, 64);
-  if (!conv.window().is_pointwise() || conv.op().groups > 1 || conv.residual() >= 0 ||
-      conv.sizes().c != split.inner || graph.dtype(input) != conv.storage() || conv.steps() < 8 ||
-      conv.steps() > kPooledLinearMaxSteps || blocks > 2 * card.multiprocessors) {
+  if (!are_same_elements(start.site().output(), conv.input()) || !conv.window().is_pointwise() ||
+      conv.op().groups > 1 || conv.residual() >= 0 || conv.sizes().c != split.inner ||
+      graph.dtype(input) != conv.storage() || conv.steps() < 8 || conv.steps() > kPooledLinearMaxSteps ||
+      blocks > 2 * card.multiprocessors) {
     return {};
   }
 

@@ -29,9 +29,8 @@ int channel_in_tile(const ConvSite& conv, int filter, int tile_filters) {
          first_channel(conv.group_filters(), conv.group_channels(), filter - filter % tile_filters);
 }
 
-GemmTerm::GemmTerm(const plan::Layout& layout, int node)
-    : ConvSite(layout, node),
-      tap_steps_(ceil_div(widest_tile_channels(*this, kGroupedTile), kStepChannels)) {}
+GemmTerm::GemmTerm(const ConvSite& conv)
+    : ConvSite(conv), tap_steps_(ceil_div(widest_tile_channels(*this, kGroupedTile), kStepChannels)) {}
 
 std::vector<int> GemmProblem::nodes() const {
   std::vector<int> result(terms.size());
@@ -76,10 +75,9 @@ GemmProblem find_problem(const Start& start) {
   return problem;
 }
 
-bool starts_at_gemm(const Start& start) {
-  const ir::Graph& graph = start.layout.graph;
-  const ir::Node& node = graph.nodes[start.node];
-  return suits_gemm(start.card, graph, node) && !kHopperStem.takes(start.card, graph, node);
+bool is_laid_out_for_gemm(const Card& card, const Site& site) {
+  const ir::Graph& graph = site.layout().graph;
+  return suits_gemm(card, graph, site.node()) && !kHopperStem.takes(card, graph, site.node());
 }
 
 }  // namespace darter::cuda

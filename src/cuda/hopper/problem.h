@@ -15,7 +15,8 @@ int channel_in_tile(const ConvSite& conv, int filter, int tile_filters);
 // A Conv, with its K counted in steps of 64 channels.
 class GemmTerm : public ConvSite {
  public:
-  GemmTerm(const plan::Layout& layout, int node);
+  explicit GemmTerm(const ConvSite& conv);
+  GemmTerm(const plan::Layout& layout, int node) : GemmTerm(ConvSite(layout, node)) {}
 
   int tap_steps() const { return tap_steps_; }
   int steps() const { return window().size[0] * window().size[1] * tap_steps_; }
@@ -60,7 +61,7 @@ bool has_aligned_rows(const plan::Layout& layout, ir::ValueId image, DType dtype
 // The node, together with the later Conv that does nothing with its output but add it.
 GemmProblem find_problem(const Start& start);
 
-// Whether a step starts at a node that kHopperGemm laid out.
-bool starts_at_gemm(const Start& start);
+// Whether kHopperGemm laid the node out.
+bool is_laid_out_for_gemm(const Card& card, const Site& site);
 
 }  // namespace darter::cuda

@@ -7,7 +7,7 @@
 // Barriers: see Ring. In a cluster, each block finishes an equal share of the tile's rows. It gets every
 // block's partial sums of those in its inbox, counted in bytes on one barrier, and adds them in the order of
 // the ranks.
-#include "cuda/hopper/gemm_parts.cuh"
+#include "cuda/hopper/norm/moments.cuh"
 #include "cuda/hopper/piece.cuh"
 
 namespace darter::cuda {
@@ -76,7 +76,8 @@ DARTER_DEVICE void produce(const GemmArguments& arguments, const Work<kColumns>&
 }
 
 template <DType kType, int kColumns>
-DARTER_DEVICE void multiply(const Work<kColumns>& work, float (&sums)[kColumns / 2]) {
+DARTER_DEVICE void multiply(const GemmArguments& arguments, const Work<kColumns>& work,
+                            float (&sums)[kColumns / 2]) {
   Ring ring = work.ring;
   uint32_t previous = 0;
   wgmma::pin(sums);
@@ -84,6 +85,10 @@ DARTER_DEVICE void multiply(const Work<kColumns>& work, float (&sums)[kColumns /
 #pragma unroll 1
   for (int step = 0; step < work.steps; ++step, ring.advance()) {
     const uint32_t stage = work.stages + ring.stage * Work<kColumns>::kStageBytes;
+    if (arguments.prologue.factors.data != nullptr) {
+      const int row = ptx::warp_index() * kPieceRows;
+      scale_rows<kType>(arguments, ring, stage + row * kRowBytes, work.pixel + row, work.first_step + step);
+    }
     ring.wait_until_full();
     multiply_step<kType>(sums, stage, stage + kRows * kRowBytes);
     wgmma::wait<1>();
@@ -140,7 +145,7 @@ DARTER_DEVICE void consume_whole(const GemmArguments& arguments, const Work<kCol
   const int pixel = work.pixel + warp * kPieceRows;
   float sums[kColumns / 2];
   uint32_t pairs[kColumns / 4];
-  start_from_bias(sums, arguments.epilogue.bias + work.filter);
+  start_sums(arguments, sums, work.filter);
   const int row = min(pixel + ptx::lane_index() / 4, arguments.pixels - 1);
   const int filter = work.filter + ptx::lane_index() % 4 * 2;
   const uint32_t* residual[] = {residual_pairs(arguments, row, filter),
@@ -151,7 +156,9 @@ DARTER_DEVICE void consume_whole(const GemmArguments& arguments, const Work<kCol
     for (int i = 0; i < kColumns / 4; ++i)
       pairs[i] = filter + i / 2 * 8 < arguments.filters ? residual[i % 2][i / 2 * 4] : 0;
   }
-  multiply<kType>(work, sums);
+  prefetch_moments(arguments, pixel);
+  multiply<kType>(arguments, work, sums);
+  if (arguments.of_input.sums != nullptr) normalise(arguments, sums, pixel, work.filter);
   if (arguments.epilogue.is_wide()) {
     finish_wide<kType>(arguments.epilogue, sums, pairs);
     store_wide(arguments, sums, pixel, work.filter);
@@ -159,6 +166,7 @@ DARTER_DEVICE void consume_whole(const GemmArguments& arguments, const Work<kCol
   }
   with_kind(arguments.epilogue,
             [&]<Epilogue::Kind kKind>() { finish_pairs<kType, kKind>(arguments.epilogue, sums, pairs); });
+  leave_moments(arguments, sums, pixel, static_cast<int>(blockIdx.y));
   if constexpr (kColumns < kPieceColumns) {
     for_pairs_inside<kColumns / 4>(arguments, pixel, work.filter,
                                    [&](int i, int y, int x) { store_pair(arguments, y, x, pairs[i]); });
@@ -202,15 +210,17 @@ DARTER_DEVICE void consume_part(const GemmArguments& arguments, const Work<kColu
   wait_for_inputs();
   int row = static_cast<int>(threadIdx.x) / kAcross;
   uint2 residual = residual_of(row);
+  prefetch_moments(arguments, first_pixel + ptx::warp_index() * kPieceRows);
   __syncwarp();
-  multiply<kType>(work, sums);
+  multiply<kType>(arguments, work, sums);
   exchange(work, sums);
 
 #pragma unroll 1
   for (; row < rows; row += kConsumers / kAcross) {
     uint32_t pairs[] = {residual.x, residual.y};
     residual = residual_of(row + kConsumers / kAcross);
-    float values[] = {bias.x, bias.y, bias.z, bias.w};
+    const float factor = arguments.of_input.sums != nullptr ? row_factor(arguments, first_pixel + row, 1) : 1;
+    float values[4] = {};
 #pragma unroll
     for (int rank = 0; rank < kMaxSplit; ++rank) {
       const uint32_t from = work.inbox + (row + (rank << work.share_shift)) * kPitch + column * 4;
@@ -221,6 +231,10 @@ DARTER_DEVICE void consume_part(const GemmArguments& arguments, const Work<kColu
       values[2] += part.z;
       values[3] += part.w;
     }
+    values[0] = fmaf(values[0], factor, bias.x);
+    values[1] = fmaf(values[1], factor, bias.y);
+    values[2] = fmaf(values[2], factor, bias.z);
+    values[3] = fmaf(values[3], factor, bias.w);
     if (arguments.epilogue.is_wide()) {
       finish_wide<kType>(arguments.epilogue, values, pairs);
       float* to = static_cast<float*>(arguments.epilogue.y.data) +
@@ -235,6 +249,13 @@ DARTER_DEVICE void consume_part(const GemmArguments& arguments, const Work<kColu
       });
       store_pair(arguments, first_pixel + row, filter, pairs[0]);
       if (filter + 2 < arguments.filters) store_pair(arguments, first_pixel + row, filter + 2, pairs[1]);
+      if (const RowMoments& moments = arguments.of_output; moments.sums != nullptr) {
+        float2 own{};
+#pragma unroll
+        for (const float value : values) own = {own.x + value, fmaf(value, value, own.y)};
+        own = team_sum(own, kAcross);
+        if (column == 0) moments.sums[(first_pixel + row) * moments.parts + blockIdx.y] = own;
+      }
     }
   }
 }

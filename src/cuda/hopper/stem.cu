@@ -15,7 +15,7 @@
 namespace darter::cuda {
 namespace {
 
-constexpr int kThreads = 256;
+constexpr int kBlock = 256;
 constexpr int kGroups = kStemColumns / 8;  // A lane holds two pixels of each group of eight.
 
 struct Block {
@@ -49,13 +49,13 @@ DARTER_DEVICE void load_patch(const StemArguments& arguments, const Block& block
   constexpr int kBatch = 52 / kChannels;  // Rows that a thread has in flight.
   using Pixel = std::conditional_t<kStride == 2, uint2, uint4>;
   const int across = arguments.row_units() * kStride;
-  const int column = static_cast<int>(threadIdx.x) % (kThreads / kRowStep);
+  const int column = static_cast<int>(threadIdx.x) % (kBlock / kRowStep);
   if (column >= across) return;
   const int rows = arguments.patch_rows();
   const int top = block.conv_row * arguments.stride_y - arguments.pad_y;
   const int x = block.conv_column * kStride - arguments.pad_x + column;
   const unsigned height = x >= 0 && x < arguments.width ? min(arguments.height, max(top + rows, 0)) : 0;
-  int row = static_cast<int>(threadIdx.x) / (kThreads / kRowStep);
+  int row = static_cast<int>(threadIdx.x) / (kBlock / kRowStep);
   const Source* from = reinterpret_cast<const Source*>(arguments.input) +
                        block.image * arguments.image_stride + (top + row) * arguments.row_stride +
                        x * arguments.column_stride;
@@ -208,7 +208,7 @@ DARTER_DEVICE void convolve_and_pool(const StemArguments& arguments, const Block
 }
 
 template <DType kType, bool kPooled>
-__global__ void __launch_bounds__(kThreads, 2) stem(const __grid_constant__ StemArguments arguments) {
+__global__ void __launch_bounds__(kBlock, 2) stem(const __grid_constant__ StemArguments arguments) {
   extern __shared__ __align__(1024) std::byte shared[];
   release_dependents();
   const Block block(arguments, ptx::shared_address(shared));
@@ -248,7 +248,7 @@ void launch_stem(DType dtype, const StemArguments& arguments, int images, cudaSt
   const auto kernel = dtype == DType::f16
                           ? (arguments.pooled ? stem<DType::f16, true> : stem<DType::f16, false>)
                           : (arguments.pooled ? stem<DType::bf16, true> : stem<DType::bf16, false>);
-  launch(kernel, {dim3(blocks), dim3(kThreads), static_cast<size_t>(arguments.shared_bytes())}, stream,
+  launch(kernel, {dim3(blocks), dim3(kBlock), static_cast<size_t>(arguments.shared_bytes())}, stream,
          arguments);
 }
 

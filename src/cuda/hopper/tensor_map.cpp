@@ -61,14 +61,26 @@ int64_t upper_corner(const ir::Window& window, int axis) {
   return window.pad_end[axis] - int64_t{window.size[axis] - 1} * window.dilation[axis];
 }
 
+int upper_corner(const Clips& clips) {
+  return clips.window.source(clips.positions.value() - 1, 0) - (clips.frames - 1);
+}
+
 }  // namespace
 
-bool fits_im2col(const ir::Window& window) {
+bool fits_im2col(const ir::Window& window, const Clips& clips) {
+  // The corners and the offsets have eight bits each with two spatial axes, and five with three.
+  const int limit = clips.frames > 0 ? 16 : 128;
+  const auto fits = [&](int64_t padding, int64_t upper, int stride, int64_t reach) {
+    return padding <= limit && padding > -limit && upper >= -limit && upper < limit && stride <= 8 &&
+           reach < 2 * limit;
+  };
   for (int axis = 0; axis < 2; ++axis) {
     const int64_t upper = upper_corner(window, axis);
-    if (window.pad_begin[axis] > 128 || upper < -128 || upper > 127 || window.stride[axis] > 8) return false;
+    if (!fits(window.pad_begin[axis], upper, window.stride[axis], window.pad_end[axis] - upper)) return false;
   }
-  return true;
+  const ir::Frames::Axis& depth = clips.window;
+  return clips.frames == 0 ||
+         fits(depth.pad_begin, upper_corner(clips), depth.stride, int64_t{depth.size - 1} * depth.dilation);
 }
 
 CUtensorMap box_map(const Card& card, void* data, const ImageView& image, const Box& box) {
@@ -91,17 +103,21 @@ CUtensorMap heads_map(const Card& card, void* data, const Shape& shape, const St
 }
 
 CUtensorMap im2col_map(const Card& card, void* data, const ImageView& image, const ir::Window& window,
-                       int rows) {
+                       int rows, const Clips& clips) {
   static const auto encode = driver_function<PFN_cuTensorMapEncodeIm2col_v12000>("cuTensorMapEncodeIm2col");
   const Axes axes(image);
-  const int lower[] = {-window.pad_begin[1], -window.pad_begin[0]};
-  const int upper[] = {static_cast<int>(upper_corner(window, 1)), static_cast<int>(upper_corner(window, 0))};
-  const auto steps = list<cuuint32_t>(1, window.stride[1], window.stride[0], 1);
+  const int lower[] = {-window.pad_begin[1], -window.pad_begin[0], -clips.window.pad_begin};
+  const auto upper = list<int>(upper_corner(window, 1), upper_corner(window, 0), upper_corner(clips));
+  const auto steps = list<cuuint32_t>(1, window.stride[1], window.stride[0], clips.window.stride, 1);
+  const int64_t frames = clips.frames > 0 ? clips.frames : image.n;
+  const auto extents = list<cuuint64_t>(image.c, image.w, image.h, frames, image.n / frames);
+  const auto strides =
+      list<cuuint64_t>(axes.strides[0], axes.strides[1], axes.strides[2], axes.strides[2] * frames);
   CUtensorMap map{};
-  const CUresult status =
-      encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 4, data, axes.extents.data(), axes.strides.data(), lower,
-             upper, kStepChannels, rows, steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-             CU_TENSOR_MAP_SWIZZLE_128B, axes.promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  const CUresult status = encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, clips.frames > 0 ? 5 : 4, data,
+                                 extents.data(), strides.data(), lower, upper.data(), kStepChannels, rows,
+                                 steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                                 axes.promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   return finished(status, map, card, axes);
 }
 

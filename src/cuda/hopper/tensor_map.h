@@ -11,7 +11,7 @@
 namespace darter::cuda {
 
 // Whether an im2col map can express the window.
-bool fits_im2col(const ir::Window& window);
+bool fits_im2col(const ir::Window& window, const Clips& clips = {});
 
 // Of 16, 32 or 64 channels. Its columns lie `step` pixels apart in the image.
 struct Box {
@@ -26,6 +26,6 @@ CUtensorMap matrix_map(const Card& card, void* data, const ImageView& image, int
 CUtensorMap heads_map(const Card& card, void* data, const Shape& shape, const Strides& strides, int tokens);
 // One tap of `rows` successive windows at a time.
 CUtensorMap im2col_map(const Card& card, void* data, const ImageView& image, const ir::Window& window,
-                       int rows);
+                       int rows, const Clips& clips);
 
 }  // namespace darter::cuda

@@ -19,6 +19,12 @@ int64_t activation_elements(const GemmProblem& problem) {
   return elements;
 }
 
+// What a prologue takes for each row of a step.
+double scaled_row_us(const GemmProblem& problem) {
+  const GemmTerm& conv = problem.last();
+  return conv.lead() >= 0 && conv.layout().graph.nodes[conv.lead()].as<ir::Map>() ? 0.0025 : 0;
+}
+
 bool gathers(const GemmProblem& problem) { return !problem.terms[0].window().is_pointwise(); }
 bool is_smooth(const GemmProblem& problem) { return problem.last().op().activation.fn >= ir::Fn::sigmoid; }
 
@@ -26,10 +32,10 @@ double persistent_microseconds(const Rates::Persistent& rates, const GemmProblem
                                const Tiling& tiling) {
   const GemmVariant& shape = tiling.shape();
   const int waves = ceil_div(tiling.row_tiles * tiling.column_tiles, tiling.blocks);
-  const double step =
-      std::max({shape.rows * shape.columns * rates.step_sum_us,
-                gathers(problem) ? shape.rows * rates.step_gathered_row_us : 0,
-                (shape.rows + (tiling.keeps_weights ? 0 : shape.columns)) * rates.step_loaded_row_us});
+  const double step = std::max(
+      {shape.rows * shape.columns * rates.step_sum_us,
+       gathers(problem) ? shape.rows * rates.step_gathered_row_us : 0, shape.rows * scaled_row_us(problem),
+       (shape.rows + (tiling.keeps_weights ? 0 : shape.columns)) * rates.step_loaded_row_us});
   // The bytes from L2 for each product, beside those of a tile of 256 x 256.
   const double traffic =
       (1.0 * kWidestTile / shape.columns + 1.0 * kWidestTile / (shape.rows * tiling.cluster)) / 2;
@@ -67,7 +73,7 @@ double split_microseconds(const Card& card, const GemmProblem& problem, const Ti
   const double crowding = tiling.deep && tiling.cluster > 1 && 2 * load > 1 ? rates.crowded_cluster_us : 0;
   return rates.launch_us + rates.load_us * load + rates.cluster_doubling_us * std::log2(tiling.cluster) +
          epilogue + crowding +
-         waves * (steps * rates.step_us +
+         waves * (steps * (rates.step_us + tiling.shape().rows * scaled_row_us(problem)) +
                   late_steps * columns * (tiling.deep ? rates.deep_late_column_us : rates.late_column_us));
 }
 
@@ -118,10 +124,12 @@ std::string Tiling::name() const {
 }
 
 std::vector<Tiling> tilings_of(const Card& card, const GemmProblem& problem) {
+  const bool scales = problem.last().scaling().has_value();
   std::vector<Tiling> tilings;
   for (int variant = 0; variant < std::size(kGemmVariants); ++variant) {
     const GemmVariant& shape = kGemmVariants[variant];
     if (problem.last().op().groups > 1 && shape.columns != kGroupedTile) continue;
+    if (shape.kind == Kind::cooperative && scales) continue;
     Tiling tiling{.variant = variant,
                   .row_tiles = ceil_div(problem.pixels(), shape.rows),
                   .column_tiles = ceil_div(problem.filters(), shape.columns)};

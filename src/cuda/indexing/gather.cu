@@ -13,6 +13,7 @@ struct GatherArguments {
   int rows;
   Divisor picks, runs;
   int count;
+  bool pads;
 };
 
 template <class T, int kWidth>
@@ -28,11 +29,12 @@ __global__ void __launch_bounds__(kThreads) gather_kernel(const __grid_constant_
       smaller<int64_t>(larger<int64_t>(index < 0 ? index + args.rows : index, 0), args.rows - 1));
   const int from = batch * args.data_strides[0] + row * args.data_strides[1] + column * args.data_strides[2];
   const int to = batch * args.y_strides[0] + pick * args.y_strides[1] + column * args.y_strides[2];
+  const bool padding = args.pads && index < 0;
   if constexpr (kWidth == 1) {
-    store_any(args.y, to, load_any<T>(args.data, from));
+    store_any(args.y, to, padding ? 0 : load_any<T>(args.data, from));
   } else {
-    float values[kWidth];
-    load_floats<kWidth>(args.data, from, values);
+    float values[kWidth] = {};
+    if (!padding) load_floats<kWidth>(args.data, from, values);
     store_floats<kWidth>(args.y, to, values);
   }
 }
@@ -51,7 +53,8 @@ void enqueue_gather(const Site& site, const Addresses& addresses, cudaStream_t s
                              data.extent(1),
                              y.extent(1),
                              y.extent(2) / width,
-                             y.size() / width};
+                             y.size() / width,
+                             site.op<ir::Gather>().pads};
   const auto kernel = width > 1 ? gather_kernel<float, kVector>
                                 : for_type(data.dtype(), gather_kernel<float, 1>, gather_kernel<double, 1>,
                                            gather_kernel<int64_t, 1>);

@@ -103,23 +103,26 @@ Candidate candidate_for(const Card& card, const ConvSite& chosen, const MmaConv&
 
   const auto bind = [=](Binder& binder) -> Launcher {
     const Site site(binder, node);
-    const Operand x = site.input();
+    const Operand x = chosen.source();
+    const std::optional<Scaling> scaling = chosen.scaling();
+    const auto prologue = scaling ? scaling->bind(binder) : nullptr;
     binder.use(x.id());
     return [=, bound = conv.bind(binder)](const Addresses& addresses, cudaStream_t stream) {
       std::byte* const scratch = addresses.scratch();
-      if (padded_bytes == 0)
-        return bound(addresses, {x.at(addresses).data, x.pitch(), nullptr, 1, scratch, site.backwards()},
-                     stream);
+      if (padded_bytes == 0) {
+        const Prologue before = prologue ? prologue(addresses) : Prologue{};
+        return bound(addresses, {x.at(addresses).data, x.pitch(), before, scratch, site.backwards()}, stream);
+      }
       Shape shape = x.shape();
       Strides strides = x.strides();
       shape.back() = bundles.count;
       shape.push_back(bundles.channels);
       strides.insert(strides.end() - 1, strides.back() * bundles.channels);
       launch_pad_rows(x.at(addresses), shape, strides, {scratch, dtype}, bundles.padded_channels(), stream);
-      bound(addresses,
-            {scratch, bundles.count * bundles.padded_channels(), nullptr, 1, scratch + padded_bytes,
-             site.backwards()},
-            stream);
+      bound(
+          addresses,
+          {scratch, bundles.count * bundles.padded_channels(), {}, scratch + padded_bytes, site.backwards()},
+          stream);
     };
   };
   // The copy writes and reads the padded image once more.
@@ -135,8 +138,9 @@ MmaShape shape_of(const ConvSite& site) {
   const ir::ConvSizes sizes = site.sizes();
   const Bundles bundles = bundles_of(site);
   const auto narrow = [](int64_t extent) { return static_cast<int>(std::min(extent, kMaxBufferElements)); };
-  return {site.storage(),  bundles.count,   narrow(sizes.n),           narrow(sizes.h), narrow(sizes.w),
-          narrow(sizes.p), narrow(sizes.q), bundles.padded_channels(), bundles.filters, site.window()};
+  return {site.storage(),  bundles.count,   narrow(sizes.n), narrow(sizes.h),
+          narrow(sizes.w), narrow(sizes.p), narrow(sizes.q), bundles.padded_channels(),
+          bundles.filters, site.window(),   site.clips()};
 }
 
 bool can_be_shortcut(const ConvSite& conv) {
@@ -177,6 +181,22 @@ Candidates offer(const Start& start) {
 }
 
 }  // namespace
+
+Candidates mma_convs_for(const Card& card, const ConvSite& conv) {
+  const ir::Graph& graph = conv.layout().graph;
+  const Clips clips = conv.clips();
+  const int widest = std::max({conv.window().size[0], conv.window().size[1], clips.window.size});
+  // Hopper's own kernels are faster wherever they can read through.
+  if (!takes(card, graph, conv.node()) || widest > kMmaWidestClipWindow ||
+      kHopperGemm.takes(card, graph, conv.node()) || kHopperStem.takes(card, graph, conv.node())) {
+    return {};
+  }
+  Candidates candidates;
+  for (const MmaConv& tiled : MmaConv::all_for(card, conv)) {
+    if (clips.frames > 0 || tiled.takes_prologue()) candidates.push_back(candidate_for(card, conv, tiled));
+  }
+  return candidates;
+}
 
 Array bundled_weights(const ConvSite& conv) { return spread(scaled_weights(conv), bundles_of(conv)); }
 
@@ -227,11 +247,21 @@ MmaConv::Bound MmaConv::bind_with_shortcut(Binder& binder) const {
                        {site.weights(), site.scale(), shortcut.weights(), shortcut.scale()}, side_by_side);
   return [=, shape = shape_, tiling = tiling_, aligned = last.output().has_aligned_rows()](
              const Addresses& addresses, const Source& source, cudaStream_t stream) {
-    launch_mma_gemm(
-        shape, tiling,
-        {source.x, source.pitch, 0, weights.get(), epilogue.at(addresses), 0, 0, aligned, source.scratch,
-         source.backwards, nullptr, 1, shortcut.input().at(addresses).data, shortcut.input().pitch()},
-        stream);
+    launch_mma_gemm(shape, tiling,
+                    {source.x,
+                     source.pitch,
+                     0,
+                     weights.get(),
+                     epilogue.at(addresses),
+                     0,
+                     0,
+                     aligned,
+                     source.scratch,
+                     source.backwards,
+                     {},
+                     shortcut.input().at(addresses).data,
+                     shortcut.input().pitch()},
+                    stream);
   };
 }
 
@@ -254,8 +284,8 @@ MmaConv::Bound MmaConv::bind(Binder& binder) const {
                                                cudaStream_t stream) {
     launch_mma_gemm(shape, tiling,
                     {source.x, source.pitch, shape.channels, weights.get(), epilogue.at(addresses), 0,
-                     shape.filters, aligned, source.scratch, source.backwards, source.gates,
-                     source.gated_pixels, nullptr, 0, padding.get(), as<int>(starts)},
+                     shape.filters, aligned, source.scratch, source.backwards, source.prologue, nullptr, 0,
+                     padding.get(), as<int>(starts)},
                     stream);
   };
 }

@@ -12,8 +12,7 @@ class MmaConv {
   struct Source {
     const void* x;
     int pitch;
-    const void* gates;
-    int gated_pixels;
+    Prologue prologue;
     std::byte* scratch;
     bool backwards;
   };
@@ -25,7 +24,7 @@ class MmaConv {
   static std::vector<MmaConv> all_for(const Card& card, const ConvSite& conv, const ConvSite& shortcut);
 
   const MmaShape& shape() const { return shape_; }
-  bool takes_gates() const { return !kMmaTiles[tiling_.tile].is_large(); }
+  bool takes_prologue() const { return !kMmaTiles[tiling_.tile].is_large(); }
   std::string name() const {
     return tiling_.name() + (shortcut_ >= 0 ? "+shortcut" : shape_.dtype == DType::u8 ? "+int8" : "");
   }

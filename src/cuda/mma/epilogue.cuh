@@ -36,24 +36,6 @@ __device__ __forceinline__ void fetch_ragged(const void* data, int index, int co
   }
 }
 
-__device__ __forceinline__ void store_ragged(const Tensor& tensor, int index, int count,
-                                             const float* values) {
-  if (tensor.dtype == DType::f32) {
-#pragma unroll
-    for (int i = 0; i < kVector; ++i) {
-      if (i < count) (&element<float>(tensor, index))[i] = values[i];
-    }
-    return;
-  }
-  const uint4 bits =
-      tensor.dtype == DType::f16 ? pack_vector<DType::f16>(values) : pack_vector<DType::bf16>(values);
-  const uint32_t pairs[] = {bits.x, bits.y, bits.z, bits.w};
-#pragma unroll
-  for (int i = 0; i < kVector; ++i) {
-    if (i < count) (&element<uint16_t>(tensor, index))[i] = pairs[i / 2] >> i % 2 * 16;
-  }
-}
-
 __device__ __forceinline__ uint4 widened(uint2 bits) { return {bits.x, bits.y, 0, 0}; }
 
 // Steps of a grid, by way of the floats from 2^23 on, whose last bits are whole numbers. Converting is
@@ -264,7 +246,7 @@ class Finisher {
       each_run(tile, epilogue_.y_pitch, [&](int run, int index, int count) {
         kIsInteger || (channels_.aligned && count >= kVector)
             ? store_floats<kVector>(y, index, &values[run * kVector])
-            : store_ragged(y, index, count, &values[run * kVector]);
+            : store_apart(y, index, 1, count, &values[run * kVector]);
       });
     }
   }

@@ -6,6 +6,7 @@
 // Barriers: one in each step, before its last slice of 32 bytes is multiplied. It says both that the next
 // stage has landed and that this one is free to be filled again. Fragments are loaded one slice ahead, so the
 // tensor cores have work on either side of it.
+#include "cuda/common/prologue.cuh"
 #include "cuda/mma/epilogue.cuh"
 #include "cuda/mma/loader.cuh"
 
@@ -61,7 +62,7 @@ class Block {
   static constexpr int kPixels = kShape.pixels, kWarpColumns = kShape.warp_columns;
   static constexpr int kRowTiles = kPixels / kShape.warp_rows / 16;
   static constexpr int kColumnTiles = kShape.filters / kWarpColumns / 8;
-  static constexpr bool kTakesGates = is_short_float(kType) && !kShape.is_large();
+  static constexpr bool kTakesPrologue = is_short_float(kType) && !kShape.is_large();
   // Whether there are registers for the residual while the products run.
   static constexpr bool kFetchesEarly = kType != DType::f32 && !kShape.is_large() && !kIsTuring;
   using Sums = WarpSums<kRowTiles, kColumnTiles>;
@@ -145,9 +146,9 @@ class Block {
 
   __device__ __forceinline__ void multiply(const Job& job, Sums& sums) {
     constexpr int kShare = ceil_div(Loader::kCopies, kSlices - 1);
-    const bool gated = kTakesGates && args_.gates != nullptr;
-    if (gated) {
-      if constexpr (kTakesGates) wait_and_apply_gates(job, job.first_step, read_);
+    const bool scaled = kTakesPrologue && args_.prologue.factors.data != nullptr;
+    if (scaled) {
+      if constexpr (kTakesPrologue) wait_and_scale(job, job.first_step, read_);
       __syncthreads();
     }
     Fragments even, odd;
@@ -165,8 +166,8 @@ class Block {
       loader_.advance();
       filled_ = read_;
       read_ = read_ == (kStages - 1) * kStageBytes ? 0 : read_ + kStageBytes;
-      if constexpr (kTakesGates) {
-        if (gated && step < job.end_step) wait_and_apply_gates(job, step, read_);
+      if constexpr (kTakesPrologue) {
+        if (scaled && step < job.end_step) wait_and_scale(job, step, read_);
       }
       ptx::wait_for_groups<kStages - 2>();
       __syncthreads();
@@ -176,27 +177,48 @@ class Block {
     }
   }
 
-  // Each thread applies the gates to the pieces that it copied itself, which need no barrier.
-  __device__ __forceinline__ void wait_and_apply_gates(const Job& job, int step, int stage) const {
+  // Each thread applies the prologue to the pieces that it copied itself, which need no barrier.
+  __device__ __forceinline__ void wait_and_scale(const Job& job, int step, int stage) const {
     constexpr int kBatch = 4;
-    const int piece = min(step * kStepPieces + Loader::own_piece(), args_.x_pieces - 1);
+    const Prologue& prologue = args_.prologue;
+    const int channel = min(step * kStepPieces + Loader::own_piece(), args_.x_pieces - 1) * kVector;
+    const auto pixel = [&](int i) { return job.first_pixel + Loader::own_row() + i * Loader::kRowsAtOnce; };
+    const auto place = [&](int i) -> uint4& {
+      return *reinterpret_cast<uint4*>(shared_ + stage + Loader::own_offset(i));
+    };
+    if (prologue.shifts != nullptr) {
+      const ScaledRun<kType> scale(prologue, 0, 1, channel);
+      ptx::wait_for_groups<kStages - 2>();
+#pragma unroll 2
+      for (int i = 0; i < Loader::kWindows; ++i) place(i) = scale(place(i), 0);
+      return;
+    }
+    const auto gate_index = [&](int i) {
+      return prologue.image_pixels.divide(min(pixel(i), args_.pixels - 1)) * prologue.factor_pitch + channel;
+    };
+    if (prologue.factors.dtype == DType::f32) {
+      ptx::prefetch_to_l1(&element<float>(prologue.factors, gate_index(0)));
+      ptx::wait_for_groups<kStages - 2>();
+#pragma unroll 2
+      for (int i = 0; i < Loader::kWindows; ++i) {
+        float gates[kVector], values[kVector];
+        load_floats<kVector>({prologue.factors.data, DType::f32}, gate_index(i), gates);
+        unpack_vector<kType>(place(i), values);
+#pragma unroll
+        for (int c = 0; c < kVector; ++c) values[c] *= gates[c];
+        place(i) = pack_vector<kType>(values);
+      }
+      return;
+    }
 #pragma unroll 1
     for (int first = 0; first < Loader::kWindows; first += kBatch) {
       uint4 gates[kBatch];
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) {
-        const int pixel = job.first_pixel + Loader::own_row() + (first + i) * Loader::kRowsAtOnce;
-        gates[i] =
-            args_.gates[args_.gated_pixels.divide(min(pixel, args_.pixels - 1)) * args_.x_pieces + piece];
-      }
+      for (int i = 0; i < kBatch; ++i)
+        gates[i] = reinterpret_cast<const uint4&>(element<uint16_t>(prologue.factors, gate_index(first + i)));
       ptx::wait_for_groups<kStages - 2>();
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) {
-        auto& place = *reinterpret_cast<uint4*>(shared_ + stage + Loader::own_offset(first + i));
-        const uint4 value = place;
-        place = {multiply_pair<kType>(value.x, gates[i].x), multiply_pair<kType>(value.y, gates[i].y),
-                 multiply_pair<kType>(value.z, gates[i].z), multiply_pair<kType>(value.w, gates[i].w)};
-      }
+      for (int i = 0; i < kBatch; ++i) place(first + i) = multiply_vector<kType>(place(first + i), gates[i]);
     }
   }
 
@@ -260,7 +282,6 @@ void launch_mma_gemm(const MmaShape& shape, const MmaTiling& tiling, const MmaOp
   MmaArguments args{
       static_cast<const uint4*>(operands.x),
       static_cast<const uint4*>(operands.weights),
-      static_cast<const uint4*>(operands.gates),
       static_cast<const uint4*>(operands.padding),
       operands.starts,
       operands.x_pitch / per_piece,
@@ -275,7 +296,11 @@ void launch_mma_gemm(const MmaShape& shape, const MmaTiling& tiling, const MmaOp
       shape.result_width,
       shape.window.size[1],
       shape.channels / per_piece,
-      operands.gated_pixels,
+      operands.prologue,
+      shape.clips,
+      shape.clips.channels / per_piece,
+      (shape.clips.window.dilation * shape.height * shape.width * operands.x_pitch - shape.clips.channels) /
+          per_piece,
       pixels,
       shape.filters,
       static_cast<int>(shape.window_depth() / per_piece),

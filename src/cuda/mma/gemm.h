@@ -13,7 +13,7 @@ constexpr int kMmaStepBytes = 128;
 
 constexpr int kMmaPaddingBytes = 4096;
 // The most taps along an axis of a window.
-constexpr int kMmaWidestWindow = 127;
+constexpr int kMmaWidestWindow = 127, kMmaWidestClipWindow = 8;
 
 struct MmaTile {
   int pixels, filters, warp_rows, warp_columns, stages;
@@ -21,7 +21,7 @@ struct MmaTile {
 
   constexpr int threads() const { return warp_rows * warp_columns * kWarp; }
   constexpr int stage_bytes() const { return (pixels + filters) * kMmaStepBytes; }
-  // Its sums leave no registers for gates, for tf32, or for Turing's copies.
+  // Its sums leave no registers for a prologue, for tf32, or for Turing's copies.
   constexpr bool is_large() const { return pixels * filters / threads() > 64; }
 };
 constexpr std::array<MmaTile, 6> kMmaTiles{{{256, 128, 4, 2, 3, 1},
@@ -44,6 +44,8 @@ struct MmaShape {
   int products, images, height, width, result_height, result_width, channels, filters;
   ir::Window window;
 
+  Clips clips;  // With these, x holds their frames, and each of the window's sizes is kMmaWidestClipWindow at
+                // most.
   MmaShortcut shortcut;  // Its part of the depth starts on a step.
 
   int64_t pixels() const { return int64_t{images} * result_height * result_width; }
@@ -89,9 +91,7 @@ struct MmaOperands {
   bool aligned_epilogue;  // See ConvSite::epilogue_is_aligned().
   std::byte* scratch;
   bool backwards;
-  // For one pointwise product in 16 bits: factors [images, channels] of x, and the pixels of such an image.
-  const void* gates = nullptr;
-  int gated_pixels = 1;
+  Prologue prologue;  // For one pointwise product in 16 bits.
   const void* shortcut = nullptr;
   int shortcut_pitch = 0;
   // In 8 bits, unless x's zero point is zero: kMmaPaddingBytes of it, and what each filter's sum starts from.

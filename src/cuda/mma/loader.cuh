@@ -16,12 +16,15 @@ constexpr int kStepPieces = kMmaStepBytes / ptx::kPiece;
 
 // Distances in the operands count pieces.
 struct MmaArguments {
-  const uint4 *x, *weights, *gates, *padding;
+  const uint4 *x, *weights, *padding;
   const int* starts;
   int x_pitch, x_product_stride, tap_down, tap_across;
   WindowAxis rows, columns;
-  Divisor row_dilation, column_dilation, result_rows, result_columns, window_columns, tap_pieces,
-      gated_pixels;
+  Divisor row_dilation, column_dilation, result_rows, result_columns, window_columns, tap_pieces;
+  Prologue prologue;
+  Clips clips;
+  Divisor frame_pieces;
+  int tap_deep;  // From the end of one frame's pieces to the start of the next one's.
   int pixels, filters, x_pieces, weight_pieces, steps, split_steps;
   struct {
     const uint4* x;
@@ -88,10 +91,11 @@ class MmaLoader {
     int down = in_shortcut() ? 0 : args_.tap_pieces.divide(piece_);
     const int channel = piece_ - down * args_.tap_pieces.value();
     const int across = args_.window_columns.peel(down);
+    const int deep = has_clips() ? args_.frame_pieces.divide(channel) : 0;
     x_ = (in_shortcut() ? args_.shortcut.x : args_.x) +
-         (down * args_.tap_down + across * args_.tap_across + channel);
-    tap_ = real ? (down + (across << 16)) * (1U - 256U) : 0;
-    needed_ = real ? kInside : ~0U;
+         (down * args_.tap_down + across * args_.tap_across + deep * args_.tap_deep + channel);
+    tap_ = real && !has_clips() ? (down + (across << 16)) * (1U - 256U) : 0;
+    needed_ = !real ? ~0U : has_clips() ? 1U << down | 0x100U << across | 0x10000U << deep : kInside;
     filters_ = real ? filters_left_ : 0;
   }
 
@@ -120,6 +124,19 @@ class MmaLoader {
     return (128 - taps_before(0)) | (127 + taps_before(axis.extent)) << 8;
   }
 
+  // With three axes, the reach has a bit for each tap along each instead.
+  template <class Axis>
+  __device__ __forceinline__ static uint32_t taps_inside(const Axis& axis, int position, int extent) {
+    uint32_t bits = 0;
+#pragma unroll 1
+    for (int tap = 0; tap < axis.size; ++tap)
+      bits |= (static_cast<unsigned>(axis.source(position, tap)) < extent ? 1U : 0U) << tap;
+    return bits;
+  }
+
+  __device__ __forceinline__ bool has_clips() const {
+    return is_short_float(kType) && args_.clips.frames > 0;
+  }
   __device__ __forceinline__ bool in_shortcut() const { return job_ < 0; }
 
   // A job's steps lie in the window's term, in the shortcut's, or first in one and then in the other.
@@ -160,12 +177,21 @@ class MmaLoader {
       corner = ((image * rows.extent + row * rows.stride) * columns.extent + column * columns.stride) * pitch;
     } else {
       const int top = args_.rows.source(row, 0), left = args_.columns.source(column, 0);
+      if (has_clips()) {
+        const Clips& clips = args_.clips;
+        const int position = clips.positions.peel(image);
+        image = image * clips.frames + clips.window.source(position, 0);
+        reach = taps_inside(args_.rows, row, args_.rows.extent) |
+                taps_inside(args_.columns, column, args_.columns.extent) << 8 |
+                taps_inside(clips.window, position, clips.frames) << 16;
+      } else {
+        reach = reach_of(args_.rows, args_.row_dilation, top) |
+                reach_of(args_.columns, args_.column_dilation, left) << 16;
+      }
       corner = job.product * args_.x_product_stride +
                ((image * args_.rows.extent + top) * args_.columns.extent + left) * args_.x_pitch;
-      reach = reach_of(args_.rows, args_.row_dilation, top) |
-              reach_of(args_.columns, args_.column_dilation, left) << 16;
     }
-    if (!real) reach = 0x7f807f80;
+    if (!real) reach = has_clips() ? 0 : 0x7f807f80;
 #pragma unroll
     for (int i = 0; i < kWindows; ++i) {
       corners_[i] = __shfl_sync(kAllLanes, corner, i, kStepPieces);

@@ -46,19 +46,6 @@ ValueId add_conv(Builder& b, ValueId x, ValueId weights, ValueId bias, const Win
                {x, weights, filled(b, b.shape(bias), 1), bias});
 }
 
-// The frames of x [N, D, H, W, C] that one tap along the depth meets, with zeros where it meets the padding.
-ValueId frames_under(Builder& b, ValueId x, const WindowAxis& axis, int64_t tap) {
-  const int64_t depth = b.shape(x)[1], count = axis.output_extent(depth);
-  const int64_t offset = tap * axis.dilation - axis.pad_begin;
-  const auto first_from = [&](int64_t frame) {
-    return std::min(ceil_div(std::max<int64_t>(frame - offset, 0), axis.stride), count);
-  };
-  const int64_t begin = first_from(0), end = first_from(depth);
-  const ValueId inside =
-      b.slice(x, 1, end > begin ? offset + begin * axis.stride : 0, end - begin, axis.stride);
-  return pad_axis(b, inside, 1, begin, count - end, b.scalar(0));
-}
-
 // A 3-D convolution as 2-D ones, with x and the weights [K, D, R, S, C] channels last. The frames count as
 // images, and those under the taps along the depth are laid side by side as more channels.
 ValueId convolve_volume(Builder& b, ValueId x, ValueId weights, ValueId bias, const WindowAxes& window,
@@ -78,11 +65,16 @@ ValueId convolve_volume(Builder& b, ValueId x, ValueId weights, ValueId bias, co
   const int64_t together = groups == 1 ? kernel[1] : 1;
   ValueId sum = kAbsent;
   for (int64_t first = 0; first < kernel[1]; first += together) {
-    Values frames;
-    for (int64_t tap = first; tap < first + together; ++tap)
-      frames.push_back(frames_under(b, x, window[0], tap));
+    const WindowAxis& depth = window[0];
+    const auto narrow = [](int64_t number) {
+      return static_cast<int>(bounded(number, -(1 << 30), "a window"));
+    };
+    const ir::Frames frames{{narrow(together), narrow(depth.stride), narrow(depth.dilation),
+                             narrow(depth.pad_begin - first * depth.dilation)},
+                            narrow(result[1])};
+    const bool all_frames = kernel[1] == 1 && depth.stride == 1 && result[1] == input[1];
     const ValueId images =
-        b.reshape(concat(b, frames, 4), {input[0] * result[1], input[2], input[3], together * input[4]});
+        all_frames ? b.reshape(x, {input[0] * input[1], input[2], input[3], input[4]}) : b.add(frames, {x});
     const ValueId taps = b.reshape(b.transpose(b.slice(weights, 1, first, together), {0, 2, 3, 1, 4}),
                                    {kernel[0], kernel[2], kernel[3], together * kernel[4]});
     const ValueId y = add_conv(b, images, taps, first == 0 ? bias : filled(b, {kernel[0]}, 0), plane, groups);

@@ -159,6 +159,15 @@ DARTER_DEVICE void load_im2col(uint32_t to, const CUtensorMap& map, int channel,
       : "memory");
 }
 
+DARTER_DEVICE void load_im2col(uint32_t to, const CUtensorMap& map, int channel, int x, int y, int z, int n,
+                               uint16_t dx, uint16_t dy, uint16_t dz, uint32_t barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2, %3, %4, %5, %6}], [%7], {%8, %9, %10};" ::"r"(to),
+      "l"(&map), "r"(channel), "r"(x), "r"(y), "r"(z), "r"(n), "r"(barrier), "h"(dx), "h"(dy), "h"(dz)
+      : "memory");
+}
+
 // Each thread that wrote shared memory runs this before the copy engine or the tensor cores read it.
 DARTER_DEVICE void publish_shared() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 

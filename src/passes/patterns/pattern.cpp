@@ -1,4 +1,4 @@
-#include "passes/pattern.h"
+#include "passes/patterns/pattern.h"
 
 #include <algorithm>
 #include <cmath>

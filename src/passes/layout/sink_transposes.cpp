@@ -38,6 +38,13 @@ Permutation vote(Rewriter& graph, const std::vector<ValueId>& voters, size_t ran
     if (agree(shape, orders[i], candidate)) balance += graph.size(voters[i]);
     if (agree(shape, orders[i], plain)) balance -= graph.size(voters[i]);
   }
+  // On a tie a residual stream keeps its order, so that only the branch that mixes tokens is transposed.
+  for (size_t i = 0; i < voters.size() && balance == 0 && candidate.back() + 1 != rank; ++i) {
+    if (graph.readers(voters[i]) > 1 && graph.producer(View(graph, voters[i]).base()) != nullptr &&
+        !agree(graph.graph().shape(voters[i]), orders[i], candidate) && is_identity(orders[i])) {
+      return plain;
+    }
+  }
   return balance >= 0 ? candidate : plain;
 }
 
@@ -91,10 +98,28 @@ size_t count_tensors(const Node& node) {
   return any_order ? 1 : 0;
 }
 
+// PyTorch's attention flattens [tokens, batch] for its last layer. That layer takes the rows as they lie, and
+// the Transpose then meets its inverse.
+Replacement sink_rows(Rewriter& graph, const Node& conv) {
+  View view(graph, conv.inputs[0]);
+  const auto axes = view.axes();
+  if (!axes || axes->size() != 2 || (*axes)[0].size() != 2 || (*axes)[1].size() != 1 ||
+      (*axes)[1][0].stride != 1)
+    return std::nullopt;
+  const Permutation swap{1, 0, 2};
+  view.reshape({(*axes)[0][0].extent, (*axes)[0][1].extent, (*axes)[1][0].extent});
+  view.transpose(swap);
+  std::vector<ValueId> inputs = conv.inputs;
+  inputs[0] = view.emit();
+  return graph.reshape(graph.transpose(graph.add(conv.op, std::move(inputs)), swap),
+                       graph.shape(conv.outputs[0]));
+}
+
 Replacement sink(Rewriter& graph, const Node& node) {
   if (node.as<ir::Reshape>() || node.as<ir::Transpose>()) return View(graph, node.outputs[0]).emit();
   const size_t tensors = count_tensors(node);
   if (tensors == 0) return std::nullopt;
+  if (const Replacement sunk = node.as<ir::Conv>() ? sink_rows(graph, node) : std::nullopt) return sunk;
   const Permutation order = order_for(graph, node, tensors);
   if (is_identity(order)) return std::nullopt;
   std::optional<ir::Op> op = reordered(node, graph.shape(node.inputs[0]), order);

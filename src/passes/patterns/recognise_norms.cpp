@@ -7,7 +7,7 @@
 #include "base/format.h"
 #include "passes/list.h"
 #include "passes/maps.h"
-#include "passes/pattern.h"
+#include "passes/patterns/pattern.h"
 #include "passes/view.h"
 
 namespace darter::passes {

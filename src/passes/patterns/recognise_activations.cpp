@@ -1,7 +1,7 @@
 // Turns spelled-out activations into single functions, which a convolution's epilogue can hold.
 #include "passes/list.h"
 #include "passes/maps.h"
-#include "passes/pattern.h"
+#include "passes/patterns/pattern.h"
 
 namespace darter::passes {
 namespace {

@@ -1,0 +1,71 @@
+#include "cuda/common/prologue.h"
+
+#include <limits>
+
+#include "base/format.h"
+#include "cuda/common/weights.h"
+
+namespace darter::cuda {
+namespace {
+
+using ir::Fn;
+
+bool is_by_channel(const Operand& operand, int channels) {
+  return operand.constant() && is_float(operand.dtype()) && operand.size() == channels &&
+         operand.channels() == channels;
+}
+
+bool are_gates(const Operand& gates, const Operand& x) {
+  const int images = gates.size() / x.channels();
+  return !gates.constant() && (gates.dtype() == x.dtype() || gates.dtype() == DType::f32) &&
+         gates.has_vectors() && gates.is_rows() && gates.channels() == x.channels() &&
+         (images == 1 || (gates.shape().size() == x.shape().size() && gates.extent(0) == images)) &&
+         x.size() / gates.size() >= kFewestScaledPixels;
+}
+
+}  // namespace
+
+std::optional<Scaling> Scaling::at(const Site& map) {
+  const auto* op = map.node().as<ir::Map>();
+  if (op == nullptr || op->integer || op->dtype != DType::f32 || op->links.empty() ||
+      !map.output().has_vectors())
+    return std::nullopt;
+  Scaling found(map);
+  auto link = op->links.begin();
+  const auto takes = [&](Fn fn) { return link != op->links.end() && link->fn == fn; };
+  if (takes(Fn::mul)) found.factors_ = link++->y;
+  if (takes(Fn::add)) found.shifts_ = link++->y;
+  found.rectifies_ = takes(Fn::relu);
+  if (link + (found.rectifies_ ? 1 : 0) != op->links.end()) return std::nullopt;
+  if (found.factors_ > 0 && map.input().size() < map.output().size()) std::swap(found.image_, found.factors_);
+
+  const Operand x = found.image();
+  if (x.shape() != map.output().shape() || !x.has_vectors() || !x.is_rows()) return std::nullopt;
+  const auto suits = [&](int input) { return input < 0 || is_by_channel(map.input(input), x.channels()); };
+  const bool gated = op->links.size() == 1 && found.factors_ >= 0 && are_gates(map.input(found.factors_), x);
+  return gated || (suits(found.factors_) && suits(found.shifts_)) ? std::optional(found) : std::nullopt;
+}
+
+std::function<Prologue(const Addresses&)> Scaling::bind(Binder& binder) const {
+  const Operand x = image();
+  if (factors_ >= 0 && !map_.input(factors_).constant()) {
+    return [gates = map_.input(factors_), x](const Addresses& addresses) -> Prologue {
+      return {.factors = gates.at(addresses),
+              .factor_pitch = gates.pitch(),
+              .channels = x.channels(),
+              .image_pixels = x.size() / gates.size()};
+    };
+  }
+  const auto table = [&](int input, float otherwise) {
+    if (input >= 0) return float_constant(binder, map_.input(input).constant());
+    return derived_constant(binder, text("{} times {}", x.channels(), otherwise), {},
+                            [&] { return Array::full(DType::f32, {x.channels()}, otherwise); });
+  };
+  const float low = rectifies_ ? 0 : -std::numeric_limits<float>::infinity();
+  return [factors = table(factors_, 1), shifts = table(shifts_, 0), low,
+          x](const Addresses& /*addresses*/) -> Prologue {
+    return {{factors.get(), DType::f32}, as<float>(shifts), low, 0, x.channels(), x.size() / x.channels()};
+  };
+}
+
+}  // namespace darter::cuda
