@@ -1,6 +1,7 @@
 #include "onnx/script/script.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "onnx/control.h"
 #include "onnx/script/flatten.h"
@@ -10,6 +11,34 @@ namespace darter::onnx {
 namespace {
 
 using Nodes = std::vector<const Node*>;
+
+// A step awaits those that make its inputs, and the other readers of what it releases.
+void link(std::span<Step> stretch) {
+  std::unordered_map<Slot, int> makers;
+  std::unordered_map<Slot, std::vector<int>> readers;
+  for (int index = 0; index < stretch.size(); ++index) {
+    Step& step = stretch[index];
+    std::set<int> awaited;
+    for (const Slot slot : step.released) awaited.insert(readers[slot].begin(), readers[slot].end());
+    for (const Slot slot : step.inputs) {
+      if (slot != kNoSlot && makers.contains(slot)) awaited.insert(makers[slot]);
+      readers[slot].push_back(index);
+    }
+    for (const Slot slot : step.outputs) makers[slot] = index;
+    for (const int earlier : awaited) stretch[earlier].awaiting.push_back(index);
+    step.awaited = static_cast<int>(awaited.size());
+  }
+  stretch[0].stretch = stretch.size();
+}
+
+void mark_stretches(std::vector<Step>& steps) {
+  constexpr int kShortest = 64;  // Fewer are over before another thread has woken.
+  for (auto first = steps.begin(); first != steps.end();) {
+    const auto end = std::find_if_not(first, steps.end(), std::mem_fn(&Step::is_plain));
+    if (end - first >= kShortest) link({first, end});
+    first = std::find_if(end, steps.end(), std::mem_fn(&Step::is_plain));
+  }
+}
 
 class Writer {
  public:
@@ -50,6 +79,8 @@ class Writer {
       }
     }
     mark_releases(block);
+    // A loop's threads share its iterations instead.
+    if (carried == 0) mark_stretches(block.steps);
     return block;
   }
 

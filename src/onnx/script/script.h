@@ -30,6 +30,14 @@ struct Step {
   std::vector<Block> blocks;  // The branches of an If, `then` first, or the body of a Loop.
   Slots inputs, outputs;
   Slots released;  // Nothing reads them after this step.
+
+  // A stretch is a long run of plain steps, which threads may share. Its first step has its length.
+  size_t stretch = 0;
+  int awaited = 0;            // How many of the stretch's steps must come before this one.
+  std::vector<int> awaiting;  // Those that await this one, by their places in the stretch.
+
+  // It needs nothing of the device but its operands.
+  bool is_plain() const { return node != nullptr && blocks.empty() && !node->type.starts_with("Scatter"); }
 };
 
 struct Block {

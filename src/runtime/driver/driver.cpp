@@ -1,15 +1,18 @@
 #include "runtime/driver/driver.h"
 
 #include <algorithm>
+#include <atomic>
+#include <functional>
 #include <utility>
 
-#include "base/pages.h"
+#include "base/cores.h"
 #include "onnx/compose.h"
 #include "onnx/control.h"
 #include "onnx/lower.h"
-#include "runtime/driver/host_kernels.h"
+#include "runtime/device.h"
 #include "runtime/driver/host_step.h"
 #include "runtime/driver/patchwork.h"
+#include "runtime/driver/side_by_side.h"
 
 namespace darter::runtime {
 namespace {
@@ -20,48 +23,6 @@ constexpr int64_t kMostIterations = 1'000'000;
 // An error that already names its node.
 struct NodeError : Error {
   using Error::Error;
-};
-
-// The rows that a loop's iterations give, each copied once.
-class Rows {
- public:
-  // `expected` is how many such parts are likely to come, with this one.
-  void append(const Array& part, int64_t expected) {
-    if (part.shape().empty()) fail("it cannot join a tensor of rank 0");
-    if (count_ > 0 && part.shape()[0] == 0) return;
-    if (count_ == 0) {
-      room_ = part.rows(0, 0);
-    } else if (onnx::part_of(part.shape(), 1) != onnx::part_of(room_.shape(), 1) ||
-               (part.dtype() != room_.dtype() && !(is_float(part.dtype()) && is_float(room_.dtype())))) {
-      fail("its iterations give both {} {} and {} {}", name_of(room_.dtype()), to_string(all().shape()),
-           name_of(part.dtype()), to_string(part.shape()));
-    }
-    const int64_t end = count_ + part.shape()[0];
-    if (end > room_.shape()[0]) {
-      constexpr int64_t kLargestGuess = 1 << 30;  // Bytes. What is never touched costs nothing.
-      const int64_t guess = std::min<int64_t>(expected, kLargestGuess / std::max<int64_t>(part.bytes(), 1));
-      grow(std::max({end, 2 * count_, count_ + part.shape()[0] * guess}));
-    }
-    copy_elements(part.dtype() == room_.dtype() ? part : part.to(room_.dtype()), room_.rows(count_, end));
-    count_ = end;
-  }
-
-  Array all() const { return room_ ? room_.rows(0, count_) : room_; }
-
- private:
-  void grow(int64_t rows) {
-    Shape shape = room_.shape();
-    shape[0] = rows;
-    const size_t bytes = element_count(shape) * size_of(room_.dtype());
-    const std::shared_ptr<std::byte> pages = bytes >= kHugePage ? allocate_pages(bytes) : nullptr;
-    const Array larger =
-        pages ? Array::borrow(room_.dtype(), shape, pages.get(), pages) : Array(room_.dtype(), shape);
-    copy_elements(all(), larger.rows(0, count_));
-    room_ = larger;
-  }
-
-  Array room_;
-  int64_t count_ = 0;
 };
 
 bool holds_node(const onnx::Graph& graph, const std::string& label) {
@@ -77,6 +38,7 @@ bool holds_node(const onnx::Graph& graph, const std::string& label) {
 Driver::Driver(const onnx::Model& model, plan::Context& context, PlanCache& plans, Regions::Compile compile)
     : model_(model),
       script_(onnx::make_script(model.file())),
+      device_(context.device()),
       lanes_(context.lanes()),
       memory_(context),
       regions_(model.file(), memory_, plans, std::move(compile)),
@@ -94,6 +56,7 @@ bool Driver::has_node(const std::string& label) const { return holds_node(script
 std::vector<Array> Driver::run(std::span<const Operand> inputs, char setting, plan::NonFinite* non_finite) {
   setting_ = setting;
   non_finite_ = non_finite;
+  memory_.begin_run(std::ranges::any_of(inputs, &Operand::on_device));
   try {
     std::vector<Array> outputs = run_main(inputs);
     lanes_.wait(plan::Lane::compute);
@@ -129,31 +92,49 @@ Driver::Values Driver::run_block(const onnx::Block& block, Values arguments) {
   for (size_t index = 0; index < arguments.size(); ++index) {
     if (block.inputs[index] != onnx::kNoSlot) slots_[block.inputs[index]] = std::move(arguments[index]);
   }
-  for (const onnx::Step& step : block.steps) run_step(step);
+  for (std::span steps = block.steps; !steps.empty();) {
+    const std::span part = steps.first(std::max<size_t>(steps[0].stretch, 1));
+    steps = steps.subspan(part.size());
+    if (part.size() == 1) {
+      run_step(part[0], slots_);
+      continue;
+    }
+    for (const onnx::Step& step : part) complete_inputs(step, slots_);
+    run_side_by_side(cpu(), part, [this](const onnx::Step& step) { run_step(step, slots_); });
+  }
   Values results;
   for (const onnx::Slot slot : block.outputs) results.push_back(slots_[slot]);
   for (const onnx::Slot slot : block.released) slots_[slot] = {};
   return results;
 }
 
-void Driver::run_step(const onnx::Step& step) {
+plan::Device& Driver::cpu() {
+  constexpr int kMostThreads = 16;
+  if (device_.capabilities().host_memory) return device_;
+  if (!cpu_) cpu_ = open_device({.device = "cpu", .threads = std::min(usable_cores(), kMostThreads)});
+  return *cpu_;
+}
+
+void Driver::complete_inputs(const onnx::Step& step, Values& slots) {
+  if (step.node != nullptr && (step.node->type == "Shape" || step.node->type.starts_with("Scatter"))) return;
+  for (const onnx::Slot slot : step.inputs) {
+    if (slot != onnx::kNoSlot && slots[slot].patchwork) slots[slot] = complete(slots[slot]);
+  }
+}
+
+void Driver::run_step(const onnx::Step& step, Values& slots) {
+  complete_inputs(step, slots);
   Values inputs;
   inputs.reserve(step.inputs.size());
-  const bool reads_elements =
-      step.node == nullptr || !(step.node->type == "Shape" || step.node->type.starts_with("Scatter"));
-  for (const onnx::Slot slot : step.inputs) {
-    if (slot != onnx::kNoSlot && reads_elements && slots_[slot].patchwork)
-      slots_[slot] = complete(slots_[slot]);
-    inputs.push_back(slot == onnx::kNoSlot ? Value{} : slots_[slot]);
-  }
+  for (const onnx::Slot slot : step.inputs) inputs.push_back(slot == onnx::kNoSlot ? Value{} : slots[slot]);
   Values outputs = step.node == nullptr ? run_region(step, inputs) : run_node(step, std::move(inputs));
   for (size_t index = 0; index < step.outputs.size(); ++index) {
     if (step.outputs[index] == onnx::kNoSlot) continue;
     if (index >= outputs.size() || (!outputs[index].array && !outputs[index].items))
       fail("node '{}' ({}): output {} is not supported", step.node->label, step.node->type, index);
-    slots_[step.outputs[index]] = std::move(outputs[index]);
+    slots[step.outputs[index]] = std::move(outputs[index]);
   }
-  for (const onnx::Slot slot : step.released) slots_[slot] = {};
+  for (const onnx::Slot slot : step.released) slots[slot] = {};
 }
 
 Driver::Values Driver::run_region(const onnx::Step& step, const Values& inputs) {
@@ -203,7 +184,9 @@ Driver::Values Driver::run_loop(const onnx::Block& body, const Values& inputs) {
   // The condition, the carried values, and then what the iteration gave to be stacked.
   Values state(inputs.begin() + 1, inputs.end());
   if (!is_conditional) state[0] = {Array::full(DType::boolean, {}, 1)};
-  std::vector<Rows> lists(body.outputs.size() - 1);
+  std::vector<Rows> lists(body.outputs.size() - 1, Rows(memory_));
+  const bool is_independent = is_counted && trips <= kMostIterations && body.extended.size() == carried &&
+                              std::ranges::all_of(body.steps, &onnx::Step::is_plain);
   for (const size_t index : body.extended) lists[index].append(tensor_of(state[1 + index]), 1);
 
   for (int64_t trip = 0; trip < trips && (!is_conditional || number_of(state[0]) != 0); ++trip) {
@@ -217,6 +200,8 @@ Driver::Values Driver::run_loop(const onnx::Block& body, const Values& inputs) {
       lists[index].append(index < carried ? part : part.reshaped(onnx::joined({{1}, part.shape()})),
                           is_counted ? trips - trip : 1);
     }
+    if (trip == 0 && is_independent && trips > 2 && number_of(state[0]) != 0)
+      trip += run_iterations(body, 1, trips, lists);
   }
   Values outputs;
   for (size_t index = 0; index < lists.size(); ++index) {
@@ -228,6 +213,53 @@ Driver::Values Driver::run_loop(const onnx::Block& body, const Values& inputs) {
     }
   }
   return outputs;
+}
+
+// The first iteration has shown what each is likely to give. One that gives something else, ends the loop or
+// fails is left to the caller, with all after it.
+int64_t Driver::run_iterations(const onnx::Block& body, int64_t first, int64_t end,
+                               std::vector<Rows>& lists) {
+  onnx::Slots reads = body.outputs;
+  for (const onnx::Step& step : body.steps) reads.insert(reads.end(), step.inputs.begin(), step.inputs.end());
+  std::erase(reads, onnx::kNoSlot);
+  // The new rows may be a carried value itself, or one that has yet to be put together on the device.
+  const auto is_shared = [&](onnx::Slot slot) {
+    return slots_[slot].patchwork || std::count(body.inputs.begin() + 2, body.inputs.end(), slot) > 0;
+  };
+  if (std::ranges::any_of(reads, is_shared)) return 0;
+
+  const auto run_one = [&](int64_t trip, Values& slots) {
+    if (body.inputs[0] != onnx::kNoSlot) slots[body.inputs[0]] = {Array::of<int64_t>({}, {trip})};
+    if (body.inputs[1] != onnx::kNoSlot) slots[body.inputs[1]] = {Array::full(DType::boolean, {}, 1)};
+    for (const onnx::Step& step : body.steps) run_step(step, slots);
+    for (size_t index = 0; index < lists.size(); ++index) {
+      Array part = tensor_of(slots[body.outputs[1 + index]]);
+      if (index >= body.extended.size()) part = part.reshaped(onnx::joined({{1}, part.shape()}));
+      if (!lists[index].write_ahead(part, trip - first)) return false;
+    }
+    return number_of(slots[body.outputs[0]]) != 0;
+  };
+  constexpr int64_t kMostThreads = 16;
+  std::atomic<int64_t> next = first, stop = end;
+  cpu().parallel_for(static_cast<int>(std::min(end - first, kMostThreads)), [&](int /*thread*/) {
+    Values slots;
+    for (int64_t trip = next++; trip < stop; trip = next++) {
+      if (slots.empty()) {
+        slots.resize(slots_.size());
+        for (const onnx::Slot slot : reads) slots[slot] = slots_[slot];
+      }
+      bool is_usual = false;
+      try {
+        is_usual = run_one(trip, slots);
+      } catch (const Error&) {
+        is_usual = false;  // The caller meets it again, if the loop gets that far.
+      }
+      for (int64_t known = stop; !is_usual && trip < known && !stop.compare_exchange_weak(known, trip);) {
+      }
+    }
+  });
+  for (Rows& list : lists) list.count_written(stop - first);
+  return stop - first;
 }
 
 Value Driver::complete(const Value& value) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/driver/regions.h"
+#include "runtime/driver/rows.h"
 #include "runtime/engine.h"
 
 namespace darter::runtime {
@@ -19,16 +20,22 @@ class Driver {
 
   std::vector<Array> run_main(std::span<const Operand> inputs);
   Values run_block(const onnx::Block& block, Values arguments);
-  void run_step(const onnx::Step& step);
+  void complete_inputs(const onnx::Step& step, Values& slots);
+  void run_step(const onnx::Step& step, Values& slots);
   Values run_region(const onnx::Step& step, const Values& inputs);
   Values run_node(const onnx::Step& step, Values inputs);
   Values run_loop(const onnx::Block& body, const Values& inputs);
+  // Gives how many iterations from `first` on it has added to the lists.
+  int64_t run_iterations(const onnx::Block& body, int64_t first, int64_t end, std::vector<Rows>& lists);
+  plan::Device& cpu();
   Value complete(const Value& value);
   Array tensor_of(const Value& value);
   int64_t number_of(const Value& value);
 
   const onnx::Model& model_;
   const onnx::Script script_;
+  plan::Device& device_;
+  std::shared_ptr<plan::Device> cpu_;  // Beside a GPU, for its threads.
   plan::Lanes& lanes_;
   Memory memory_;
   Regions regions_;

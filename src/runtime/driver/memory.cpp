@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/pages.h"
+
 namespace darter::runtime {
 namespace {
 
@@ -44,8 +46,7 @@ std::vector<Value> Memory::allocate(std::span<const ir::Type> types) {
   for (const ir::Type& type : types)
     shared_bytes += padded_bytes(type) <= kLargestShared ? padded_bytes(type) : 0;
   const plan::Buffer shared = shared_bytes > 0 ? take(shared_bytes, plan::Residence::device) : nullptr;
-  const auto shared_remote =
-      is_remote ? std::make_shared<Remote>(Remote{shared.get(), shared_bytes}) : nullptr;
+  const auto shared_remote = is_remote ? std::make_shared<Remote>(shared.get(), shared_bytes) : nullptr;
 
   std::vector<Value> values;
   for (const ir::Type& type : types) {
@@ -63,7 +64,7 @@ std::vector<Value> Memory::allocate(std::span<const ir::Type> types) {
 
 Value Memory::borrow(const Array& array, bool on_device) const {
   if (!on_device || device_.capabilities().host_memory) return {array};
-  return {array, std::make_shared<Remote>(Remote{array.data(), array.bytes()})};
+  return {array, std::make_shared<Remote>(array.data(), array.bytes())};
 }
 
 void Memory::copy(void* to, const void* from, size_t bytes) const {
@@ -79,6 +80,7 @@ Array Memory::on_host(const Value& value) {
   if (!value.remote) return array;
   if (array.size() == 0) return {array.dtype(), array.shape()};
   Remote& remote = *value.remote;
+  const std::lock_guard lock(remote.mutex);
   if (!remote.copy) {
     const plan::Buffer buffer = take(remote.bytes, plan::Residence::pinned);
     copy(buffer.get(), remote.base, remote.bytes);
@@ -90,6 +92,16 @@ Array Memory::on_host(const Value& value) {
       .view(array.shape(), array.strides());
 }
 
+Array Memory::for_result(const ir::Type& type) {
+  constexpr size_t kLargestKept = 256 << 20;
+  const size_t bytes = padded_bytes(type);
+  if (bytes < kHugePage) return {type.dtype, type.shape};
+  // Fresh pages cost more than filling them does, so a block is used again once its holder has let it go.
+  const bool is_kept = bytes <= kLargestKept && (pins_results_ || device_.capabilities().host_memory);
+  const plan::Buffer buffer = is_kept ? take(bytes, plan::Residence::pinned) : allocate_pages(bytes);
+  return Array::borrow(type.dtype, type.shape, buffer.get(), buffer);
+}
+
 void Memory::end_run() {
   for (Block& block : blocks_) ++block.idle_runs;
   std::erase_if(blocks_, [](const Block& block) { return block.idle_runs > kMostIdleRuns; });
@@ -98,6 +110,7 @@ void Memory::end_run() {
 plan::Buffer Memory::take(size_t bytes, plan::Residence residence) {
   // Room for a somewhat larger tensor saves an allocation for every new count.
   const size_t roomy = round_up<size_t>(bytes + bytes / 4, 4096);
+  const std::lock_guard lock(mutex_);
   Block* best = nullptr;
   for (Block& block : blocks_) {
     const bool suits = block.residence == residence && block.bytes >= bytes && block.bytes <= 2 * roomy;

@@ -1,6 +1,8 @@
 // The tensors that pass between the steps of a driven model, and the memory that holds them.
 #pragma once
 
+#include <mutex>
+
 #include "onnx/file/file.h"
 #include "plan/device.h"
 
@@ -8,8 +10,11 @@ namespace darter::runtime {
 
 // Memory on a device that the host cannot read. It is downloaded as a whole, and only once.
 struct Remote {
-  const std::byte* base = nullptr;
-  size_t bytes = 0;
+  Remote(const std::byte* first, size_t size) : base(first), bytes(size) {}
+
+  const std::byte* const base;
+  const size_t bytes;
+  std::mutex mutex;
   Array copy;
 };
 
@@ -41,7 +46,12 @@ class Memory {
   Value borrow(const Array& array, bool on_device) const;
   void copy(void* to, const void* from, size_t bytes) const;
   bool is_on_device(const Value& value) const;
+  // Any thread may call it.
   Array on_host(const Value& value);
+  // On the host, for what may become an output.
+  Array for_result(const ir::Type& type);
+  // With operands on the device, large results are likely to go there too.
+  void begin_run(bool operands_on_device) { pins_results_ = operands_on_device; }
   // Frees what several runs in a row have not used.
   void end_run();
 
@@ -57,6 +67,8 @@ class Memory {
 
   plan::Device& device_;
   plan::Lanes& lanes_;
+  bool pins_results_ = false;
+  std::mutex mutex_;
   // A run asks for the same sizes as the last, and so its programs see the same addresses.
   std::vector<Block> blocks_;
 };

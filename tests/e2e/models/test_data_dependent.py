@@ -145,6 +145,53 @@ def test_a_loop_that_ends_by_its_data_and_collects_three_ways(check):
     assert len({len(result[2]) for result in results}) == 3
 
 
+def test_a_loop_whose_iterations_share_the_threads(check):
+    """Each gives some rows of x. Some give another number of them than the first, and one may end the loop."""
+    model = parse(
+        """g (float[9, 30000] x, int64[n] counts, int64 last) => (float[?, 30000] joined, float[?] sums) {
+            trips = Size(counts)
+            none = Slice(x, start, start)
+            joined, sums = Loop(trips, yes, none) <body = body (int64 i, bool unused, float[?, 30000] before)
+            => (bool again, float[?, 30000] after, float sum) {
+                count = Gather(counts, i)
+                end = Unsqueeze(count, start)
+                rows = Slice(x, start, end)
+                number = Cast<to = 1>(i)
+                moved = Add(rows, number)
+                after = Concat<axis = 0>(before, moved)
+                sum = ReduceMax<keepdims = 0>(moved)
+                again = Less(i, last)
+            }>
+        }""",
+        start=np.int64([0]),
+        yes=True,
+    )
+    cases = [([2] * 20, 99), ([2] * 20, 7), ([2] * 9 + [5] + [2] * 10, 99), ([2] * 20, 0), ([1] * 40, 99)]
+    feeds = [
+        {"x": normal(9, 30000, seed=seed), "counts": np.int64(counts), "last": np.array(last)}
+        for seed, (counts, last) in enumerate(cases)
+    ]
+    assert [len(result[0]) for result in check(model, *feeds)] == [40, 16, 43, 2, 40]
+
+
+def test_chains_of_host_steps_run_side_by_side(check):
+    chain = """column{0} = Gather<axis = 1>(rows, index{0})
+        keep{0} = Greater(column{0}, zero)
+        kept{0} = Compress<axis = 0>(rows, keep{0})
+        part{0} = Mul(kept{0}, kept{0})
+    """
+    model = parse(
+        f"""g (float[n, 40] x, bool[n] wanted) => (float[?, 40] y) {{
+            rows = Compress<axis = 0>(x, wanted)
+            {"".join(chain.format(n) for n in range(40))}
+            y = Concat<axis = 0>({", ".join(f"part{n}" for n in range(40))})
+        }}""",
+        zero=F32(0),
+        **{f"index{n}": n for n in range(40)},
+    )
+    check(model, *({"x": normal(n, 40), "wanted": np.arange(n) % 3 > 0} for n in [30, 1, 200] * 5))
+
+
 def test_fixed_loops_scans_and_sequences_stay_in_one_plan(check, darter, tmp_path):
     model = parse(
         """g (float[4, 6] x) => (float[4, 6] y, float[4, 6] sums, float[3, 4, 2] parts) {

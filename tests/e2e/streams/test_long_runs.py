@@ -1,6 +1,7 @@
 """What goes wrong only in a service that runs for days."""
 
 import contextlib
+import json
 import os
 import socket
 import urllib.parse
@@ -44,6 +45,14 @@ def test_a_finished_video_leaves_the_metrics(darter, endless, tmp_path):
         service.wait_for(lambda: sum(result["source"] == str(clip) for result in service.results) == 10)
         service.wait_for(lambda: "finished.mp4" not in fetch(service.server + "/metrics")[1])
         assert camera.url in fetch(service.server + "/metrics")[1]
+
+
+def test_a_trace_stops_growing(darter, tmp_path):
+    frames = b"YUV4MPEG2 W8 H8 F30:1 Cmono\n" + (b"FRAME\n" + bytes(64)) * 130_000
+    flags = "--trace", tmp_path / "trace.json", "--batch", 1, "--device", "cpu", "--threads", 1
+    darter("run", colour_model(tmp_path), "-", *flags, input=frames)
+    sizes = [(tmp_path / name).stat().st_size >> 20 for name in ("trace.json", "trace.json.1")]
+    assert sizes[0] < sizes[1] == 64 and json.loads((tmp_path / "trace.json").read_text())
 
 
 def test_a_missing_nvdec_library_is_named(darter, gpu, tmp_path):
