@@ -8,7 +8,8 @@ endif()
 
 darter_module(vision USES base ref onnx plan cuda runtime LIBRARIES nlohmann_json::nlohmann_json)
 if(DARTER_CUDA)
-  set_property(SOURCE preprocess/preprocessor.cpp preprocess/cutter.cpp PROPERTY COMPILE_DEFINITIONS DARTER_VISION_CUDA)
+  set_property(SOURCE preprocess/preprocessor.cpp preprocess/cutter.cpp postprocess/device_masks.cpp
+               PROPERTY COMPILE_DEFINITIONS DARTER_VISION_CUDA)
 endif()
 
 # ISO C++ mode would keep multiplications and additions apart.

@@ -7,6 +7,7 @@
 #include "base/format.h"
 #include "vision/batching.h"
 #include "vision/driven/task.h"
+#include "vision/postprocess/device_masks.h"
 #include "vision/preprocess/cutter.h"
 #include "vision/preprocess/preprocessor.h"
 #include "vision/setup.h"
@@ -173,6 +174,11 @@ class ModelRunner : public BatchRunner {
         cutter_(context_),
         preprocessor_(context_, task.setup().recipe) {
     use(task.plan_for(task.largest_batch(), task.setup().first_size, task.traits().selection));
+    const Traits& traits = task.traits();
+    if (traits.kind == TaskKind::segment && traits.gives_boxes && clip_length_ == 1 &&
+        context_.device().capabilities().cuda_ordinal) {
+      masks_.emplace(context_);
+    }
   }
 
   void preprocess(std::span<const Subject> subjects) override {
@@ -212,14 +218,16 @@ class ModelRunner : public BatchRunner {
   void infer() override {
     const void* input = input_.get();
     plan_->program->run({&input, 1}, addresses_);
+    if (!masks_) return;
+    float min_score = 1;
+    for (const Subject& subject : subjects_) min_score = std::min(min_score, selection_of(subject).min_score);
+    masks_->queue(plan_->outputs, addresses_, std::span(geometries_).first(subjects_.size()), min_score);
   }
 
   void download() override {
     if (host_outputs_ == device_outputs_) return;
-    for (size_t i = 0; i < plan_->outputs.size(); ++i) {
-      const size_t bytes = bytes_of(plan_->outputs[i]) / plan_->batch * subjects_.size();
-      context_.lanes().copy(host_outputs_.get() + offsets_[i], addresses_[i], bytes, plan::Lane::download);
-    }
+    for (size_t i = 0; i < plan_->outputs.size() - (masks_ ? 1 : 0); ++i) download(i, 0, subjects_.size());
+    if (masks_) masks_->download();
   }
 
   void read(int index, Result& result) const override {
@@ -229,11 +237,16 @@ class ModelRunner : public BatchRunner {
       const Array whole = Array::borrow(type.dtype, type.shape, host_outputs_.get() + offsets_[i], nullptr);
       outputs.push_back(plan_->batch > 1 ? whole.rows(index, index + 1) : whole);
     }
+    if (const std::optional<Array> runs = masks_ ? masks_->runs_of(index) : std::nullopt) {
+      outputs.back() = *runs;
+    } else if (masks_) {
+      download(outputs.size() - 1, index, 1);
+      context_.lanes().wait(plan::Lane::download);
+    }
     const Subject& subject = subjects_[index];
     const Geometry& geometry = geometries_[index * clip_length_];
     result.task = task_.traits().kind;
-    task_.setup().postprocessor->read(
-        outputs, geometry, subject.selection ? *subject.selection : task_.traits().selection, result);
+    task_.setup().postprocessor->read(outputs, geometry, selection_of(subject), result);
 
     const Size whole{subject.pictures[0].display_width, subject.pictures[0].display_height};
     const Region region = subject.region ? *subject.region : Region{whole};
@@ -249,6 +262,17 @@ class ModelRunner : public BatchRunner {
   bool ran_narrow() const override { return plan_->narrow; }
 
  private:
+  const Selection& selection_of(const Subject& subject) const {
+    return subject.selection ? *subject.selection : task_.traits().selection;
+  }
+
+  void download(size_t output, size_t first, size_t pictures) const {
+    const size_t bytes = bytes_of(plan_->outputs[output]) / plan_->batch,
+                 at = offsets_[output] + first * bytes;
+    context_.lanes().copy(host_outputs_.get() + at, device_outputs_.get() + at, pictures * bytes,
+                          plan::Lane::download);
+  }
+
   // Lays out the buffers for a plan, and grows them if it needs more.
   void use(std::shared_ptr<const Plan> plan) {
     if (plan == plan_) return;
@@ -285,6 +309,7 @@ class ModelRunner : public BatchRunner {
   const size_t clip_length_ = task_.traits().clip_length;
   Cutter cutter_;
   Preprocessor preprocessor_;
+  std::optional<DeviceMasks> masks_;
 
   std::shared_ptr<const Plan> plan_;
   plan::Buffer input_, device_outputs_, host_outputs_;

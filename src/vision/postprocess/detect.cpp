@@ -101,8 +101,7 @@ class Detector : public Postprocessor {
 
     std::vector<ValueId> outputs{health, found.boxes, found.scores, found.ids};
     if (found.extras >= 0) outputs.push_back(builder.cast(found.extras, DType::f32));
-    // The prototypes are smaller than the masks of all the planned places would be, so masks are summed on
-    // the host, and only within the boxes that were found.
+    // Masks are summed outside the graph, and only within the boxes that were found.
     if (head_.task == TaskKind::segment) {
       const ValueId prototypes = builder.graph().outputs[head_.prototypes].value;
       outputs.push_back(builder.cast(builder.transpose(prototypes, {0, 2, 3, 1}), DType::f32));
@@ -142,8 +141,6 @@ class Detector : public Postprocessor {
   }
 
  private:
-  enum Output { kHealth, kBoxes, kScores, kIds, kExtras, kPrototypes };
-
   static std::span<const float> box_at(std::span<const Array> outputs, size_t index) {
     return outputs[kBoxes].values<const float>().subspan(4 * index, 4);
   }
@@ -184,7 +181,9 @@ class Detector : public Postprocessor {
       return set_polygon(found, corners, geometry.picture);
     }
     if (head_.task == TaskKind::segment) {
-      found.mask = instance_mask(outputs[kPrototypes], extras, found.box, geometry);
+      const Array& prototypes = outputs[kPrototypes];
+      found.mask = prototypes.dtype() == DType::f32 ? instance_mask(prototypes, extras, found.box, geometry)
+                                                    : listed_mask(prototypes, index, geometry.picture);
       return;
     }
     for (size_t i = 0; i < extras.size(); i += head_.keypoint_values) {

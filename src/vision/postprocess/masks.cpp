@@ -4,37 +4,6 @@
 #include <cmath>
 
 namespace darter::vision {
-namespace {
-
-// A position between two cells of the prototypes.
-struct Between {
-  int low, high;
-  float share;  // Of the high one.
-
-  float mix(float at_low, float at_high) const { return at_low + share * (at_high - at_low); }
-};
-
-Between between(float input_position, int input_extent, int64_t cells) {
-  const auto extent = static_cast<float>(cells);
-  const float position =
-      std::clamp(input_position * extent / static_cast<float>(input_extent) - 0.5F, 0.0F, extent - 1);
-  return {static_cast<int>(position), static_cast<int>(std::ceil(position)), position - std::floor(position)};
-}
-
-// Eight running sums, which the compiler keeps in vectors.
-float dot(const float* a, std::span<const float> b) {
-  constexpr size_t kSums = 8;
-  float sums[kSums] = {}, total = 0;
-  size_t i = 0;
-  for (; i + kSums <= b.size(); i += kSums) {
-    for (size_t j = 0; j < kSums; ++j) sums[j] += a[i + j] * b[i + j];
-  }
-  for (; i < b.size(); ++i) total += a[i] * b[i];
-  for (const float sum : sums) total += sum;
-  return total;
-}
-
-}  // namespace
 
 void MaskWriter::add(int column, int top, int bottom) {
   if (top == bottom) return;
@@ -56,45 +25,38 @@ Mask instance_mask(const Array& prototypes, std::span<const float> weights, cons
   const auto edge = [&](int index) { return static_cast<int>(std::ceil(box[index])); };
   const int left = edge(0), top = edge(1), right = edge(2), bottom = edge(3);
   if (left >= right || top >= bottom) return {};
-  const int64_t height = prototypes.shape()[1], width = prototypes.shape()[2];
-  std::vector<Between> columns, rows;
-  for (int x = left; x < right; ++x) {
-    columns.push_back(
-        between(geometry.to_input_x(static_cast<float>(x) + 0.5F), geometry.input.width, width));
-  }
-  for (int y = top; y < bottom; ++y) {
-    rows.push_back(between(geometry.to_input_y(static_cast<float>(y) + 0.5F), geometry.input.height, height));
-  }
+  const Shape& shape = prototypes.shape();
+  const MaskGrid grid{geometry, {static_cast<int>(shape[2]), static_cast<int>(shape[1])}};
+  std::vector<Between> rows;
+  for (int y = top; y < bottom; ++y) rows.push_back(grid.row(y));
 
   // Only the cells under the box are summed, column by column.
-  const int first_x = columns.front().low, first_y = rows.front().low;
+  const int first_x = grid.column(left).low, last_x = grid.column(right - 1).high, first_y = rows.front().low;
   const ptrdiff_t cells_down = rows.back().high - first_y + 1;
   const float* cells = prototypes.values<const float>().data();
-  std::vector<float> logits((columns.back().high - first_x + 1) * cells_down);
+  std::vector<float> logits((last_x - first_x + 1) * cells_down);
+  const auto logit = [&](int x, int y) -> float& { return logits[(x - first_x) * cells_down + y - first_y]; };
   for (int y = first_y; y <= rows.back().high; ++y) {
-    for (int x = first_x; x <= columns.back().high; ++x) {
-      logits[(x - first_x) * cells_down + y - first_y] =
-          dot(cells + (y * width + x) * weights.size(), weights);
-    }
+    for (int x = first_x; x <= last_x; ++x)
+      logit(x, y) =
+          weighted_sum(cells + (y * shape[2] + x) * shape[3], weights.data(), static_cast<int>(shape[3]));
   }
 
   MaskWriter writer(geometry.picture);
-  std::vector<float> line(cells_down);
   for (int x = left; x < right; ++x) {
-    const Between& column = columns[x - left];
-    for (ptrdiff_t y = 0; y < cells_down; ++y) {
-      line[y] = column.mix(logits[(column.low - first_x) * cells_down + y],
-                           logits[(column.high - first_x) * cells_down + y]);
-    }
-    int run_top = top;
-    for (int y = top; y < bottom; ++y) {
-      const Between& row = rows[y - top];
-      if (row.mix(line[row.low - first_y], line[row.high - first_y]) > 0) continue;
-      writer.add(x, run_top, y);
-      run_top = y + 1;
-    }
-    writer.add(x, run_top, bottom);
+    find_runs(
+        grid.column(x), top, bottom, [&](int y) { return rows[y - top]; }, logit,
+        [&](int begin, int end) { writer.add(x, begin, end); });
   }
+  return writer.empty() ? Mask{} : writer.finish();
+}
+
+Mask listed_mask(const Array& list, size_t place, Size picture) {
+  const auto* spans = reinterpret_cast<const Span*>(list.values<const uint8_t>().data());
+  MaskWriter writer(picture);
+  // A run that goes past the first column's end continues in the next ones.
+  for (uint32_t i = spans[1 + place].begin; i < spans[1 + place].end; ++i)
+    writer.add(0, static_cast<int>(spans[i].begin), static_cast<int>(spans[i].end));
   return writer.empty() ? Mask{} : writer.finish();
 }
 

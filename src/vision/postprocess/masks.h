@@ -5,9 +5,12 @@
 
 #include "base/array.h"
 #include "darter/result.h"
-#include "vision/preprocess/recipe.h"
+#include "vision/postprocess/mask_runs.h"
 
 namespace darter::vision {
+
+// The outputs that a detector leaves in its graph. The last two are not always there.
+enum DetectorOutput : uint8_t { kHealth, kBoxes, kScores, kIds, kExtras, kPrototypes };
 
 // Builds a Mask from the runs that lie inside it, in the order of its columns.
 class MaskWriter {
@@ -29,5 +32,7 @@ class MaskWriter {
 // bilinearly, is positive. The prototypes span the model's input. Empty if there is no such pixel.
 Mask instance_mask(const Array& prototypes, std::span<const float> weights, const std::array<float, 4>& box,
                    const Geometry& geometry);
+// The same, from the list of runs that a GPU has made.
+Mask listed_mask(const Array& list, size_t place, Size picture);
 
 }  // namespace darter::vision

@@ -69,12 +69,18 @@ struct Geometry {
   int left = 0, top = 0;  // Of the scaled picture. Negative where it is cropped.
 
   // Between the input's and the picture's coordinates, in which pixel i reaches from i to i + 1.
-  float to_picture_x(float x) const { return (x - float(left)) * float(picture.width) / float(scaled.width); }
-  float to_picture_y(float y) const {
+  constexpr float to_picture_x(float x) const {
+    return (x - float(left)) * float(picture.width) / float(scaled.width);
+  }
+  constexpr float to_picture_y(float y) const {
     return (y - float(top)) * float(picture.height) / float(scaled.height);
   }
-  float to_input_x(float x) const { return x * float(scaled.width) / float(picture.width) + float(left); }
-  float to_input_y(float y) const { return y * float(scaled.height) / float(picture.height) + float(top); }
+  constexpr float to_input_x(float x) const {
+    return x * float(scaled.width) / float(picture.width) + float(left);
+  }
+  constexpr float to_input_y(float y) const {
+    return y * float(scaled.height) / float(picture.height) + float(top);
+  }
 };
 
 // What place() and the kernels are to be given of a picture.

@@ -176,6 +176,28 @@ def test_instance_masks(darter, device, tmp_path, oracle, end_to_end):
         assert (mask & expected).sum() / (mask | expected).sum() > 0.97
 
 
+@pytest.mark.parametrize("grain", [1, 12])
+def test_a_gpu_makes_the_masks_of_the_cpu(darter, gpu, tmp_path, grain):
+    """The fine grain has more runs than the GPU has room for."""
+    rng = np.random.default_rng(4)
+    corners = np.sort(rng.uniform(-20, 404, (300, 2, 2)), axis=1).reshape(300, 4)
+    rows = np.column_stack([corners, np.linspace(0.9, -20, 300), np.zeros(300), rng.normal(size=(300, 32))])
+    prototypes = rng.normal(size=(32, 96 // grain, 96 // grain)).repeat(grain, 1).repeat(grain, 2)
+    outputs = {"output0": rows, "output1": prototypes}
+    model = constant_model(tmp_path, (384, 384), outputs, {"end2end": True, "task": "segment"})
+    pictures = [tmp_path / f"{n}.png" for n in range(5)]
+    for picture, size in zip(pictures, [(1300, 900), (90, 70), (500, 700), (1, 1), (640, 360)]):
+        Image.new("RGB", size).save(picture)
+    flags = "--precision", "f32", "--max-latency", 500
+    on_cpu, on_gpu = (
+        darter.lines("run", model, *pictures, "--device", each, *flags) for each in ("cpu", gpu)
+    )
+    assert len(on_cpu[0]["detections"]) > 4
+    for expected, line in zip(on_cpu, on_gpu, strict=True):
+        for one, other in zip(expected["detections"], line["detections"], strict=True):
+            assert (decode_mask(one["mask"]) != decode_mask(other["mask"])).sum() <= 3
+
+
 def test_yolox(darter, device, tmp_path):
     boxes, scores = candidates(CELLS)
     cells = grid_cells(SIZE)
