@@ -120,7 +120,7 @@ def compare_widths(model: Path) -> None:
     settings.intra_op_num_threads, settings.log_severity_level = 1, 3
     peer, session = (
         onnxruntime.InferenceSession(model, settings),
-        darter.Session(model, device="cpu", threads=1),
+        darter.InferenceSession(model, settings, device="cpu"),
     )
     lines = [
         np.random.default_rng(0).normal(size=(1, 3, 32, 64 + 4 * i)).astype(np.float32) for i in range(200)

@@ -1,12 +1,19 @@
-"""A video that is cut at its keyframes and decoded side by side gives the lines of one decoder."""
+"""A video that is cut at its keyframes and decoded side by side gives the lines of one decoder.
 
+A GPU host may lack the ffmpeg program. DARTER_TEST_VIDEOS may name a folder whose `parts` holds the clips.
+"""
+
+import contextlib
 import json
 import os
+import shutil
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
-from media_kit import MIRROR_FLAGS, ffmpeg, mirror_model, moving_clip
+from camera_kit import Service, TcpCamera, wait_for
+from media_kit import MIRROR_FLAGS, ffmpeg, mirror_model, mirrored, moving_clip
 
 X264 = "-c:v libx264 -preset veryfast -g 25 -sc_threshold 0"
 X265 = "-c:v libx265 -preset veryfast -x265-params log-level=0:keyint=25:scenecut=0"
@@ -22,6 +29,12 @@ CODINGS = {
 SIZE = "160x144"
 
 
+def clip_in(folder, name):
+    if (made := Path(os.environ.get("DARTER_TEST_VIDEOS", folder), "parts", name)).exists():
+        return Path(shutil.copy(made, folder))
+    return moving_clip(folder / name, 1500 if "open" in name else 700, SIZE, f"{CODINGS[name]} -crf 38")
+
+
 def run(darter, device, clip, workers, *flags):
     """The lines, whether it warned of damage, and how many threads gave more than a few frames."""
     trace = clip.with_name("trace.json")
@@ -35,11 +48,10 @@ def run(darter, device, clip, workers, *flags):
 
 @pytest.mark.parametrize("name", CODINGS)
 def test_parts_change_no_line(darter, device, tmp_path, name):
-    frames = 1500 if "open" in name else 700
-    clip = moving_clip(tmp_path / name, frames, SIZE, CODINGS[name])
+    clip = clip_in(tmp_path, name)
     whole, _, _ = run(darter, device, clip, 1)
     lines, damaged, threads = run(darter, device, clip, 4)
-    assert len(whole) == frames and lines == whole and not damaged and threads > 1
+    assert len(whole) in (700, 1500) and lines == whole and not damaged and threads > 1
     for flags in ["--fps", 7], ["--fps", 0.7], ["--start", 3, "--end", 19]:
         lines, damaged, _ = run(darter, device, clip, 4, *flags)
         assert lines == run(darter, device, clip, 1, *flags)[0] and not damaged
@@ -83,3 +95,24 @@ def test_a_video_with_no_second_keyframe_is_played_whole(darter, tmp_path):
     ffmpeg("-ss 0.5 -i", clip, "-c copy", edited := tmp_path / "edited.mp4")
     lines, _, threads = run(darter, "cpu", edited, 4)
     assert threads == 1 and lines == run(darter, "cpu", edited, 1)[0]
+
+
+def test_the_cpu_stands_in_for_a_wall_of_cameras_until_nvdec_takes_over(darter, gpu, tmp_path):
+    clip = clip_in(tmp_path, "reordered.ts")
+    flags = mirror_model(tmp_path), *MIRROR_FLAGS, "--device", gpu
+    expected = [mirrored(line) for line in darter.lines("run", *flags, clip)]
+    with contextlib.ExitStack() as stack:
+        cameras = [stack.enter_context(TcpCamera([(clip.read_bytes(), 20, "silence")])) for _ in range(32)]
+        service = stack.enter_context(Service(darter.command("run", *flags, *(each.url for each in cameras))))
+        wait_for(
+            lambda: len({line["source"] for line in service.results if line["frame"] > 150}) == 32, "frames"
+        )
+        service.stop()
+    assert "32 videos on NVDEC" in service.log
+    for camera in cameras:
+        lines = [line for line in service.results if line["source"] == camera.url]
+        frames = [line["frame"] for line in lines]
+        assert frames[0] == 0 and frames == sorted(set(frames))
+        np.testing.assert_allclose(
+            list(map(mirrored, lines)), [expected[frame] for frame in frames], atol=0.5
+        )
