@@ -162,6 +162,7 @@ class Repeater {
   Values apply(const ir::Norm& op) { return along_last_axis(op); }
   Values apply(const ir::TopK& op) { return along_last_axis(op); }
   Values apply(const ir::Pool& op) { return along_batch(op, {0}); }
+  Values apply(const ir::Frames& op) { return along_batch(op, {0}); }
   Values apply(const ir::GroupNorm& op) { return along_batch(op, {0}); }
   Values apply(const ir::Resize& op) { return along_batch(op, {0}); }
   Values apply(const ir::GridSample& op) { return along_batch(op, {0, 1}); }
