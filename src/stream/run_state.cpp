@@ -128,8 +128,11 @@ void RunState::deliver(const Item& item, Result result, const StageTime& postpro
       const Seconds now = std::chrono::system_clock::now().time_since_epoch();
       result.wall_time = now.count() - Seconds(start - item.frame.arrived).count();
     }
+    std::vector<std::shared_future<void>> unfinished;
     for (const auto& sink : sinks_) {
       sink->write(item, result);
+      if (auto rest = sink->take_unfinished(*item.source); rest.valid())
+        unfinished.push_back(std::move(rest));
       if (item.ends_source) sink->end_source(*item.source);
     }
     if (!sinks_.empty()) meter.add_time(Stage::annotate, start, Clock::now() - start, 1);
@@ -137,7 +140,8 @@ void RunState::deliver(const Item& item, Result result, const StageTime& postpro
     if (item.kind != Item::Kind::live && item.number <= finished_frame(*item.source)) return;
     std::unique_lock lock(mutex_);
     if (complete_) return;
-    results_.emplace_back(std::move(result), options.keep_images ? item.frame : media::Frame{});
+    results_.push_back(
+        {std::move(result), options.keep_images ? item.frame : media::Frame{}, std::move(unfinished)});
     readable_.notify_one();
     lock.unlock();
     tell_reader();
@@ -171,10 +175,16 @@ std::optional<Result> RunState::next() {
     return std::nullopt;
   }
   const bool made_room = results_.size() == most_results_;
-  auto [result, frame] = std::move(results_.front());
+  auto [result, frame, unfinished] = std::move(results_.front());
   results_.pop_front();
   lock.unlock();
   if (made_room) wake_();
+  try {
+    for (const std::shared_future<void>& rest : unfinished) rest.get();
+  } catch (const std::exception& error) {
+    end(error.what());
+    throw Error(text("{}: {}", result.source, error.what()));
+  }
   if (frame.owner) result.image = vision::to_canvas(frame.picture);
   return std::move(result);
 }

@@ -72,6 +72,12 @@ class RunState : public Client {
     int connection;
   };
 
+  struct Ready {
+    Result result;
+    media::Frame frame;  // Only for Result::image.
+    std::vector<std::shared_future<void>> unfinished;
+  };
+
   void tell_reader() const;
   bool ready() const { return complete_ || !results_.empty(); }
   // Ends the run with what `step` throws.
@@ -88,7 +94,7 @@ class RunState : public Client {
   std::map<size_t, EntryPointer> open_sources_;
   std::map<size_t, std::shared_ptr<Followed>> scenes_;  // By source.
   size_t sources_added_ = 0;
-  std::deque<std::pair<Result, media::Frame>> results_;  // The frame is there only for Result::image.
+  std::deque<Ready> results_;
   std::vector<Notice> notices_;
   std::string error_;
   bool complete_ = false;

@@ -1,6 +1,7 @@
 // What goes through a model, and who gets the results.
 #pragma once
 
+#include <future>
 #include <memory>
 #include <span>
 
@@ -80,6 +81,8 @@ class Sink {
   virtual void open_source(const Entry& source) = 0;
   // In each source's order. It may name the files that it writes in the result.
   virtual void write(const Item& item, Result& result) = 0;
+  // The rest of the work of this source's last write(), if its result must not be read before that is done.
+  virtual std::shared_future<void> take_unfinished(const Entry& /*source*/) { return {}; }
   // After the source's last result. It may come twice.
   virtual void end_source(const Entry& source) = 0;
   // Nothing is written after it.

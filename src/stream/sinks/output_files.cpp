@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cctype>
 #include <filesystem>
+#include <utility>
 
 #include "base/format.h"
 
@@ -112,7 +113,14 @@ std::string OutputFiles::write_picture(const Item& item, double time, bool lossl
       if (item.number > 0 && item.kind != Item::Kind::picture)
         fail("cannot annotate the video {} into the image {}; name an .mp4 file", item.source->location.name,
              path);
-      media::write_image(path, view_of(drawing.make()));
+      // The future keeps its task for as long as the result waits, so the task lets go of the frame.
+      const auto task = std::make_shared<std::packaged_task<void()>>(
+          [path, make = std::move(drawing.make), place = workshop_.scheduler.hold(item)]() mutable {
+            const std::shared_ptr<void> held = std::move(place);
+            media::write_image(path, view_of(std::exchange(make, {})()));
+          });
+      stills_[item.source->id] = task->get_future();
+      painters_->post([task] { (*task)(); });
       return path;
     }
     video = videos_.emplace(item.source->id, std::make_shared<Recorder>(path)).first;
@@ -133,6 +141,12 @@ std::string OutputFiles::write_picture(const Item& item, double time, bool lossl
   return recorder->path();
 }
 
+std::shared_future<void> OutputFiles::take_unfinished(const Entry& source) {
+  const std::lock_guard lock(mutex_);
+  auto still = stills_.extract(source.id);
+  return still ? std::move(still.mapped()) : std::shared_future<void>();
+}
+
 void OutputFiles::end_source(const Entry& source) {
   std::unique_lock lock(mutex_);
   const auto video = videos_.find(source.id);
@@ -147,6 +161,7 @@ void OutputFiles::end_source(const Entry& source) {
 void OutputFiles::close() {
   const std::lock_guard lock(mutex_);
   closed_ = true;
+  painters_.reset();
   // One video that fails must not leave the others unfinished.
   std::string failure;
   for (const auto& [source, video] : videos_) {

@@ -7,6 +7,7 @@
 #include <unordered_set>
 #include <vector>
 
+#include "base/workers.h"
 #include "stream/scheduler.h"
 #include "stream/sinks/recorder.h"
 
@@ -24,8 +25,9 @@ struct Workshop {
 class OutputFiles : public Sink {
  public:
   void open_source(const Entry& source) override;
+  std::shared_future<void> take_unfinished(const Entry& source) override;
   void end_source(const Entry& source) override;
-  // Completes the videos.
+  // Completes the files.
   void close() override;
 
  protected:
@@ -34,7 +36,7 @@ class OutputFiles : public Sink {
   OutputFiles(const std::string& target, bool is_file, std::string name,
               const std::vector<EntryPointer>& sources, Workshop workshop);
 
-  // Gives the file's path. For a video, the picture is made later and on another thread. A still goes into a
+  // Gives the file's path. The picture is made later and on another thread. A still goes into a
   // file of its source's kind, unless it is to be `lossless`.
   std::string write_picture(const Item& item, double time, bool lossless, Drawing drawing);
   // For a file that holds one frame's data, within the folder.
@@ -52,7 +54,9 @@ class OutputFiles : public Sink {
   std::map<size_t, std::string> stems_;                  // Each source's output, less the extension.
   std::set<std::pair<uint64_t, uint64_t>> input_files_;  // By device and inode.
   std::map<size_t, std::shared_ptr<Recorder>> videos_;
+  std::map<size_t, std::shared_future<void>> stills_;  // By source, until they are taken.
   bool closed_ = false;
+  std::optional<Workers> painters_{workshop_.cores};  // Of stills.
 };
 
 }  // namespace darter::stream

@@ -39,9 +39,12 @@ def test_drawing_on_a_videos_planes_gives_the_colours_of_a_still(darter, model, 
     ffmpeg("-i", still, "-pix_fmt yuv420p -qp 0", clip := tmp_path / "clip.mp4")
     darter("run", model, still, clip, "--annotate", tmp_path / "out")
     expected = np.float32(Image.open(tmp_path / "out/still.png"))
-    marked = np.abs(expected - np.float32(scene(320, 240))).max(2) > 0
+    # Four pixels share their chroma, so only those are compared that all have the box's colour.
+    marked = (
+        (expected == expected[150, 199]).all(2).reshape(120, 2, 160, 2).all((1, 3)).repeat(2, 0).repeat(2, 1)
+    )
     (found,) = frames_of(tmp_path / "out/clip.mp4", 320, 240)
-    assert marked.sum() > 1000 and np.abs((found - expected)[marked].mean(0)).max() < 10
+    assert marked.sum() > 500 and np.abs(np.median((found - expected)[marked], 0)).max() < 8
     assert np.abs(found - expected).mean() < 3
 
 
@@ -85,3 +88,19 @@ def test_a_stuck_recording_holds_up_only_its_own_source(darter, model, tmp_path)
         (tmp_path / "copy.mp4").write_bytes(stuck.read_bytes())
         wait_for(lambda: count(str(clip)) == 400, "the file")
     assert probe_video(tmp_path / "copy.mp4")[2] == 400
+
+
+def test_a_stills_line_comes_after_its_copy(darter, model, tmp_path):
+    (folder := tmp_path / "photos").mkdir()
+    for number in range(12):
+        scene(900, 700).save(folder / f"{number}.png", compress_level=1)
+    command = darter.command("run", model, folder, "--annotate", tmp_path / "out")
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        sizes = [
+            Image.open(json.loads(line)["source"].replace("/photos/", "/out/")).convert("L").size
+            for line in process.stdout
+        ]
+    assert sizes == [(900, 700)] * 12
+    (tmp_path / "bad/3.png").mkdir(parents=True)
+    done = darter("run", model, folder, "--annotate", tmp_path / "bad", status=2)
+    assert "bad/3.png" in done.stderr and "/3.png" not in done.stdout
