@@ -201,9 +201,10 @@ Table table_of(PipelineOptions& options) {
   table.insert(
       table.end(),
       {
-          choice<Decoder>("decoder", {"auto", "cpu", "nvdec"},
-                          "Video decoder (default: NVDEC on a GPU, and the CPU for what it cannot decode)",
-                          options.decoder),
+          choice<Decoder>(
+              "decoder", {"auto", "cpu", "nvdec"},
+              "Decoder of videos and JPEGs (default: the GPU, and the CPU for what it cannot decode)",
+              options.decoder),
           {"batch", "N", "Maximum batch size (default: 32 on a GPU, 1 on a CPU)",
            [&](Text value) { options.batch = parse_count(value, 1, 1024); }},
           {"max_latency", "MS", "Latency budget: a batch starts before it is full to meet it (default: 10)",

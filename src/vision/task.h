@@ -69,7 +69,7 @@ class Task {
   virtual void set_wide(bool wide) = 0;
 };
 
-// `model_path` leads to the config files beside the model. A model with a fixed batch keeps its own.
+// `model_path` leads to the config files beside the model. A fixed batch above one is kept.
 // `wants_boxes` settles the task of a model that can be read with and without them.
 std::unique_ptr<Task> make_task(runtime::Engine& engine, const std::string& model_path,
                                 const TaskOptions& options, int largest_batch, bool wants_boxes = false);

@@ -319,7 +319,7 @@ void Parts::pass_on(Lock& lock) {
   const bool is_starved = std::exchange(starved_, {}) > std::exchange(blocked_, {}) || fixed_workers() > 0;
   const auto is_untried = [](const PartPointer& other) { return other->state == Part::State::untried; };
   if (is_starved && workers_.size() < most_workers_ && std::ranges::count_if(parts_, is_untried) > 1) {
-    room_ = all_room / (most_workers_ - 1) * workers_.size();
+    room_ = all_room / context_.videos / (most_workers_ - 1) * workers_.size();
     add_worker();
     for_workers_.notify_all();
   }

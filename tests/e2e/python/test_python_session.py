@@ -178,3 +178,14 @@ def test_rapidocr_reads_the_same_text(monkeypatch):
     assert isinstance(reader.text_rec.session.session, api.InferenceSession)
     assert list(found.txts) == list(expected.txts) == lines
     np.testing.assert_allclose(found.boxes, expected.boxes, atol=1)
+
+
+def test_lines_of_many_widths_in_turn(models, device):
+    path = models / "ppocr_rec_en_v2.onnx"
+    ours, theirs = (
+        api.InferenceSession(path, device=device, precision="f32"),
+        onnxruntime.InferenceSession(path),
+    )
+    for width in [*range(32, 232, 4)] * 2:
+        line = {"x": np.random.default_rng(width).normal(size=(1, 3, 32, width)).astype(np.float32)}
+        np.testing.assert_allclose(ours.run(None, line)[0], theirs.run(None, line)[0], atol=1e-3)
