@@ -1,10 +1,13 @@
 """torchvision's detectors as ONNX files. The weights are random, since no model hub has trained ones."""
 
+import contextlib
 import warnings
+from unittest import mock
 
 import numpy as np
 import onnx
 import torch
+import torchvision
 from torchvision.models import detection
 from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
 from torchvision.ops.feature_pyramid_network import LastLevelP6P7
@@ -97,10 +100,17 @@ def detector(name, side=192, light=True, pictures=None):
     return model.eval()
 
 
+def batched_nms(boxes, scores, labels, threshold):
+    """torchvision's own chooses its method by the number of boxes, which torch.export cannot follow."""
+    offsets = labels.to(boxes) * (torch.cat([boxes.flatten(), boxes.new_zeros(1)]).max() + 1)
+    return torchvision.ops.nms(boxes + offsets[:, None], scores, threshold)
+
+
 def export(model, path, picture, dynamo=False, dynamic=False):
     """One picture [3, H, W] in, and a tensor for each key of the result out."""
     example = [torch.tensor(picture)]
-    with warnings.catch_warnings(), torch.no_grad():
+    patch = mock.patch("torchvision.ops.boxes.batched_nms", batched_nms) if dynamo else contextlib.nullcontext()
+    with warnings.catch_warnings(), torch.no_grad(), patch:
         warnings.simplefilter("ignore")
         names = list(model(example)[0])
         axes = {"image": {1: "height", 2: "width"}} if dynamic else {}
@@ -123,4 +133,7 @@ def without_detections(path):
     for node in model.graph.node:
         if node.output[0] in thresholds:
             node.attribute[0].t.CopyFrom(onnx.numpy_helper.from_array(np.float32(2)))
+    for constant in model.graph.initializer:
+        if constant.name in thresholds:
+            constant.CopyFrom(onnx.numpy_helper.from_array(np.float32(2), constant.name))
     return model

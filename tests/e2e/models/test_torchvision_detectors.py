@@ -22,12 +22,21 @@ def feed(picture):
     return {"image": np.asarray(picture, np.float32).transpose(2, 0, 1).copy() / 255}
 
 
+def exported(name, folder, **how):
+    pictures = [feed(photo(each, (320, 240)))["image"] for each in ("astronaut", "chelsea")]
+    network = detector_kit.detector(name, pictures=pictures)
+    return detector_kit.export(network, folder / f"{name}.onnx", pictures[0], **how)
+
+
 @pytest.fixture(scope="module", params=detector_kit.NAMES)
 def model(request, tmp_path_factory):
-    path = tmp_path_factory.mktemp("detector") / f"{request.param}.onnx"
-    pictures = [feed(photo(name, (320, 240)))["image"] for name in ("astronaut", "chelsea")]
-    network = detector_kit.detector(request.param, pictures=pictures)
-    return detector_kit.export(network, path, pictures[0], dynamic=True)
+    return exported(request.param, tmp_path_factory.mktemp("detector"), dynamic=True)
+
+
+@pytest.fixture(scope="module", params=detector_kit.NAMES[:4])
+def dynamo_model(request, tmp_path_factory):
+    pytest.importorskip("onnxscript")
+    return exported(request.param, tmp_path_factory.mktemp("detector"), dynamo=True)
 
 
 def results(session, picture):
@@ -49,9 +58,9 @@ def partners(found, expected):
     return (distance + 100 * np.abs(expected["scores"][:, None] - found["scores"])).argmin(1)
 
 
-def test_agrees_in_f32(model, device):
+def check_in_f32(model, device, sizes):
     session, oracle = api.InferenceSession(model, device=device, precision="f32"), reference(model)
-    for picture in (photo("astronaut", (300, 260)), photo("chelsea", (320, 200))):
+    for picture in map(photo, ("astronaut", "chelsea"), sizes):
         found, expected = results(session, picture), results(oracle, picture)
         assert len(expected["scores"]) >= (8 if "keypoints" in expected else 20)
         order = partners(found, expected)
@@ -62,9 +71,23 @@ def test_agrees_in_f32(model, device):
             )
 
 
+def test_agrees_in_f32(model, device):
+    check_in_f32(model, device, [(300, 260), (320, 200)])
+
+
+def test_the_dynamo_exporters_model_agrees(darter, dynamo_model, device, tmp_path):
+    check_in_f32(dynamo_model, device, [(320, 240)] * 2)
+    check_blind(dynamo_model, device, (320, 240))
+    check_darter_run(darter, dynamo_model, device, tmp_path, (320, 240))
+
+
 def test_agrees_when_nothing_is_found(model, device):
+    check_blind(model, device, (160, 120))
+
+
+def check_blind(model, device, size):
     blind = detector_kit.without_detections(model).SerializeToString()
-    picture = photo("chelsea", (160, 120))
+    picture = photo("chelsea", size)
     found, expected = (
         results(api.InferenceSession(blind, device=device), picture),
         results(reference(blind), picture),
@@ -94,7 +117,11 @@ def decoded(mask):
 
 
 def test_darter_run_gives_boxes_masks_and_keypoints(darter, model, device, tmp_path):
-    picture = photo("astronaut", (300, 260))
+    check_darter_run(darter, model, device, tmp_path, (300, 260))
+
+
+def check_darter_run(darter, model, device, tmp_path, size):
+    picture = photo("astronaut", size)
     picture.save(tmp_path / "photo.png")
     flags = ["--min-score", 0, "--device", device, "--precision", "f32"]
     (line,) = darter.lines("run", model, tmp_path / "photo.png", *flags)
