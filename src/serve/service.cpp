@@ -284,6 +284,11 @@ std::vector<std::shared_ptr<ServedStream>> Service::streams() const {
   return values_of(streams_);
 }
 
+bool Service::runs_streams() const {
+  const std::lock_guard lock(mutex_);
+  return std::ranges::any_of(streams_, [](const auto& pair) { return !pair.second->is_over(); });
+}
+
 Summary Service::summary() const {
   std::unique_lock lock(mutex_);
   std::vector<Summary> summaries{retired_};

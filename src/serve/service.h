@@ -33,6 +33,8 @@ class Service {
   std::vector<std::shared_ptr<ServedModel>> models() const;
   std::vector<std::shared_ptr<ServedStream>> streams() const;
 
+  bool runs_streams() const;
+
   // The entry's key is the stream's name. Gives the stream, and whether it is new.
   std::pair<std::shared_ptr<ServedStream>, bool> put_stream(config::Node entry);
   void remove_stream(const std::string& name);

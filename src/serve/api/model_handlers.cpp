@@ -84,7 +84,8 @@ Response predict_picture(const Call& call) {
   const Image image{.pixels = reinterpret_cast<const uint8_t*>(upload.bytes.data()),
                     .name = upload.name.empty() ? "upload" : upload.name,
                     .encoded_bytes = upload.bytes.size()};
-  const std::vector<Result> results = call.service.model(call.name)->predict(image, options);
+  const std::vector<Result> results =
+      call.service.model(call.name)->predict(image, options, call.service.runs_streams());
 
   // `darter run` would write these to files.
   if (const TaskKind task = results.at(0).task; task == TaskKind::depth || task == TaskKind::image) {

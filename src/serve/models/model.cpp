@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "base/cores.h"
 #include "base/format.h"
 #include "runtime/model_files.h"
 #include "serve/http/message.h"
@@ -34,24 +35,35 @@ std::string stamp_of(const std::string& path, const PipelineOptions& options) {
   return stamp;
 }
 
-}  // namespace
-
-// A request's time on the replica that had the fewest.
-class ServedModel::Turn {
- public:
-  explicit Turn(ServedModel& model)
-      : replica_(
-            *std::min_element(model.replicas_.begin(), model.replicas_.end(),
-                              [](const Replica& a, const Replica& b) { return a.requests < b.requests; })) {
-    ++replica_.requests;
+uintmax_t bytes_of(const std::string& path, const PipelineOptions& options) {
+  uintmax_t bytes = 0;
+  for (const std::string& file : {path, path + ".data", path + "_data"}) {
+    std::error_code absent;
+    const uintmax_t size = fs::file_size(file, absent);
+    bytes += absent ? 0 : size;
   }
-  ~Turn() { --replica_.requests; }
+  for (const SecondModel& second : options.then) bytes += bytes_of(second.path, second.options);
+  return bytes;
+}
 
-  Replica* operator->() const { return &replica_; }
+// A request's time on the one of several workers that had the fewest.
+template <class Worker>
+class Turn {
+ public:
+  explicit Turn(std::deque<Worker>& workers)
+      : worker_(
+            *std::ranges::min_element(workers, {}, [](const Worker& each) { return each.requests.load(); })) {
+    ++worker_.requests;
+  }
+  ~Turn() { --worker_.requests; }
+
+  Worker* operator->() const { return &worker_; }
 
  private:
-  Replica& replica_;
+  Worker& worker_;
 };
+
+}  // namespace
 
 ServedModel::ServedModel(config::ModelEntry model_entry, size_t longest_queue)
     : entry(std::move(model_entry)), stamp_(stamp_of(entry.path, entry.options)) {
@@ -72,7 +84,21 @@ ServedModel::ServedModel(config::ModelEntry model_entry, size_t longest_queue)
     if (replicas_.size() > 1) notes.resize(1);  // The device.
     for (const std::string& note : notes) log_line(text("{}: {}", entry.name, note));
   }
-  gate_.emplace(kBatchesAtWork * largest_batch() * replicas_.size(), longest_queue);
+  if (takes_pictures() && replicas_.size() == 1 && device(0) == "cpu") add_narrow_pipelines();
+  gate_.emplace(kBatchesAtWork * largest_batch() * std::max(replicas_.size(), narrow_.size()), longest_queue);
+}
+
+void ServedModel::add_narrow_pipelines() {
+  // Each has its own packed weights. A larger model's layers keep all threads busy anyway.
+  constexpr uintmax_t kMostBytes = 128 << 20, kMostPipelines = 8;
+  PipelineOptions options = entry.options;
+  const int cores = options.engine.threads > 0 ? options.engine.threads : usable_cores();
+  auto count = static_cast<int>(std::min(kMostBytes / (bytes_of(entry.path, options) + 1), kMostPipelines));
+  while (count > 1 && cores % count != 0) --count;
+  if (count < 2 || options.batch > 1 || options.engine.pin_threads) return;
+  options.engine.device = "cpu";
+  options.engine.threads = cores / count;
+  while (std::ssize(narrow_) < count) narrow_.emplace_back(entry.path, options);
 }
 
 bool ServedModel::is_current(const config::ModelEntry& other) const {
@@ -90,12 +116,15 @@ Pipeline& ServedModel::pipeline(size_t replica) {
   return *replicas_[replica].pipeline;
 }
 
-std::vector<Result> ServedModel::predict(const Image& image, const RunOptions& options) {
+std::vector<Result> ServedModel::predict(const Image& image, const RunOptions& options, bool beside_streams) {
   pipeline(0);
   const Gate::Pass pass(*gate_);
-  const Turn turn(*this);
+  const auto count_down = [](std::atomic<size_t>* count) { --*count; };
+  const std::unique_ptr<std::atomic<size_t>, decltype(count_down)> counted(&pictures_at_work_, count_down);
+  const bool is_crowded = ++pictures_at_work_ >= narrow_.size() && !narrow_.empty();
   try {
-    return turn->pipeline->predict(image, options);
+    if (is_crowded && !beside_streams) return Turn(narrow_)->pipeline.predict(image, options);
+    return Turn(replicas_)->pipeline->predict(image, options);
   } catch (const InputError& error) {
     const bool too_large = std::string_view(error.what()).find("beyond the limit") != std::string_view::npos;
     throw Refusal(too_large ? 413 : 400, error.what());
@@ -105,8 +134,7 @@ std::vector<Result> ServedModel::predict(const Image& image, const RunOptions& o
 }
 
 std::vector<Tensor> ServedModel::infer(const Gate::Pass& /*pass*/, std::vector<Tensor> inputs) {
-  const Turn turn(*this);
-  return turn->tensors.run(std::move(inputs));
+  return Turn(replicas_)->tensors.run(std::move(inputs));
 }
 
 }  // namespace darter::serve

@@ -29,7 +29,8 @@ class ServedModel {
   Pipeline& pipeline(size_t replica);
   Gate& gate() { return *gate_; }
 
-  std::vector<Result> predict(const Image& image, const RunOptions& options);
+  // Unless `beside_streams`, requests may have all of a CPU's cores to themselves.
+  std::vector<Result> predict(const Image& image, const RunOptions& options, bool beside_streams);
   // The pass is of this model's gate.
   std::vector<Tensor> infer(const Gate::Pass& pass, std::vector<Tensor> inputs);
 
@@ -40,10 +41,20 @@ class ServedModel {
     std::optional<Pipeline> pipeline;
     std::atomic<int> requests = 0;
   };
-  class Turn;
+  // The pipeline on a share of a CPU's cores. Pictures that run side by side get more done than threads that
+  // divide each small layer, and then wait for one that a decoding request has pushed off its core.
+  struct Narrow {
+    Narrow(const std::string& path, const PipelineOptions& options) : pipeline(path, options) {}
+    Pipeline pipeline;
+    std::atomic<int> requests = 0;
+  };
+
+  void add_narrow_pipelines();
 
   const std::string stamp_;
   std::deque<Replica> replicas_;
+  std::deque<Narrow> narrow_;
+  std::atomic<size_t> pictures_at_work_ = 0;
   std::string why_no_pictures_;
   std::optional<Gate> gate_;
 };

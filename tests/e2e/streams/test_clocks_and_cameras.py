@@ -192,6 +192,25 @@ def test_sound_does_not_make_a_video_damaged(darter, model, tmp_path, name):
     assert len(done.stdout.splitlines()) == 30 and "damaged" not in done.stderr
 
 
+def test_a_track_that_only_a_parser_can_describe_does_not_cost_the_video(darter, model, tmp_path):
+    """FLAC in Ogg as it was written before version 1.1.1, without the header that says what it holds."""
+    inputs = "-itsoffset 1 -f lavfi -i testsrc2=s=64x48:r=30:d=1 -f lavfi -i sine=d=2:r=48000"
+    ffmpeg(inputs, "-fps_mode passthrough -c:v libtheora -c:a flac", path := tmp_path / "old.ogv")
+    data = path.read_bytes()
+    header = data.index(b"\x7fFLAC")
+    start, end = header - 28, header + data[header - 1]
+    page = bytearray(data[start : start + 22] + bytes([0, 0, 0, 0, 1, end - header - 9]) + data[header + 9 : end])
+    checksum = 0
+    for byte in page:
+        checksum ^= byte << 24
+        for _ in range(8):
+            checksum = checksum << 1 ^ (0x104C11DB7 if checksum >> 31 else 0)
+    page[22:26] = checksum.to_bytes(4, "little")
+    path.write_bytes(data[:start] + page + data[end:])
+    done = darter("run", model, path)
+    assert len(done.stdout.splitlines()) == 30 and "damaged" not in done.stderr
+
+
 def hdr_signal(transfer, light):
     """Of BT.2100, for light in BT.2020's primaries where 1 is the diffuse white of 203 cd/m2 (BT.2408)."""
     if transfer == "smpte2084":
