@@ -222,6 +222,10 @@ void Overlay::draw(const Result& result, const Picture& canvas) const {
     Edges anchor = found.box;
     if (found.polygon.size() == 4)
       anchor = {found.polygon[0][0], found.polygon[0][1], found.polygon[0][0], found.polygon[3][1]};
+    if (result.task == TaskKind::obb && !found.polygon.empty()) {
+      const auto [x, y] = std::ranges::min(found.polygon, {}, [](Spot corner) { return corner[1]; });
+      anchor = {x, y, x, found.box[3]};
+    }
     for (const std::string& shown : {words, id.empty() ? answers : id}) {
       if (shown.empty() || brush.place_label(anchor, shown, colour_of(found))) break;
     }

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -16,6 +17,7 @@ from onnx_support import make_model
 api = pytest.importorskip("darter", reason="the Python package is not built")
 
 PHOTO = "/usr/lib/python3/dist-packages/imageio/resources/images/chelsea.png"
+OPTIMUM = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "darter/optimum")
 REPLACE = "import darter; darter.replace_onnxruntime(precision='f32')\n"
 # ONNX Runtime's own library must not even be loaded.
 UNUSED = "\nassert 'onnxruntime_pybind11_state' not in open('/proc/self/maps').read()\n"
@@ -161,9 +163,11 @@ def test_insightface(tmp_path):
     np.testing.assert_allclose(found, expected, atol=1e-2)
 
 
-@needs("optimum")
+@needs("torch")
+@pytest.mark.skipif(not OPTIMUM.exists(), reason="`scripts/setup export` installs optimum")
 @pytest.mark.parametrize("start", [REPLACE, HIDE], ids=["beside ONNX Runtime", "without it"])
-def test_optimum(tmp_path, start):
+def test_optimum(tmp_path, start, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(OPTIMUM), prepend=os.pathsep)
     save_network(tmp_path / "model.onnx", 32, {"logits": (32, 5, "Identity", [-1, 5])}, "pixel_values", "n")
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "vit", "num_labels": 5}))
     found, expected = both(

@@ -194,8 +194,8 @@ def test_sound_does_not_make_a_video_damaged(darter, model, tmp_path, name):
 
 def test_a_track_that_only_a_parser_can_describe_does_not_cost_the_video(darter, model, tmp_path):
     """FLAC in Ogg as it was written before version 1.1.1, without the header that says what it holds."""
-    inputs = "-itsoffset 1 -f lavfi -i testsrc2=s=64x48:r=30:d=1 -f lavfi -i sine=d=2:r=48000"
-    ffmpeg(inputs, "-fps_mode passthrough -c:v libtheora -c:a flac", path := tmp_path / "old.ogv")
+    inputs = "-f lavfi -i testsrc2=s=160x120:r=30:d=1 -f lavfi -i sine=d=1:r=48000"
+    ffmpeg(inputs, "-c:v libtheora -q:v 9 -c:a flac", path := tmp_path / "old.ogv")
     data = path.read_bytes()
     header = data.index(b"\x7fFLAC")
     start, end = header - 28, header + data[header - 1]
