@@ -48,7 +48,7 @@ def main() -> None:
         decoding = measure(parts, "decode", video, options.copies, options.decoder, options.classifier)["fps"]
         command = [options.darter, "run", options.detector, "--then", options.classifier, "--track"]
         command += ["--decoder", options.decoder, "--batch", options.batch, "--top-k", REGIONS]
-        # A detector with random weights would put its boxes on a letterbox's padding, where they crop nothing.
+        # Random weights would put the boxes on a letterbox's padding, where they crop nothing.
         command += ["--resize", "stretch", "--min-score", options.min_score, *[video] * options.copies]
         frames = options.copies * options.frames
         rate, summary = time_pipeline(list(map(str, command)), frames, results)

@@ -109,7 +109,9 @@ def batched_nms(boxes, scores, labels, threshold):
 def export(model, path, picture, dynamo=False, dynamic=False):
     """One picture [3, H, W] in, and a tensor for each key of the result out."""
     example = [torch.tensor(picture)]
-    patch = mock.patch("torchvision.ops.boxes.batched_nms", batched_nms) if dynamo else contextlib.nullcontext()
+    patch = (
+        mock.patch("torchvision.ops.boxes.batched_nms", batched_nms) if dynamo else contextlib.nullcontext()
+    )
     with warnings.catch_warnings(), torch.no_grad(), patch:
         warnings.simplefilter("ignore")
         names = list(model(example)[0])

@@ -1,10 +1,12 @@
 """PaddleDetection's detectors with random weights, as Paddle2ONNX writes them.
 
-    pip install paddlepaddle==2.6.2 paddle2onnx==1.3.1 "numpy<2" "opencv-python-headless<4.11" "setuptools<80"
-    pip install "scipy<1.14" pyyaml requests six tqdm
-    pip install --no-deps paddledet
-    python paddle_detectors.py FOLDER [NAME...]
+pip install paddlepaddle==2.6.2 paddle2onnx==1.3.1 "numpy<2" "opencv-python-headless<4.11" "setuptools<80"
+pip install "scipy<1.14" pyyaml requests six tqdm
+pip install --no-deps paddledet
+python paddle_detectors.py FOLDER [NAME...]
 """
+
+# ruff: noqa: E402
 
 import sys
 import tempfile
@@ -40,7 +42,8 @@ PicoDet: {{backbone: LCNet, neck: LCPAN, head: PicoHeadV2}}
 LCNet: {{scale: 0.75, feature_maps: [3, 4, 5]}}
 LCPAN: {{out_channels: 96, num_features: 4}}
 PicoHeadV2:
-  conv_feat: {{name: PicoFeat, feat_in: 96, feat_out: 96, num_fpn_stride: 4, share_cls_reg: true, use_se: true}}
+  conv_feat: {{name: PicoFeat, feat_in: 96, feat_out: 96,
+    num_fpn_stride: 4, share_cls_reg: true, use_se: true}}
   fpn_stride: [8, 16, 32, 64]
   feat_in_chan: 96
   reg_max: 7
@@ -95,7 +98,9 @@ def export(config, path, folder):
     kept = [name for name in inputs if name != "im_shape" or "YOLOBox" in config]
     static = paddle.jit.to_static(model, signature, full_graph=True)
     paddle.jit.save(static, str(folder / "model"), signature, input_names_after_prune=kept)
-    paddle2onnx.export(str(folder / "model.pdmodel"), str(folder / "model.pdiparams"), str(path), 13, verbose=False)
+    paddle2onnx.export(
+        str(folder / "model.pdmodel"), str(folder / "model.pdiparams"), str(path), 13, verbose=False
+    )
 
 
 if __name__ == "__main__":

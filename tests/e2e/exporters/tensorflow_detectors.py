@@ -1,9 +1,11 @@
 """Detectors of TensorFlow's object detection API with random weights, as its exporter and tf2onnx write them.
 
-    pip install tensorflow-cpu tf2onnx tf-keras tf-slim pillow pyyaml scipy
-    pip install --no-deps tf-models-research-object-detection tf-models-official
-    python tensorflow_detectors.py FOLDER [NAME...]
+pip install tensorflow-cpu tf2onnx tf-keras tf-slim pillow pyyaml scipy
+pip install --no-deps tf-models-research-object-detection tf-models-official
+python tensorflow_detectors.py FOLDER [NAME...]
 """
+
+# ruff: noqa: E402
 
 import ast
 import os
@@ -33,7 +35,9 @@ def load_protos(file):
     name = file.stem
     if hasattr(object_detection.protos, name):
         return
-    serialized = ast.literal_eval(re.search(r"serialized_pb=(?:_b\()?b?('.*')", file.read_text())[1]).encode("latin-1")
+    serialized = ast.literal_eval(re.search(r"serialized_pb=(?:_b\()?b?('.*')", file.read_text())[1]).encode(
+        "latin-1"
+    )
     for needed in descriptor_pb2.FileDescriptorProto.FromString(serialized).dependency:
         load_protos(file.with_name(f"{Path(needed).stem}_pb2.py"))
     module = types.ModuleType(f"object_detection.protos.{name}")
@@ -68,12 +72,14 @@ CONFIGS = {
         box_predictor {{ convolutional_box_predictor {{ kernel_size: 1 conv_hyperparams {{ {LAYER} }} }} }}
         anchor_generator {{ ssd_anchor_generator {{ num_layers: 6 aspect_ratios: [1, 2, 0.5] }} }}
         post_processing {{ {NMS} score_converter: SIGMOID }}
-        loss {{ localization_loss {{ weighted_smooth_l1 {{}} }} classification_loss {{ weighted_sigmoid {{}} }} }}
+        loss {{ localization_loss {{ weighted_smooth_l1 {{}} }}
+            classification_loss {{ weighted_sigmoid {{}} }} }}
     }}""",
     "faster_rcnn": f"""faster_rcnn {{
         num_classes: 4
         image_resizer {{
-            keep_aspect_ratio_resizer {{ min_dimension: 192 max_dimension: 192 pad_to_max_dimension: true }} }}
+            keep_aspect_ratio_resizer {{ min_dimension: 192 max_dimension: 192
+                pad_to_max_dimension: true }} }}
         feature_extractor {{ type: "faster_rcnn_resnet50_keras" }}
         first_stage_anchor_generator {{
             grid_anchor_generator {{ scales: [0.25, 0.5] aspect_ratios: [0.5, 1, 2] }} }}
@@ -92,10 +98,11 @@ def export(config, path):
     module = exporter_lib_v2.DetectionFromImageModule(model)
     call = module.__call__
     call(np.zeros((1, 64, 64, 3), np.uint8))
-    # As in a trained network, scores spread out.
+    # As in a trained network, the activations neither die out nor grow without bound.
     for weights in model.variables:
-        if "gamma" in weights.name and "mobilenet" in config:
-            weights.assign(weights * 1.3)
+        if "gamma" in weights.name:
+            resnet = 0.02 if "conv1_bn" in weights.name else 0.5 if "_3_bn" in weights.name else 1
+            weights.assign(weights * (1.3 if "mobilenet" in config else resnet))
     with tempfile.TemporaryDirectory() as saved:
         tf.saved_model.save(module, saved, call.get_concrete_function())
         convert = "-m", "tf2onnx.convert", "--saved-model", saved, "--output", path

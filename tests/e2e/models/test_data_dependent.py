@@ -146,7 +146,7 @@ def test_a_loop_that_ends_by_its_data_and_collects_three_ways(check):
 
 
 def test_a_loop_whose_iterations_share_the_threads(check):
-    """Each gives some rows of x. Some give another number of them than the first, and one may end the loop."""
+    """Each gives some rows of x. Some give more of them than the first, and one may end the loop."""
     model = parse(
         """g (float[9, 30000] x, int64[n] counts, int64 last) => (float[?, 30000] joined, float[?] sums) {
             trips = Size(counts)

@@ -1,7 +1,7 @@
 """TensorFlow's and PaddleDetection's own exports, against ONNX Runtime.
 
-Those frameworks are too large for scripts/test to install. The scripts in tests/e2e/exporters write the models
-into a folder, which DARTER_TEST_EXPORTS names.
+Those frameworks are too large for scripts/test to install. The scripts in tests/e2e/exporters write the
+models into a folder, which DARTER_TEST_EXPORTS names.
 """
 
 import numpy as np

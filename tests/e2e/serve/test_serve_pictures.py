@@ -85,6 +85,15 @@ def test_each_gets_its_own_answer_among_bad_requests(server):
     side_by_side(16, ask)
 
 
+def test_a_crowd_of_requests_on_the_cpu_gets_the_answers_of_lone_ones(darter, tmp_path):
+    pictures = [square_at(x) for x in range(40, 200, 10)]
+    with Server(darter, "--config", write_pipeline(tmp_path), "--threads", 4) as server:
+        alone = [server.predict(picture) for picture in pictures]
+        assert side_by_side(16, lambda n: [server.predict(pictures[n]) for _ in range(10)]) == [
+            [answer] * 10 for answer in alone
+        ]
+
+
 def test_mistakes_are_named(server):
     picture = square_at(100)
     assert "no model 'circles'" in server.predict(picture, model="circles", status=404)

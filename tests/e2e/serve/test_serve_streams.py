@@ -102,7 +102,9 @@ def test_the_snapshot_is_annotated(darter, cameras, tmp_path, device):
 
 
 def test_the_snapshot_is_of_the_newest_frame_whichever_decoder_holds_it(darter, device, tmp_path):
-    file = write_pipeline(tmp_path, model={"min_score": 0.95, "decoder": "cpu" if device == "cpu" else "nvdec"})
+    file = write_pipeline(
+        tmp_path, model={"min_score": 0.95, "decoder": "cpu" if device == "cpu" else "nvdec"}
+    )
     # Darter encodes the clip, since a GPU host may have no ffmpeg program.
     frames = [square_at(60)] * 25 + [square_at(200)] * 100
     flags = "--layout", "yolov10", "--min-score", 0.95, "--device", "cpu", "--annotate", tmp_path / "clip.mkv"

@@ -5,12 +5,13 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from serve_kit import Server, side_by_side
+from serve_kit import Server, side_by_side, square_model, write_pipeline
 from small_models import classifier, doubler, save, weights
 from vision_support import photo
 
@@ -97,6 +98,15 @@ def test_tritonclient_gets_what_onnx_runtime_computes(server, triton, folder, bi
     (expected,) = onnxruntime.InferenceSession(folder / "classifier.onnx").run(None, {"x": x})
     np.testing.assert_allclose(answer.as_numpy("y"), expected, atol=1e-5)
     assert answer.get_response()["id"] == 'a "b"'
+
+
+def test_a_model_is_read_once_for_tensors_and_pictures(darter, tmp_path):
+    model = onnx.load(square_model(tmp_path / "squares.onnx"))
+    model.doc_string = " " * (70 << 20)
+    onnx.save(model, tmp_path / "squares.onnx")
+    with Server(darter, "--config", write_pipeline(tmp_path), device="cpu,cpu") as server:
+        counts = Path(f"/proc/{server.process.pid}/io").read_text().split()
+        assert 70 <= int(counts[counts.index("rchar:") + 1]) >> 20 < 140
 
 
 @pytest.mark.parametrize("binary", [True, False])

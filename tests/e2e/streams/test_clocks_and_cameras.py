@@ -199,7 +199,9 @@ def test_a_track_that_only_a_parser_can_describe_does_not_cost_the_video(darter,
     data = path.read_bytes()
     header = data.index(b"\x7fFLAC")
     start, end = header - 28, header + data[header - 1]
-    page = bytearray(data[start : start + 22] + bytes([0, 0, 0, 0, 1, end - header - 9]) + data[header + 9 : end])
+    page = bytearray(
+        data[start : start + 22] + bytes([0, 0, 0, 0, 1, end - header - 9]) + data[header + 9 : end]
+    )
     checksum = 0
     for byte in page:
         checksum ^= byte << 24
