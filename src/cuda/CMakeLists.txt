@@ -9,7 +9,9 @@ if(hopper_sources)
   list(REMOVE_ITEM portable_sources ${hopper_sources})
   add_library(darter_cuda_hopper OBJECT ${hopper_sources})
   set_target_properties(darter_cuda_hopper PROPERTIES CUDA_ARCHITECTURES OFF)
-  target_compile_options(darter_cuda_hopper PRIVATE "-gencode=arch=compute_90a,code=sm_90a")
+  # Sums that a loop leaves in local memory make the compiler wait for each product before it starts the next.
+  target_compile_options(darter_cuda_hopper PRIVATE
+    "-gencode=arch=compute_90a,code=sm_90a" -Xptxas=--warn-on-local-memory-usage)
   target_include_directories(darter_cuda_hopper PRIVATE "${PROJECT_BINARY_DIR}/modules/cuda")
   target_link_libraries(darter_cuda_hopper PRIVATE darter_base darter_ir darter_plan CUDA::cudart_static)
   set_property(TARGET darter_cuda PROPERTY SOURCES ${portable_sources} $<TARGET_OBJECTS:darter_cuda_hopper>)

@@ -80,6 +80,7 @@ class Assignment {
     bool probabilities = false;
     bool token_sums = false;  // Straight from a MatMul that is no weighted mean, through views alone.
     bool logits = false;      // Straight from Convs, through views and Concats alone.
+    bool near_one = false;    // It is one plus something, so it loses nothing to the range of f16.
     // From the readers.
     bool exact = false;        // It must be f32, and so must what it is computed from, back to a layer.
     bool pinned = false;       // It must be f32 itself.
@@ -107,8 +108,22 @@ class Assignment {
       facts.probabilities = node.as<ir::Softmax>() != nullptr;
       facts.huge &= !facts.probabilities;
       facts.feature &= !magnifies(node);
+      facts.near_one = adds_one(node);
     }
     for (const ValueId id : node.outputs) facts_[id] = facts;
+  }
+
+  bool adds_one(const Node& node) const {
+    const auto* map = node.as<ir::Map>();
+    if (map == nullptr || map->links.empty() || map->links.back().fn != Fn::add) return false;
+    const Array& term = graph_.constant(node.inputs[map->links.back().y]);
+    return term && term.size() == 1 && term.floats()[0] == 1;
+  }
+
+  // Such a gate may be rounded as its product will be, which lets the next layer apply it.
+  bool is_gate(const Node& node, size_t input) const {
+    return computes(&node, Fn::mul) && node.inputs.size() == 2 && facts_[node.inputs[input]].near_one &&
+           facts_[node.inputs[1 - input]].feature;
   }
 
   // Linear attention sums k^T v over every token, and divides only after the next product. Both leave the
@@ -152,7 +167,8 @@ class Assignment {
       Facts& input = facts_[node.inputs[i]];
       input.exact |= inputs_exact || (node.as<ir::GridSample>() && i == 1);
       input.pinned |= kept;
-      input.read_as_f32 |= !multiplies(node) || (node.as<ir::Attention>() && i == ir::Attention::kBias);
+      input.read_as_f32 |=
+          (!multiplies(node) && !is_gate(node, i)) || (node.as<ir::Attention>() && i == ir::Attention::kBias);
     }
   }
 

@@ -7,7 +7,8 @@
 
 namespace darter::passes {
 
-ir::Graph optimise(ir::Graph graph, Memo& memo, const std::optional<ir::IntegerLayers>& integers) {
+ir::Graph optimise(ir::Graph graph, Memo& memo, const std::optional<ir::IntegerLayers>& integers,
+                   bool whole_vectors) {
   constexpr void (*kPasses[])(Rewriter&) = {
       // One spelling for each thing, so that the patterns can be few.
       split_maps,
@@ -26,6 +27,7 @@ ir::Graph optimise(ir::Graph graph, Memo& memo, const std::optional<ir::IntegerL
       fold_padding,
       merge_branches,
       widen_few_filters,
+      distribute_maps,
       fuse_epilogues,
       factor_gates,
       fold_inputs,
@@ -45,6 +47,9 @@ ir::Graph optimise(ir::Graph graph, Memo& memo, const std::optional<ir::IntegerL
   for (const auto pass : kPasses) pass(rewriter);
   if (choice) {
     use_integers(rewriter, *choice, memo);
+    share_subexpressions(rewriter);
+  } else if (whole_vectors) {
+    pad_channels(rewriter);
     share_subexpressions(rewriter);
   }
   fuse_maps(rewriter);

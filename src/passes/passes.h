@@ -13,7 +13,9 @@ namespace darter::passes {
 // The inputs and outputs keep their names, order and types.
 // With `integers`, a quantised graph has those layers in 8 bits and the others in plain floats. Without, it
 // is computed in floats with every rounding that it asks for.
-ir::Graph optimise(ir::Graph graph, Memo& memo, const std::optional<ir::IntegerLayers>& integers = {});
+// `whole_vectors` is for a back end whose kernels want channels in multiples of eight.
+ir::Graph optimise(ir::Graph graph, Memo& memo, const std::optional<ir::IntegerLayers>& integers = {},
+                   bool whole_vectors = false);
 
 // Sets each node's precision and narrows the values that can bear it. Coordinates, indices and statistics
 // stay in f32, and so do the nodes that have an origin in `keep_f32`. Nodes and values keep their numbers.

@@ -63,6 +63,12 @@ struct Engine::State {
     return context->integer_layers();
   }
 
+  ir::Graph run_passes(ir::Graph graph, Memo& own_memo) const {
+    const bool on_tensor_cores =
+        context->device().capabilities().narrow_activations && precision != Precision::f32;
+    return passes::optimise(std::move(graph), own_memo, integer_layers(), on_tensor_cores);
+  }
+
   onnx::Lowered optimise(std::span<const onnx::Binding> inputs, const Edit& edit) {
     check_shapes(model.header(), inputs);
     onnx::Lowered lowered = model.lower(inputs, memo);
@@ -71,7 +77,7 @@ struct Engine::State {
       ref::Builder builder(lowered.graph, memo);
       edit(builder);
     }
-    lowered.graph = passes::optimise(std::move(lowered.graph), memo, integer_layers());
+    lowered.graph = run_passes(std::move(lowered.graph), memo);
     memo.sweep();
     return lowered;
   }
@@ -82,7 +88,7 @@ struct Engine::State {
   }
 
   std::unique_ptr<plan::Program> compile_region(ir::Graph graph, Memo& region_memo) const {
-    graph = passes::optimise(std::move(graph), region_memo, integer_layers());
+    graph = run_passes(std::move(graph), region_memo);
     region_memo.sweep();
     std::vector<std::string> kept = keep_f32;
     std::erase_if(kept, [&](const std::string& name) { return !computes(graph, name); });

@@ -54,11 +54,10 @@ void scaled_by_constants(Maker& m) {
 }
 
 void scaled_by_gates(Maker& m) {
-  for (const bool wide : {false, true}) {
-    const ValueId x = m.input({9, 3, 7, 264});
-    const ValueId gates = wide ? m.input(m.random({9, 1, 1, 264})) : m.input({9, 1, 1, 264});
+  for (const bool gates_first : {false, true}) {
+    const ValueId x = m.input({9, 3, 7, 264}), gates = m.input({9, 1, 1, 264});
     const ValueId scaled =
-        m.add(ir::Map{{{Fn::mul, 1}}}, wide ? std::vector{gates, x} : std::vector{x, gates});
+        m.add(ir::Map{{{Fn::mul, 1}}}, gates_first ? std::vector{gates, x} : std::vector{x, gates});
     m.output(m.conv(scaled, 136, {.residual = ir::Residual::before}, m.input({9, 3, 7, 136})));
   }
 }
@@ -147,6 +146,17 @@ const bool registered = add_cases({
      [](Maker& m) {
        for (const int64_t width : {3, 16}) m.output(gathered(m, m.input({2, 9, width}), 33, true));
      }},
+    {"gather_channels",
+     [](Maker& m) {
+       m.output(gathered(m, m.input({45, 29, 1}), 40, true));
+     },
+     {"gather_channels"}},
+    {"map_of_a_scattered_gate",
+     [](Maker& m) {
+       const ValueId gate = m.add(ir::Slice{{0, 0, 1}, {1, 1, 3}, {2, 1, 24}}, {m.input({2, 1, 73})});
+       m.output(m.add(ir::Map{{{Fn::mul, 1}}}, {m.input({2, 37, 24}), gate}));
+     },
+     {"map_vectors"}},
     {"scaled_by_constants", scaled_by_constants, scaling_variants(), 2},
     {"scaled_by_gates", scaled_by_gates, scaling_variants(), 2},
     {"norm_between_layers",

@@ -14,7 +14,7 @@ Case random_case(int seed) {
     Memo memo;
     maker.original = net.graph();
     maker.inputs = net.inputs;
-    maker.graph = passes::optimise(net.graph(), memo);
+    maker.graph = passes::optimise(net.graph(), memo, {}, seed % 2 == 0);
     passes::assign_precision(maker.graph, maker.precision(), {});
   };
   // A step is up to a whole attention block, and it rounds its weights and its input as well as its result.

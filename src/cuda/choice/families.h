@@ -29,6 +29,9 @@ extern const Family kReadThrough;    // A Conv with the Frames or the scaling be
 Candidates hopper_gemms_for(const Card& card, const ConvSite& conv);
 Candidates hopper_patches_for(const Card& card, const ConvSite& conv);
 Candidates mma_convs_for(const Card& card, const ConvSite& conv);
+// What kDepthwise chooses its projection from.
+std::vector<GatedVariant> hopper_gated_variants(const Card& card, const ConvSite& conv);
+std::vector<GatedVariant> mma_gated_variants(const Card& card, const ConvSite& conv);
 
 // ---- IEEE f32 arithmetic, for any shape and storage type.
 

@@ -51,17 +51,22 @@ __device__ __forceinline__ uint32_t pack_pair(float low, float high) {
 }
 
 template <DType kType>
-__device__ __forceinline__ uint32_t multiply_pair(uint32_t a, uint32_t b) {
+__device__ __forceinline__ uint32_t multiply_add_pair(uint32_t a, uint32_t b, uint32_t c) {
   if constexpr (kType == DType::f16) {
-    asm("mul.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
   } else if constexpr (kIsTuring) {
-    const float2 first = unpack_pair<kType>(a), second = unpack_pair<kType>(b);
-    a = pack_pair<kType>(first.x * second.x, first.y * second.y);
+    const float2 first = unpack_pair<kType>(a), second = unpack_pair<kType>(b), third = unpack_pair<kType>(c);
+    a = pack_pair<kType>(fmaf(first.x, second.x, third.x), fmaf(first.y, second.y, third.y));
   } else {
-    // Ampere has no plain product of bf16, and adding -0 changes nothing.
-    asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(0x80008000));
+    asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
   }
   return a;
+}
+
+// Ampere has no plain product of bf16, and adding -0 changes nothing.
+template <DType kType>
+__device__ __forceinline__ uint32_t multiply_pair(uint32_t a, uint32_t b) {
+  return multiply_add_pair<kType>(a, b, 0x80008000);
 }
 
 // ---- Minimum and maximum that give NaN for NaN, which fminf and fmaxf do not.

@@ -1,8 +1,9 @@
 #include "cuda/common/prologue.h"
 
+#include <algorithm>
+#include <cmath>
 #include <limits>
 
-#include "base/format.h"
 #include "cuda/common/weights.h"
 
 namespace darter::cuda {
@@ -11,14 +12,17 @@ namespace {
 using ir::Fn;
 
 bool is_by_channel(const Operand& operand, int channels) {
-  return operand.constant() && is_float(operand.dtype()) && operand.size() == channels &&
-         operand.channels() == channels;
+  if (!operand.constant() || operand.size() != channels || operand.channels() != channels) return false;
+  // They are rounded to 16 bits, so they must lie well within the range of f16.
+  float largest = 0;
+  for (const float value : operand.constant().floats()) largest = std::max(largest, std::abs(value));
+  return largest == 0 || (largest > 1e-3F && largest < 1e4F);
 }
 
 bool are_gates(const Operand& gates, const Operand& x) {
   const int images = gates.size() / x.channels();
-  return !gates.constant() && (gates.dtype() == x.dtype() || gates.dtype() == DType::f32) &&
-         gates.has_vectors() && gates.is_rows() && gates.channels() == x.channels() &&
+  return !gates.constant() && gates.dtype() == x.dtype() && gates.has_vectors() && gates.is_rows() &&
+         gates.channels() == x.channels() &&
          (images == 1 || (gates.shape().size() == x.shape().size() && gates.extent(0) == images)) &&
          x.size() / gates.size() >= kFewestScaledPixels;
 }
@@ -50,21 +54,22 @@ std::function<Prologue(const Addresses&)> Scaling::bind(Binder& binder) const {
   const Operand x = image();
   if (factors_ >= 0 && !map_.input(factors_).constant()) {
     return [gates = map_.input(factors_), x](const Addresses& addresses) -> Prologue {
-      return {.factors = gates.at(addresses),
+      return {.factors = gates.at(addresses).data,
               .factor_pitch = gates.pitch(),
               .channels = x.channels(),
               .image_pixels = x.size() / gates.size()};
     };
   }
   const auto table = [&](int input, float otherwise) {
-    if (input >= 0) return float_constant(binder, map_.input(input).constant());
-    return derived_constant(binder, text("{} times {}", x.channels(), otherwise), {},
-                            [&] { return Array::full(DType::f32, {x.channels()}, otherwise); });
+    const Array source = input >= 0 ? map_.input(input).constant()
+                                    : Array::full(DType::f32, {1}, otherwise).view({x.channels()}, {0});
+    return derived_constant(binder, std::string(name_of(x.dtype())), {source},
+                            [&] { return source.to(x.dtype()); });
   };
   const float low = rectifies_ ? 0 : -std::numeric_limits<float>::infinity();
   return [factors = table(factors_, 1), shifts = table(shifts_, 0), low,
           x](const Addresses& /*addresses*/) -> Prologue {
-    return {{factors.get(), DType::f32}, as<float>(shifts), low, 0, x.channels(), x.size() / x.channels()};
+    return {factors.get(), shifts.get(), low, 0, x.channels(), x.size() / x.channels()};
   };
 }
 

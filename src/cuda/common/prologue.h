@@ -1,4 +1,4 @@
-// What a pointwise Conv does to its input as it reads it: max(x factor + shift, low).
+// What a pointwise Conv does to its input as it reads it: max(x factor + shift, low), in x's 16-bit type.
 #pragma once
 
 #include <optional>
@@ -9,9 +9,8 @@
 namespace darter::cuda {
 
 struct Prologue {
-  Tensor factors;  // [images][channels]. There is no prologue if they have no data.
-  const float* shifts =
-      nullptr;  // [channels]. Only with one row of factors, and else `low` is not used either.
+  const void* factors = nullptr;  // [images][channels]. There is no prologue without them.
+  const void* shifts = nullptr;   // [channels]. Without them, `low` is not used either.
   float low = 0;
   int factor_pitch = 0, channels = 0;
   Divisor image_pixels;
@@ -31,6 +30,22 @@ class Scaling {
   Site map_;
   int image_ = 0, factors_ = -1, shifts_ = -1;  // Inputs of the Map.
   bool rectifies_ = false;
+};
+
+// A pointwise Conv of an image and gates that both lie in a step's scratch memory.
+struct GatedInput {
+  const void* x;  // Dense.
+  Prologue prologue;
+  std::byte* scratch;  // What is left for the Conv.
+};
+using GatedConv =
+    std::function<void(const Addresses& addresses, const GatedInput& input, cudaStream_t stream)>;
+
+struct GatedVariant {
+  std::string name;
+  size_t scratch_bytes;
+  double microseconds;
+  std::function<GatedConv(Binder& binder, bool backwards)> bind;
 };
 
 // A kernel may count on an image having so many pixels.

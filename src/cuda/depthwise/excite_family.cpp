@@ -12,7 +12,7 @@ namespace {
 using ir::Fn;
 
 // Each image reads the weights again, so beyond this many in all the GEMMs are faster.
-constexpr int64_t kMostWeightsRead = 2 << 20;
+constexpr int64_t kMostWeightsRead = 1 << 19;
 // Beyond this many elements, the next layer does better to scale as it reads.
 constexpr int64_t kLargestScaledHere = 2 << 20;
 

@@ -6,12 +6,12 @@
 #include <utility>
 
 #include "base/format.h"
+#include "cuda/choice/choose.h"
 #include "cuda/choice/families.h"
 #include "cuda/common/weights.h"
 #include "cuda/depthwise/block.h"
 #include "cuda/depthwise/excite.h"
 #include "cuda/depthwise/tiling.h"
-#include "cuda/mma/conv.h"
 
 namespace darter::cuda {
 namespace {
@@ -63,7 +63,7 @@ struct Scratch {
 
 class BoundBlock {
  public:
-  BoundBlock(Binder& binder, const DepthwiseBlock& block, const std::optional<MmaConv>& projection)
+  BoundBlock(Binder& binder, const DepthwiseBlock& block, const std::optional<GatedVariant>& projection)
       : layout_(&binder.layout()),
         block_(block),
         first_(binder, block.nodes().front()),
@@ -92,7 +92,7 @@ class BoundBlock {
       excite_weights_ = packed_weights(binder, excite, "excite", transposed);
       excite_bias_ = float_constant(binder, excite.bias());
     }
-    if (projection) projection_ = projection->bind(binder);
+    if (projection) projection_ = projection->bind(binder, !binder.backwards());
   }
 
   void operator()(const Addresses& addresses, cudaStream_t stream) const {
@@ -123,14 +123,9 @@ class BoundBlock {
          as<float>(excite_bias_), site(block_.gate->excite).op().activation, gates, epilogue.y, epilogue.y,
          epilogue.y_pitch, epilogue.y_pitch, !first_.backwards()},
         stream);
-    if (projection_)
-      projection_(addresses,
-                  {epilogue.y.data,
-                   sizes.channels,
-                   {gates, nullptr, 0, sizes.channels, sizes.channels, pixels},
-                   scratch + scratch_.bytes,
-                   !first_.backwards()},
-                  stream);
+    if (!projection_) return;
+    const Prologue prologue{gates.data, nullptr, 0, sizes.channels, sizes.channels, pixels};
+    projection_(addresses, {epilogue.y.data, prologue, scratch + scratch_.bytes}, stream);
   }
 
  private:
@@ -142,7 +137,7 @@ class BoundBlock {
   BoundEpilogue epilogue_;
   Scratch scratch_;
   plan::Buffer tables_, filters_, squeeze_weights_, squeeze_bias_, excite_weights_, excite_bias_;
-  MmaConv::Bound projection_;
+  GatedConv projection_;
 };
 
 bool takes(const Card& /*card*/, const ir::Graph& graph, const ir::Node& node) {
@@ -159,7 +154,7 @@ plan::Demand input_demand(const Card& card, const ir::Graph& graph, const ir::No
 }
 
 Candidate candidate_for(const Start& start, const DepthwiseBlock& block,
-                        const std::optional<MmaConv>& projection) {
+                        const std::optional<GatedVariant>& projection) {
   Candidate candidate{
       {block.nodes(),
        name_of(block.tiling) + (block.expansion >= 0 ? "+expand" : "") + (block.gate ? "+excite" : ""),
@@ -167,9 +162,9 @@ Candidate candidate_for(const Start& start, const DepthwiseBlock& block,
       [block, projection](Binder& binder) -> Launcher { return BoundBlock(binder, block, projection); },
       microseconds_of(start.card, block.sizes, block.tiling)};
   if (projection) {
-    candidate.step.kernel = "gated_" + projection->name() + "+" + candidate.step.kernel;
-    candidate.step.scratch_bytes += projection->scratch_bytes();
-    candidate.microseconds += projection->microseconds(start.card);
+    candidate.step.kernel = "gated_" + projection->name + "+" + candidate.step.kernel;
+    candidate.step.scratch_bytes += projection->scratch_bytes;
+    candidate.microseconds += projection->microseconds;
     candidate.pays =
         element_count(Site(start.layout, block.depthwise).output().shape()) > kLargestScaledInPlace;
   }
@@ -194,14 +189,34 @@ Candidates offer(const Start& start) {
   block->tiling =
       tilings[std::ranges::min_element(candidates, {}, &Candidate::microseconds) - candidates.begin()];
   block->projection = projection;
-  for (const MmaConv& conv : MmaConv::all_for(start.card, {start.layout, projection})) {
-    if (conv.takes_prologue()) candidates.push_back(candidate_for(start, *block, conv));
-  }
+  const ConvSite conv(start.layout, projection);
+  const bool has_large_images = block->sizes.result_height * block->sizes.result_width >= kFewestScaledPixels;
+  std::vector<GatedVariant> variants = has_large_images && !start.variant.starts_with("gated_mma")
+                                           ? hopper_gated_variants(start.card, conv)
+                                           : std::vector<GatedVariant>{};
+  if (variants.empty()) variants = mma_gated_variants(start.card, conv);
+  for (const GatedVariant& variant : variants) candidates.push_back(candidate_for(start, *block, variant));
   return candidates;
 }
 
+// The halo's pixels are expanded again by each tile that reads them, which a wide input does not repay.
 Candidates offer_expanded(const Start& start) {
-  return is_tiled_depthwise(start.layout.graph, start.site().node()) ? Candidates{} : offer(start);
+  if (is_tiled_depthwise(start.layout.graph, start.site().node())) return {};
+  Candidates candidates = offer(start);
+  if (candidates.empty()) return candidates;
+  Start depthwise = start;
+  depthwise.node = candidates[0].step.nodes[1];
+  const Family& gemm =
+      kHopperGemm.takes(start.card, start.layout.graph, start.site().node()) ? kHopperGemm : kMmaConv;
+  const double moved_bytes = 2.0 * start.site().output().size() * size_of(start.site().output().dtype());
+  // The depthwise kernel's estimate counts instructions alone.
+  const double apart =
+      std::max(best_of(gemm.offer(start), {}).microseconds + best_of(offer(depthwise), {}).microseconds,
+               moved_bytes / start.card.memory_bytes_per_us);
+  if (best_of(candidates, {}).microseconds > apart) {
+    for (Candidate& candidate : candidates) candidate.pays = false;
+  }
+  return candidates;
 }
 
 }  // namespace

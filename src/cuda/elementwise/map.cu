@@ -25,7 +25,7 @@ struct MapArguments {
   int link_count;
   Indexer<kOutput + 1> indexer;
   int count;
-  int swapped_pairs;  // See Walk.
+  int swapped_pairs, scattered;  // See Walk.
   bool backwards;
 };
 
@@ -63,7 +63,7 @@ __device__ __forceinline__ void run_chain(const MapArguments& args, T (&x)[kWidt
 }
 
 template <class T, int kWidth>
-__global__ void __launch_bounds__(kThreads) map_kernel(const __grid_constant__ MapArguments args) {
+__global__ void __launch_bounds__(kThreads, 4) map_kernel(const __grid_constant__ MapArguments args) {
   Offsets offsets;
   args.indexer.locate(thread_index(args.backwards), offsets);
   begin_kernel();
@@ -78,6 +78,10 @@ __global__ void __launch_bounds__(kThreads) map_kernel(const __grid_constant__ M
       const float value = load_float(args.tensors[input], offset);
 #pragma unroll
       for (int i = 0; i < kWidth; ++i) values[i] = value;
+    } else if ((args.scattered >> input & 1) != 0) {
+#pragma unroll
+      for (int i = 0; i < kWidth; ++i)
+        values[i] = load_float(args.tensors[input], offset + i * (args.last_strides[input] / kVector));
     } else if (args.tensors[input].dtype == DType::u8) {
       const uint2 bits = reinterpret_cast<const uint2&>(element<uint8_t>(args.tensors[input], offset));
 #pragma unroll
@@ -158,7 +162,8 @@ int axis_to_repeat(const Walk& walk, const ir::Map& op) {
   constexpr int kLeastVectors = 1 << 18;
   const auto common = [](const ir::Link& link) { return is_common(link.fn); };
   if (walk.kind != Walk::Kind::vectors || count_of(walk.shape) < kLeastVectors || op.links.size() < 2 ||
-      walk.swapped_pairs >= 0 || !std::all_of(op.links.begin(), op.links.end(), common)) {
+      walk.swapped_pairs >= 0 || walk.scattered != 0 ||
+      !std::all_of(op.links.begin(), op.links.end(), common)) {
     return -1;
   }
   int best = -1, most_shared = -1;
@@ -316,6 +321,7 @@ void enqueue_map(const Site& site, const Addresses& addresses, cudaStream_t stre
   }
   args.tensors[kOutput] = site.output().at(addresses);
   std::copy(op.links.begin(), op.links.end(), args.links);
+  args.scattered = walk.scattered;
   if (args.swapped_pairs = walk.swapped_pairs; walk.swapped_pairs >= 0) {
     Tensor& tensor = args.tensors[walk.swapped_pairs];
     tensor.data = static_cast<std::byte*>(tensor.data) - size_of(tensor.dtype);

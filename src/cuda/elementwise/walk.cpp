@@ -115,12 +115,17 @@ Walk::Walk(const Site& map, int swapped)
   }
   const auto take_runs = [&](Kind runs, int width) {
     bool suits = has_runs(*this, kOutput, map.output(), width);
+    int apart = 0;
     for (int i = 0; map.has_input(i); ++i) {
-      // A chain can repeat one element across a vector.
-      suits &= has_runs(*this, i, map.input(i), width) ||
-               (strides[i].back() == 0 && !op.links.empty() && fits_f32(map.input(i).dtype()));
+      // A chain can repeat one element across a vector, or collect those of a small operand.
+      const bool is_small =
+          strides[i].back() == 0 || map.input(i).size() * int64_t{kWarp} <= map.output().size();
+      const bool has_own = has_runs(*this, i, map.input(i), width);
+      if (!has_own && strides[i].back() != 0) apart |= 1 << i;
+      suits &= has_own || (is_small && !op.links.empty() && fits_f32(map.input(i).dtype()));
     }
-    if (!suits) return false;
+    if (!suits || (swapped >= 0 && (apart >> swapped & 1) != 0)) return false;
+    scattered = apart;
     kind = runs;
     shape.back() /= width;
     for (Strides& set : strides) set.back() *= width;

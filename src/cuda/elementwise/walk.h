@@ -27,6 +27,7 @@ struct Walk {
   // In vectors, an input whose elements come in reversed pairs. Its strides walk it forwards, from one
   // element before its first.
   int swapped_pairs = -1;
+  int scattered = 0;  // In vectors, a bit for each input whose elements must be read one by one.
 
  private:
   Walk(const Site& map, int swapped);

@@ -36,9 +36,9 @@ DARTER_DEVICE void finish_pairs(const Epilogue& epilogue, float (&values)[kCount
   if constexpr (kKind == Kind::general) finish_wide<kType>(epilogue, values, pairs);
   if constexpr (kKind == Kind::add_and_clamp) add_pairs<kType>(values, pairs);
 #pragma unroll
-  for (float& value : values) {
-    if constexpr (kKind == Kind::silu) value = fast_silu(value, epilogue.activation.a);
-    if constexpr (kKind == Kind::gelu) value = fast_gelu(value, true);
+  for (int i = 0; i < kCount; ++i) {
+    if constexpr (kKind == Kind::silu) values[i] = fast_silu(values[i], epilogue.activation.a);
+    if constexpr (kKind == Kind::gelu) values[i] = fast_gelu(values[i], true);
   }
   // Rounding keeps the order of numbers, so a clamp may follow it and take two at a time.
   const uint32_t low = pack_pair<kType>(epilogue.low, epilogue.low);

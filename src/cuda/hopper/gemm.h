@@ -36,6 +36,16 @@ struct RowMoments {
   float2* sums = nullptr;  // [pixels][parts]
   int parts = 0;
   float per_channel = 0, per_channel_of_mean = 0, epsilon = 0;  // The second is zero for an RMS norm.
+  // Where the sums start. Given a zero that it can see, the compiler waits for each product before the next.
+  float zero = 0;
+};
+
+// What a kernel does besides. Each has its own instances, since even a branch that is not taken costs time.
+enum class GemmRole : uint8_t {
+  plain,
+  scales,          // It has a prologue.
+  leaves_moments,  // It has a residual, no activation, and whole pieces or split tiles.
+  normalises,      // It has no residual.
 };
 
 struct GemmArguments {
@@ -53,9 +63,7 @@ struct GemmArguments {
   Divisor group_filters;
   int group_channels;
 
-  Prologue prologue;  // Not in a cooperative variant.
   Epilogue epilogue;
-  RowMoments of_input, of_output;  // The second needs whole pieces or tiles, a residual and no activation.
   // The residual may be a smaller image, each pixel of which is repeated 1 << upsample_shift times each way.
   int upsample_shift;
 
@@ -68,6 +76,11 @@ struct GemmArguments {
   bool backwards;
   bool keeps_weights;  // Each stage of a block is always given the same weights, so it loads them once.
   bool reuses_pieces;  // The results leave in two halves through the same pieces, which frees a stage.
+  int pixel_bytes;     // Of A in a step of the split kernel, which loads no rows past the last pixel.
+
+  GemmRole role;
+  Prologue prologue;
+  RowMoments moments;
 };
 
 // The first channel that a tile of filters reads. The copy engine needs it on a 16-byte boundary.
@@ -84,6 +97,7 @@ struct GemmVariant {
   Kind kind;
   int rows, columns;
 
+  constexpr bool plays(GemmRole role) const { return role != GemmRole::scales || kind != Kind::cooperative; }
   constexpr int stage_bytes() const { return (rows + columns) * kRowBytes; }
   // Shared memory besides the stages.
   constexpr int fixed_bytes(int cluster, bool reuses_pieces = false) const {

@@ -80,16 +80,30 @@ BoundGemm bind_gemm(const Card& card, const GemmProblem& problem, const Tiling& 
   const std::optional<Scaling> scaling = problem.last().scaling();
   const auto prologue = scaling ? scaling->bind(binder) : nullptr;
 
-  return [=](const Addresses& addresses, const RowMoments& of_input, const RowMoments& of_output,
-             cudaStream_t stream) {
-    GemmArguments arguments = gemm_arguments(card, problem, packed, tiling.shape().rows, addresses);
-    arguments.of_input = of_input;
-    arguments.of_output = of_output;
+  const GemmRole role = problem.scales          ? GemmRole::scales
+                        : problem.last().norm() ? GemmRole::normalises
+                                                : GemmRole::plain;
+  // The copy engine takes as long over a row of zeros as over a real one.
+  const bool is_split = tiling.shape().kind == GemmVariant::Kind::split;
+  const int rows = std::min(tiling.shape().rows, is_split ? round_up(problem.pixels(), 8) : kWidestTile);
+
+  return [=](const Addresses& addresses, const GemmExtras& extras, cudaStream_t stream) {
+    GemmArguments arguments = gemm_arguments(card, problem, packed, rows, addresses);
+    arguments.pixel_bytes = rows * kRowBytes;
+    arguments.role =
+        extras.moments.sums != nullptr && role == GemmRole::plain ? GemmRole::leaves_moments : role;
+    arguments.moments = extras.moments;
+    if (const GatedInput* gated = extras.gated) {
+      ImageView image = problem.last().in();
+      image.pitch = image.c;
+      arguments.sources[0] = source_of(card, const_cast<void*>(gated->x), image, {}, problem.steps(), rows);
+      arguments.prologue = gated->prologue;
+    }
     if (prologue) arguments.prologue = prologue(addresses);
     arguments.stages = tiling.stages;
     arguments.cluster = tiling.cluster;
     const DType dtype = problem.last().storage();
-    if (tiling.shape().kind == GemmVariant::Kind::split) {
+    if (is_split) {
       launch_split_gemm(tiling.variant, dtype, arguments, stream);
       return;
     }

@@ -14,8 +14,13 @@ GemmSource source_of(const Card& card, void* data, const ImageView& image, const
 GemmArguments gemm_arguments(const Card& card, const GemmProblem& problem, const PackedGemm& packed, int rows,
                              const Addresses& addresses);
 
-using BoundGemm = std::function<void(const Addresses& addresses, const RowMoments& of_input,
-                                     const RowMoments& of_output, cudaStream_t stream)>;
+// What a role needs besides the graph's own tensors.
+struct GemmExtras {
+  RowMoments moments;
+  const GatedInput* gated = nullptr;  // In place of the Conv's input.
+};
+using BoundGemm =
+    std::function<void(const Addresses& addresses, const GemmExtras& extras, cudaStream_t stream)>;
 BoundGemm bind_gemm(const Card& card, const GemmProblem& problem, const Tiling& tiling, Binder& binder,
                     bool backwards);
 

@@ -30,7 +30,7 @@ Candidates offer_tilings(const Card& card, const GemmProblem& problem) {
         {{problem.nodes(), tiling.name()},
          [shared, tiling](Binder& binder) -> Launcher {
            return [bound = bind_gemm(shared->first, shared->second, tiling, binder, binder.backwards())](
-                      const Addresses& addresses, cudaStream_t stream) { bound(addresses, {}, {}, stream); };
+                      const Addresses& addresses, cudaStream_t stream) { bound(addresses, {}, stream); };
          },
          microseconds_of(card, problem, tiling)});
   }
@@ -83,7 +83,26 @@ Candidates hopper_gemms_for(const Card& card, const ConvSite& conv) {
   if (!is_laid_out_for_gemm(card, conv) || clips.channels % kStepChannels != 0 ||
       !fits_im2col(conv.window(), clips))
     return {};
-  return offer_tilings(card, GemmProblem::of(GemmTerm(conv)));
+  const GemmProblem problem = GemmProblem::of(GemmTerm(conv));
+  return clips.frames > 0 || problem.can_play(GemmRole::scales) ? offer_tilings(card, problem) : Candidates{};
+}
+
+std::vector<GatedVariant> hopper_gated_variants(const Card& card, const ConvSite& conv) {
+  if (!is_laid_out_for_gemm(card, conv)) return {};
+  GemmProblem problem = GemmProblem::of(GemmTerm(conv));
+  problem.scales = true;
+  if (!problem.can_play(GemmRole::scales)) return {};
+  std::vector<GatedVariant> variants;
+  for (const Tiling& tiling : tilings_of(card, problem)) {
+    const auto bind = [=](Binder& binder, bool backwards) -> GatedConv {
+      return [bound = bind_gemm(card, problem, tiling, binder, backwards)](
+                 const Addresses& addresses, const GatedInput& input, cudaStream_t stream) {
+        bound(addresses, {.gated = &input}, stream);
+      };
+    };
+    variants.push_back({tiling.name(), 0, microseconds_of(card, problem, tiling), bind});
+  }
+  return variants;
 }
 
 const Family kHopperGemm{offer, suits_gemm, input_demand, output_demand};

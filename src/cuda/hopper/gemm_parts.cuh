@@ -4,7 +4,7 @@
 #include <iterator>
 #include <utility>
 
-#include "cuda/common/prologue.cuh"
+#include "cuda/common/launch.cuh"
 #include "cuda/common/ptx/wgmma.cuh"
 #include "cuda/hopper/gemm.h"
 
@@ -119,27 +119,6 @@ DARTER_DEVICE void start_from_bias(float (&sums)[kCount], const float* bias) {
   }
 }
 
-// Applies the prologue in place to the 16 rows of A that a warp multiplies, which start at `pixel` and lie at
-// `rows`. A lane takes one vector of every fourth. The factors are on their way while it waits for the stage.
-template <DType kType>
-DARTER_DEVICE void scale_rows(const GemmArguments& arguments, const Ring& ring, uint32_t rows, int pixel,
-                              int step) {
-  const int piece = ptx::lane_index() % 8;
-  const ScaledRun<kType> scale(arguments.prologue, pixel, arguments.pixels,
-                               step * kStepChannels + piece * kVector);
-  ring.wait_until_full();
-  const auto row = [](int i) { return ptx::lane_index() / 8 + 4 * i; };
-  const auto place = [&](int i) -> uint4& {
-    return *static_cast<uint4*>(
-        __cvta_shared_to_generic(rows + row(i) * kRowBytes + (piece ^ row(i) % 8) * 16));
-  };
-  const uint4 vectors[] = {place(0), place(1), place(2), place(3)};
-#pragma unroll
-  for (int i = 0; i < 4; ++i) place(i) = scale(vectors[i], row(i));
-  ptx::publish_shared();
-  __syncwarp();
-}
-
 // Queues one step of 64 rows, with both operands in shared memory.
 template <DType kType, int kCount>
 DARTER_DEVICE void multiply_step(float (&sums)[kCount], uint32_t pixels, uint32_t weights) {
@@ -164,6 +143,20 @@ void dispatch_variant(int variant, DType dtype, Launch launch) {
     (attempt(std::integral_constant<int, kVariants>{}), ...);
   }
   (std::make_integer_sequence<int, kCount>{});
+}
+
+// The same for kGemmVariants, with the role as a third argument.
+template <class Launch>
+void dispatch_gemm(int variant, DType dtype, GemmRole role, Launch launch) {
+  dispatch_variant<std::size(kGemmVariants)>(variant, dtype, [&]<DType kType, int kVariant>() {
+    switch (role) {
+      case GemmRole::plain: return launch.template operator()<kType, kVariant, GemmRole::plain>();
+      case GemmRole::scales: return launch.template operator()<kType, kVariant, GemmRole::scales>();
+      case GemmRole::leaves_moments:
+        return launch.template operator()<kType, kVariant, GemmRole::leaves_moments>();
+      case GemmRole::normalises: return launch.template operator()<kType, kVariant, GemmRole::normalises>();
+    }
+  });
 }
 
 }  // namespace darter::cuda

@@ -6,8 +6,9 @@
 // store. Barriers: see Ring. Each consumer warp has its own for its residual, so the epilogue needs none
 // between warps. The two blocks of a cluster take neighbouring rows of tiles and each load half of the
 // weights for both, so a stage is empty only when both have read it.
-#include "cuda/hopper/norm/moments.cuh"
 #include "cuda/hopper/piece.cuh"
+#include "cuda/hopper/roles/moments.cuh"
+#include "cuda/hopper/roles/scaled_rows.cuh"
 
 namespace darter::cuda {
 namespace {
@@ -79,7 +80,7 @@ DARTER_DEVICE void produce(const GemmArguments& arguments, uint32_t stages, Ring
 }
 
 // Finishes a warp's sums in its pieces, which hold the residual if there is one, and stores them.
-template <DType kType, class Tile>
+template <DType kType, class Tile, GemmRole kRole>
 DARTER_DEVICE void finish_tile(const GemmArguments& arguments,
                                const float (&sums)[Tile::kProducts][Tile::kColumns / 2], uint32_t pieces,
                                int pixel, int filter) {
@@ -96,7 +97,7 @@ DARTER_DEVICE void finish_tile(const GemmArguments& arguments,
       function(i, values, pieces + place * kPieceBytes, pixel + i / Tile::kAcross * 64, column);
     }
   };
-  if (arguments.epilogue.is_wide()) {
+  if (kRole == GemmRole::plain && arguments.epilogue.is_wide()) {
     for_each_piece([&](int /*i*/, float(&values)[32], uint32_t piece, int row, int column) {
       uint32_t pairs[16];
       if (arguments.epilogue.has_residual()) read_piece(pairs, piece);
@@ -116,13 +117,13 @@ DARTER_DEVICE void finish_tile(const GemmArguments& arguments,
     }
     stored = end;
   };
-  with_kind(arguments.epilogue, [&]<Epilogue::Kind kKind>() {
+  with_kind_of<kRole>(arguments.epilogue, [&]<Epilogue::Kind kKind>() {
     for_each_piece([&](int i, float(&values)[32], uint32_t piece, int row, int column) {
       uint32_t pairs[16];
       if (i == kHalf && in_halves) store_until(kHalf);
       if (has_residual<kKind>(arguments.epilogue)) read_piece(pairs, piece);
       finish_pairs<kType, kKind>(arguments.epilogue, values, pairs);
-      if constexpr (kKind == Epilogue::Kind::add_and_clamp)
+      if constexpr (kRole == GemmRole::leaves_moments)
         leave_moments(arguments, values, row, column / kPieceColumns);
       if (i == kHalf && in_halves) {
         ptx::wait_for_store_reads();
@@ -134,7 +135,7 @@ DARTER_DEVICE void finish_tile(const GemmArguments& arguments,
   store_until(Tile::kPieces);
 }
 
-template <DType kType, class Tile>
+template <DType kType, class Tile, GemmRole kRole>
 DARTER_DEVICE void consume(const GemmArguments& arguments, uint32_t stages, Ring ring, int warp) {
   const int consumer = warp / 4;
   const uint32_t pieces = stages + ring.stages * Tile::kStageBytes + warp * Tile::warp_bytes(arguments);
@@ -181,10 +182,12 @@ DARTER_DEVICE void consume(const GemmArguments& arguments, uint32_t stages, Ring
       }
     }
     float sums[Tile::kProducts][Tile::kColumns / 2];
+    ScaledRows<kType> scaled[Tile::kProducts];
 #pragma unroll
     for (int i = 0; i < Tile::kProducts; ++i) {
-      start_sums(arguments, sums[i], tile.filter);
-      prefetch_moments(arguments, pixel + 64 * i);
+      start_sums<kRole>(arguments, sums[i], tile.filter);
+      if constexpr (kRole == GemmRole::normalises) prefetch_moments(arguments, pixel + 64 * i);
+      if constexpr (kRole == GemmRole::scales) scaled[i].start(arguments, pixel + 64 * i, 0);
     }
 
     // ---- Multiply. A parity cannot tell laps apart, so a ping-pong consumer waits for its turn at the ring.
@@ -197,13 +200,14 @@ DARTER_DEVICE void consume(const GemmArguments& arguments, uint32_t stages, Ring
       const uint32_t stage = stages + ring.stage * Tile::kStageBytes;
       const uint64_t a = wgmma::swizzled(stage + first_row * kRowBytes);
       const uint64_t b = wgmma::swizzled(stage + Tile::kRows * kRowBytes);
-      if (Tile::kPingPong && arguments.prologue.factors.data != nullptr) {
-#pragma unroll 1
-        for (int row = 0; row < Tile::kRows; row += 64)
-          scale_rows<kType>(arguments, ring, stage + (row + warp % 4 * kPieceRows) * kRowBytes, pixel + row,
-                            step);
-      }
       ring.wait_until_full();
+      if constexpr (kRole == GemmRole::scales) {
+#pragma unroll
+        for (int i = 0; i < Tile::kProducts; ++i)
+          scaled[i].apply(arguments.prologue, stage + (64 * i + warp % 4 * kPieceRows) * kRowBytes, step);
+        ptx::publish_shared();
+        __syncwarp();
+      }
       wgmma::begin();
 #pragma unroll
       for (int k = 0; k < kRowBytes; k += 32) {
@@ -225,7 +229,7 @@ DARTER_DEVICE void consume(const GemmArguments& arguments, uint32_t stages, Ring
     if (Tile::kPingPong) ring.skip(hop);
 
     // ---- Finish and store.
-    if (arguments.of_input.sums != nullptr) {
+    if constexpr (kRole == GemmRole::normalises) {
 #pragma unroll
       for (int i = 0; i < Tile::kProducts; ++i) normalise(arguments, sums[i], pixel + 64 * i, tile.filter);
     }
@@ -236,13 +240,13 @@ DARTER_DEVICE void consume(const GemmArguments& arguments, uint32_t stages, Ring
       ptx::wait_for_store_reads();
       __syncwarp();
     }
-    finish_tile<kType, Tile>(arguments, sums, pieces, pixel, tile.filter);
+    finish_tile<kType, Tile, kRole>(arguments, sums, pieces, pixel, tile.filter);
     __syncwarp();
   }
   ptx::wait_for_store_reads();
 }
 
-template <DType kType, int kVariant>
+template <DType kType, int kVariant, GemmRole kRole>
 __global__ void __launch_bounds__(kBlock, 1)
     persistent_gemm(const __grid_constant__ GemmArguments arguments) {
   using Tile = Tile<kVariant>;
@@ -277,7 +281,7 @@ __global__ void __launch_bounds__(kBlock, 1)
     if (warp == 0 && ptx::elect()) produce<Tile>(arguments, stages, ring);
   } else {
     ptx::claim_registers<232>();
-    consume<kType, Tile>(arguments, stages, ring, warp - 4);
+    consume<kType, Tile, kRole>(arguments, stages, ring, warp - 4);
   }
 }
 
@@ -285,13 +289,13 @@ __global__ void __launch_bounds__(kBlock, 1)
 
 void launch_persistent_gemm(int variant, DType dtype, const GemmArguments& arguments, int blocks,
                             cudaStream_t stream) {
-  dispatch_variant<std::size(kGemmVariants)>(variant, dtype, [&]<DType kType, int kVariant>() {
+  dispatch_gemm(variant, dtype, arguments.role, [&]<DType kType, int kVariant, GemmRole kRole>() {
     constexpr GemmVariant kShape = kGemmVariants[kVariant];
-    if constexpr (kShape.kind != GemmVariant::Kind::split) {
+    if constexpr (kShape.kind != GemmVariant::Kind::split && kShape.plays(kRole)) {
       const size_t shared_bytes = arguments.stages * kShape.stage_bytes() +
                                   kShape.fixed_bytes(arguments.cluster, arguments.reuses_pieces);
-      launch(persistent_gemm<kType, kVariant>, {dim3(blocks), dim3(kBlock), shared_bytes, arguments.cluster},
-             stream, arguments);
+      launch(persistent_gemm<kType, kVariant, kRole>,
+             {dim3(blocks), dim3(kBlock), shared_bytes, arguments.cluster}, stream, arguments);
     }
   });
 }

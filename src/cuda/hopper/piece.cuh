@@ -9,6 +9,24 @@ namespace darter::cuda {
 
 constexpr int kPieceBytes = kPieceRows * kRowBytes;
 
+// As with_kind(), for the kinds that can_play() allows.
+template <GemmRole kRole, class Function>
+DARTER_DEVICE void with_kind_of(const Epilogue& epilogue, Function function) {
+  using Kind = Epilogue::Kind;
+  constexpr Kind kSecond = kRole == GemmRole::scales ? Kind::add_and_clamp : Kind::gelu;
+  if constexpr (kRole == GemmRole::plain) {
+    with_kind(epilogue, function);
+  } else if constexpr (kRole == GemmRole::leaves_moments) {
+    function.template operator()<Kind::add_and_clamp>();
+  } else if (epilogue.kind == Kind::clamp) {
+    function.template operator()<Kind::clamp>();
+  } else if (epilogue.kind == kSecond) {
+    function.template operator()<kSecond>();
+  } else if constexpr (kRole == GemmRole::normalises) {
+    function.template operator()<Kind::silu>();
+  }
+}
+
 template <int kCount>
 DARTER_DEVICE void take_piece(float (&values)[32], const float (&sums)[kCount], int index) {
 #pragma unroll

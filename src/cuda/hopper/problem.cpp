@@ -39,6 +39,18 @@ std::vector<int> GemmProblem::nodes() const {
   return result;
 }
 
+bool GemmProblem::can_play(GemmRole role) const {
+  using Kind = Epilogue::Kind;
+  const Kind kind = epilogue_kind();
+  if (last().output().dtype() == DType::f32) return role == GemmRole::plain;
+  switch (role) {
+    case GemmRole::scales: return kind == Kind::clamp || kind == Kind::add_and_clamp;
+    case GemmRole::leaves_moments: return residual >= 0 && last().op().activation.fn == ir::Fn::identity;
+    case GemmRole::normalises: return kind == Kind::clamp || kind == Kind::gelu || kind == Kind::silu;
+    default: return true;
+  }
+}
+
 bool is_hopper_conv(const Card& card, const ir::Node& node) {
   return card.hopper_kernels && node.as<ir::Conv>() != nullptr && !node.as<ir::Conv>()->integer &&
          (node.precision == Precision::f16 || node.precision == Precision::bf16);
@@ -51,8 +63,11 @@ bool suits_gemm(const Card& card, const ir::Graph& graph, const ir::Node& node) 
   const bool depthwise = op.groups > 1 && sizes.c == op.groups;
   // Neither the stem nor the patch kernel takes such strides, and the GEMM would pad each tap to 64 channels.
   const bool coarse_stem = sizes.c <= kVector && std::max(op.window.stride[0], op.window.stride[1]) > 2;
-  return !depthwise && !coarse_stem && fits_im2col(op.window) && sizes.c > 0 && sizes.h * sizes.w > 0 &&
-         std::max(sizes.c, sizes.k) <= kMaxChannels &&
+  // A thin head that gives a picture in f32 would spend its time starting and ending tiles.
+  const bool thin_head = graph.dtype(node.outputs[0]) == DType::f32 && std::max(sizes.c, sizes.k) <= 32 &&
+                         sizes.n * sizes.p * sizes.q >= 1 << 16;
+  return !depthwise && !coarse_stem && !thin_head && fits_im2col(op.window) && sizes.c > 0 &&
+         sizes.h * sizes.w > 0 && std::max(sizes.c, sizes.k) <= kMaxChannels &&
          sizes.n * std::max(sizes.h * sizes.w, sizes.p * sizes.q) <= kMaxPixels;
 }
 

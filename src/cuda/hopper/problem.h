@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "cuda/choice/family.h"
+#include "cuda/hopper/gemm.h"
 #include "cuda/hopper/tensor_map.h"
 
 namespace darter::cuda {
@@ -30,14 +31,19 @@ struct GemmProblem {
   std::vector<GemmTerm> terms;
   ir::ValueId residual = -1;
   int upsample_shift = 0;  // See GemmArguments.
+  bool scales = false;     // It has a prologue.
 
-  static GemmProblem of(const GemmTerm& conv) { return {{conv}, conv.residual()}; }
+  static GemmProblem of(const GemmTerm& conv) {
+    return {{conv}, conv.residual(), 0, conv.scaling().has_value()};
+  }
 
   const GemmTerm& last() const { return terms.back(); }
   Epilogue::Kind epilogue_kind() const {
     return Epilogue::of(last().op().activation, residual >= 0 ? last().op().residual : ir::Residual::none)
         .kind;
   }
+  // Each role has code for only the epilogues that it meets in practice, and none for results in f32.
+  bool can_play(GemmRole role) const;
   int pixels() const { return static_cast<int>(last().out().pixels()); }
   int filters() const { return static_cast<int>(last().sizes().k); }
   int steps() const { return terms[0].steps() + (terms.size() > 1 ? terms[1].steps() : 0); }

@@ -7,8 +7,9 @@
 // Barriers: see Ring. In a cluster, each block finishes an equal share of the tile's rows. It gets every
 // block's partial sums of those in its inbox, counted in bytes on one barrier, and adds them in the order of
 // the ranks.
-#include "cuda/hopper/norm/moments.cuh"
 #include "cuda/hopper/piece.cuh"
+#include "cuda/hopper/roles/moments.cuh"
+#include "cuda/hopper/roles/scaled_rows.cuh"
 
 namespace darter::cuda {
 namespace {
@@ -49,7 +50,7 @@ DARTER_DEVICE void produce(const GemmArguments& arguments, const Work<kColumns>&
            work.filter * kRowBytes;
   };
   const auto load_weights = [&](int step, const Ring& ring) {
-    ptx::expect_bytes(ring.full(), kStageBytes);
+    ptx::expect_bytes(ring.full(), arguments.pixel_bytes + kColumns * kRowBytes);
     ptx::load_bytes(work.stages + ring.stage * kStageBytes + kRows * kRowBytes, weights(step),
                     kColumns * kRowBytes, ring.full());
   };
@@ -75,21 +76,25 @@ DARTER_DEVICE void produce(const GemmArguments& arguments, const Work<kColumns>&
   }
 }
 
-template <DType kType, int kColumns>
+template <DType kType, GemmRole kRole, int kColumns>
 DARTER_DEVICE void multiply(const GemmArguments& arguments, const Work<kColumns>& work,
                             float (&sums)[kColumns / 2]) {
   Ring ring = work.ring;
   uint32_t previous = 0;
+  const int row = ptx::warp_index() * kPieceRows;
+  ScaledRows<kType> scaled;
+  if constexpr (kRole == GemmRole::scales) scaled.start(arguments, work.pixel + row, work.first_step);
   wgmma::pin(sums);
   __builtin_assume(work.steps > 0);
 #pragma unroll 1
   for (int step = 0; step < work.steps; ++step, ring.advance()) {
     const uint32_t stage = work.stages + ring.stage * Work<kColumns>::kStageBytes;
-    if (arguments.prologue.factors.data != nullptr) {
-      const int row = ptx::warp_index() * kPieceRows;
-      scale_rows<kType>(arguments, ring, stage + row * kRowBytes, work.pixel + row, work.first_step + step);
-    }
     ring.wait_until_full();
+    if constexpr (kRole == GemmRole::scales) {
+      scaled.apply(arguments.prologue, stage + row * kRowBytes, work.first_step + step);
+      ptx::publish_shared();
+      __syncwarp();
+    }
     multiply_step<kType>(sums, stage, stage + kRows * kRowBytes);
     wgmma::wait<1>();
     if (step > 0 && ptx::lane_index() == 0) ptx::arrive(previous);
@@ -140,12 +145,12 @@ DARTER_DEVICE void store_pair(const GemmArguments& arguments, int pixel, int fil
 
 // Without a cluster. A narrow tile goes straight from the registers, and a wide one through pieces, which
 // take the place of the warp's own rows of A.
-template <DType kType, int kColumns>
+template <DType kType, GemmRole kRole, int kColumns>
 DARTER_DEVICE void consume_whole(const GemmArguments& arguments, const Work<kColumns>& work, int warp) {
   const int pixel = work.pixel + warp * kPieceRows;
   float sums[kColumns / 2];
   uint32_t pairs[kColumns / 4];
-  start_sums(arguments, sums, work.filter);
+  start_sums<kRole>(arguments, sums, work.filter);
   const int row = min(pixel + ptx::lane_index() / 4, arguments.pixels - 1);
   const int filter = work.filter + ptx::lane_index() % 4 * 2;
   const uint32_t* residual[] = {residual_pairs(arguments, row, filter),
@@ -156,17 +161,19 @@ DARTER_DEVICE void consume_whole(const GemmArguments& arguments, const Work<kCol
     for (int i = 0; i < kColumns / 4; ++i)
       pairs[i] = filter + i / 2 * 8 < arguments.filters ? residual[i % 2][i / 2 * 4] : 0;
   }
-  prefetch_moments(arguments, pixel);
-  multiply<kType>(arguments, work, sums);
-  if (arguments.of_input.sums != nullptr) normalise(arguments, sums, pixel, work.filter);
-  if (arguments.epilogue.is_wide()) {
+  if constexpr (kRole == GemmRole::normalises) prefetch_moments(arguments, pixel);
+  multiply<kType, kRole>(arguments, work, sums);
+  if constexpr (kRole == GemmRole::normalises) normalise(arguments, sums, pixel, work.filter);
+  if (kRole == GemmRole::plain && arguments.epilogue.is_wide()) {
     finish_wide<kType>(arguments.epilogue, sums, pairs);
     store_wide(arguments, sums, pixel, work.filter);
     return;
   }
-  with_kind(arguments.epilogue,
-            [&]<Epilogue::Kind kKind>() { finish_pairs<kType, kKind>(arguments.epilogue, sums, pairs); });
-  leave_moments(arguments, sums, pixel, static_cast<int>(blockIdx.y));
+  with_kind_of<kRole>(arguments.epilogue, [&]<Epilogue::Kind kKind>() {
+    finish_pairs<kType, kKind>(arguments.epilogue, sums, pairs);
+  });
+  if constexpr (kRole == GemmRole::leaves_moments)
+    leave_moments(arguments, sums, pixel, static_cast<int>(blockIdx.y));
   if constexpr (kColumns < kPieceColumns) {
     for_pairs_inside<kColumns / 4>(arguments, pixel, work.filter,
                                    [&](int i, int y, int x) { store_pair(arguments, y, x, pairs[i]); });
@@ -188,7 +195,7 @@ DARTER_DEVICE void consume_whole(const GemmArguments& arguments, const Work<kCol
 }
 
 // A thread finishes four neighbouring filters in every so many rows of the block's share.
-template <DType kType, int kColumns>
+template <DType kType, GemmRole kRole, int kColumns>
 DARTER_DEVICE void consume_part(const GemmArguments& arguments, const Work<kColumns>& work) {
   constexpr int kAcross = kColumns / 4;
   constexpr int kPitch = Work<kColumns>::kInboxPitch;
@@ -205,21 +212,22 @@ DARTER_DEVICE void consume_part(const GemmArguments& arguments, const Work<kColu
   const float4 bias = __ldg(reinterpret_cast<const float4*>(arguments.epilogue.bias + filter));
   float sums[kColumns / 2];
 #pragma unroll
-  for (float& sum : sums) sum = 0;
+  for (int i = 0; i < kColumns / 2; ++i) sums[i] = 0;
 
   wait_for_inputs();
   int row = static_cast<int>(threadIdx.x) / kAcross;
   uint2 residual = residual_of(row);
-  prefetch_moments(arguments, first_pixel + ptx::warp_index() * kPieceRows);
+  if constexpr (kRole == GemmRole::normalises)
+    prefetch_moments(arguments, first_pixel + ptx::warp_index() * kPieceRows);
   __syncwarp();
-  multiply<kType>(arguments, work, sums);
+  multiply<kType, kRole>(arguments, work, sums);
   exchange(work, sums);
 
 #pragma unroll 1
   for (; row < rows; row += kConsumers / kAcross) {
     uint32_t pairs[] = {residual.x, residual.y};
     residual = residual_of(row + kConsumers / kAcross);
-    const float factor = arguments.of_input.sums != nullptr ? row_factor(arguments, first_pixel + row, 1) : 1;
+    const float factor = kRole == GemmRole::normalises ? row_factor(arguments, first_pixel + row, 1) : 1;
     float values[4] = {};
 #pragma unroll
     for (int rank = 0; rank < kMaxSplit; ++rank) {
@@ -235,7 +243,7 @@ DARTER_DEVICE void consume_part(const GemmArguments& arguments, const Work<kColu
     values[1] = fmaf(values[1], factor, bias.y);
     values[2] = fmaf(values[2], factor, bias.z);
     values[3] = fmaf(values[3], factor, bias.w);
-    if (arguments.epilogue.is_wide()) {
+    if (kRole == GemmRole::plain && arguments.epilogue.is_wide()) {
       finish_wide<kType>(arguments.epilogue, values, pairs);
       float* to = static_cast<float*>(arguments.epilogue.y.data) +
                   int64_t{first_pixel + row} * arguments.epilogue.y_pitch + filter;
@@ -244,12 +252,13 @@ DARTER_DEVICE void consume_part(const GemmArguments& arguments, const Work<kColu
         if (filter + i < arguments.filters) to[i] = values[i];
       }
     } else {
-      with_kind(arguments.epilogue, [&]<Epilogue::Kind kKind>() {
+      with_kind_of<kRole>(arguments.epilogue, [&]<Epilogue::Kind kKind>() {
         finish_pairs<kType, kKind>(arguments.epilogue, values, pairs);
       });
       store_pair(arguments, first_pixel + row, filter, pairs[0]);
       if (filter + 2 < arguments.filters) store_pair(arguments, first_pixel + row, filter + 2, pairs[1]);
-      if (const RowMoments& moments = arguments.of_output; moments.sums != nullptr) {
+      if constexpr (kRole == GemmRole::leaves_moments) {
+        const RowMoments& moments = arguments.moments;
         float2 own{};
 #pragma unroll
         for (const float value : values) own = {own.x + value, fmaf(value, value, own.y)};
@@ -260,7 +269,7 @@ DARTER_DEVICE void consume_part(const GemmArguments& arguments, const Work<kColu
   }
 }
 
-template <DType kType, int kColumns>
+template <DType kType, GemmRole kRole, int kColumns>
 __global__ void __launch_bounds__(kConsumers + 32)
     split_gemm(const __grid_constant__ GemmArguments arguments) {
   extern __shared__ __align__(1024) std::byte shared[];
@@ -281,8 +290,8 @@ __global__ void __launch_bounds__(kConsumers + 32)
   arguments.cluster > 1 ? ptx::sync_cluster() : __syncthreads();
 
   if (warp < 4) {
-    arguments.cluster > 1 ? consume_part<kType>(arguments, work)
-                          : consume_whole<kType>(arguments, work, warp);
+    arguments.cluster > 1 ? consume_part<kType, kRole>(arguments, work)
+                          : consume_whole<kType, kRole>(arguments, work, warp);
   } else if (ptx::elect()) {
     produce(arguments, work);
   }
@@ -291,14 +300,14 @@ __global__ void __launch_bounds__(kConsumers + 32)
 }  // namespace
 
 void launch_split_gemm(int variant, DType dtype, const GemmArguments& arguments, cudaStream_t stream) {
-  dispatch_variant<std::size(kGemmVariants)>(variant, dtype, [&]<DType kType, int kVariant>() {
+  dispatch_gemm(variant, dtype, arguments.role, [&]<DType kType, int kVariant, GemmRole kRole>() {
     constexpr GemmVariant kShape = kGemmVariants[kVariant];
     if constexpr (kShape.kind == GemmVariant::Kind::split) {
       const dim3 grid((arguments.pixels + kRows - 1) / kRows * arguments.cluster,
                       (arguments.filters + kShape.columns - 1) / kShape.columns);
       const size_t shared_bytes =
           arguments.stages * kShape.stage_bytes() + kShape.fixed_bytes(arguments.cluster);
-      launch(split_gemm<kType, kShape.columns>,
+      launch(split_gemm<kType, kRole, kShape.columns>,
              {grid, dim3(kConsumers + 32), shared_bytes, arguments.cluster}, stream, arguments);
     }
   });

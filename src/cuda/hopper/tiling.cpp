@@ -20,10 +20,7 @@ int64_t activation_elements(const GemmProblem& problem) {
 }
 
 // What a prologue takes for each row of a step.
-double scaled_row_us(const GemmProblem& problem) {
-  const GemmTerm& conv = problem.last();
-  return conv.lead() >= 0 && conv.layout().graph.nodes[conv.lead()].as<ir::Map>() ? 0.0025 : 0;
-}
+double scaled_row_us(const GemmProblem& problem) { return problem.scales ? 0.0012 : 0; }
 
 bool gathers(const GemmProblem& problem) { return !problem.terms[0].window().is_pointwise(); }
 bool is_smooth(const GemmProblem& problem) { return problem.last().op().activation.fn >= ir::Fn::sigmoid; }
@@ -124,12 +121,11 @@ std::string Tiling::name() const {
 }
 
 std::vector<Tiling> tilings_of(const Card& card, const GemmProblem& problem) {
-  const bool scales = problem.last().scaling().has_value();
   std::vector<Tiling> tilings;
   for (int variant = 0; variant < std::size(kGemmVariants); ++variant) {
     const GemmVariant& shape = kGemmVariants[variant];
     if (problem.last().op().groups > 1 && shape.columns != kGroupedTile) continue;
-    if (shape.kind == Kind::cooperative && scales) continue;
+    if (problem.scales && !shape.plays(GemmRole::scales)) continue;
     Tiling tiling{.variant = variant,
                   .row_tiles = ceil_div(problem.pixels(), shape.rows),
                   .column_tiles = ceil_div(problem.filters(), shape.columns)};

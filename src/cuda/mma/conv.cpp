@@ -198,6 +198,22 @@ Candidates mma_convs_for(const Card& card, const ConvSite& conv) {
   return candidates;
 }
 
+std::vector<GatedVariant> mma_gated_variants(const Card& card, const ConvSite& conv) {
+  std::vector<GatedVariant> variants;
+  for (const MmaConv& tiled : MmaConv::all_for(card, conv)) {
+    const auto bind = [tiled](Binder& binder, bool backwards) -> GatedConv {
+      return [=, bound = tiled.bind(binder)](const Addresses& addresses, const GatedInput& input,
+                                             cudaStream_t stream) {
+        bound(addresses, {input.x, input.prologue.channels, input.prologue, input.scratch, backwards},
+              stream);
+      };
+    };
+    if (tiled.takes_prologue())
+      variants.push_back({tiled.name(), tiled.scratch_bytes(), tiled.microseconds(card), bind});
+  }
+  return variants;
+}
+
 Array bundled_weights(const ConvSite& conv) { return spread(scaled_weights(conv), bundles_of(conv)); }
 
 std::vector<MmaConv> MmaConv::all_for(const Card& card, const ConvSite& conv) {

@@ -146,7 +146,7 @@ class Block {
 
   __device__ __forceinline__ void multiply(const Job& job, Sums& sums) {
     constexpr int kShare = ceil_div(Loader::kCopies, kSlices - 1);
-    const bool scaled = kTakesPrologue && args_.prologue.factors.data != nullptr;
+    const bool scaled = kTakesPrologue && args_.prologue.factors != nullptr;
     if (scaled) {
       if constexpr (kTakesPrologue) wait_and_scale(job, job.first_step, read_);
       __syncthreads();
@@ -187,35 +187,23 @@ class Block {
       return *reinterpret_cast<uint4*>(shared_ + stage + Loader::own_offset(i));
     };
     if (prologue.shifts != nullptr) {
-      const ScaledRun<kType> scale(prologue, 0, 1, channel);
+      const uint4 factors = vector_at(prologue.factors, channel),
+                  shifts = vector_at(prologue.shifts, channel);
+      const uint32_t low = pack_pair<kType>(prologue.low, prologue.low);
       ptx::wait_for_groups<kStages - 2>();
-#pragma unroll 2
-      for (int i = 0; i < Loader::kWindows; ++i) place(i) = scale(place(i), 0);
-      return;
-    }
-    const auto gate_index = [&](int i) {
-      return prologue.image_pixels.divide(min(pixel(i), args_.pixels - 1)) * prologue.factor_pitch + channel;
-    };
-    if (prologue.factors.dtype == DType::f32) {
-      ptx::prefetch_to_l1(&element<float>(prologue.factors, gate_index(0)));
-      ptx::wait_for_groups<kStages - 2>();
-#pragma unroll 2
-      for (int i = 0; i < Loader::kWindows; ++i) {
-        float gates[kVector], values[kVector];
-        load_floats<kVector>({prologue.factors.data, DType::f32}, gate_index(i), gates);
-        unpack_vector<kType>(place(i), values);
-#pragma unroll
-        for (int c = 0; c < kVector; ++c) values[c] *= gates[c];
-        place(i) = pack_vector<kType>(values);
-      }
+#pragma unroll 4
+      for (int i = 0; i < Loader::kWindows; ++i)
+        place(i) = scale_vector<kType>(place(i), factors, shifts, low);
       return;
     }
 #pragma unroll 1
     for (int first = 0; first < Loader::kWindows; first += kBatch) {
       uint4 gates[kBatch];
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i)
-        gates[i] = reinterpret_cast<const uint4&>(element<uint16_t>(prologue.factors, gate_index(first + i)));
+      for (int i = 0; i < kBatch; ++i) {
+        const int image = prologue.image_pixels.divide(min(pixel(first + i), args_.pixels - 1));
+        gates[i] = vector_at(prologue.factors, image * prologue.factor_pitch + channel);
+      }
       ptx::wait_for_groups<kStages - 2>();
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) place(first + i) = multiply_vector<kType>(place(first + i), gates[i]);

@@ -93,19 +93,24 @@ __device__ __forceinline__ void combine_lanes(const Geometry& g, State& state, M
   }
 }
 
-// Sums and means of floats, a vector at a time.
+// Sums and means of floats, or with kExtreme their maxima, a vector at a time.
+template <bool kExtreme>
 __global__ void __launch_bounds__(kThreads) reduce_vectors(const __grid_constant__ ReduceArguments args) {
   struct Sums {
     float values[kVector];
   };
-  const auto add = [](Sums& sums, const Sums& other) {
+  const auto fold = [](float a, float b) { return kExtreme ? larger(a, b) : a + b; };
+  const auto add = [&](Sums& sums, const Sums& other) {
 #pragma unroll
-    for (int i = 0; i < kVector; ++i) sums.values[i] += other.values[i];
+    for (int i = 0; i < kVector; ++i) sums.values[i] = fold(sums.values[i], other.values[i]);
   };
   const Share share(args.geometry);
   begin_kernel();
 
-  Sums sums{};
+  constexpr float kNeutral = kExtreme ? -kInfinity : 0;
+  Sums sums;
+#pragma unroll
+  for (float& value : sums.values) value = kNeutral;
   for (int done = 0; done < share.count; done += kInFlight) {
     Fetched<kVector> fetched[kInFlight];
 #pragma unroll
@@ -119,16 +124,16 @@ __global__ void __launch_bounds__(kThreads) reduce_vectors(const __grid_constant
       fetched[i].unpack(args.x.dtype, next.values);
 #pragma unroll
       for (int c = 0; c < kVector; ++c)
-        sums.values[c] += next.values[c] * (args.squares ? next.values[c] : 1);
+        sums.values[c] = fold(sums.values[c], next.values[c] * (args.squares ? next.values[c] : 1));
     }
   }
   combine_lanes(args.geometry, sums, add);
   if (share.result < 0) return;
 
   const float factor = args.kind == Kind::mean ? 1 / static_cast<float>(args.divisor) : 1;
-  float total = 0;
+  float total = kNeutral;
 #pragma unroll
-  for (float& value : sums.values) total += value *= factor;
+  for (float& value : sums.values) total = fold(total, value *= factor);
   if (args.across_vectors) return store_float(args.y, share.result, total);
   store_floats<kVector>(args.y, share.result * kVector, sums.values);
 }
@@ -205,7 +210,7 @@ struct Pass {
 
   Pass(const AxisSplit& axes, Kind kind, bool aligned_floats, bool may_cut) : split(axes) {
     constexpr int kEnoughBlocks = 256, kBlocksWhenCut = 8192, kLeastPerLane = 16;
-    vectors = aligned_floats && (kind == Kind::sum || kind == Kind::mean) &&
+    vectors = aligned_floats && (kind == Kind::sum || kind == Kind::mean || kind == Kind::max) &&
               (split.inner == 1 ? split.extent : split.inner) % kVector == 0;
     const int64_t extent = vectors && split.inner == 1 ? split.extent / kVector : split.extent;
     const int64_t columns = vectors && split.inner > 1 ? split.inner / kVector : split.inner;
@@ -236,7 +241,7 @@ struct Pass {
   AxisSplit result() const { return {split.outer, geometry.parts.value(), split.inner}; }
 
   void enqueue(Tensor x, Tensor y, Kind kind, int divisor, bool squares, cudaStream_t stream) const {
-    const auto kernel = vectors ? reduce_vectors
+    const auto kernel = vectors ? (kind == Kind::max ? reduce_vectors<true> : reduce_vectors<false>)
                                 : for_type(x.dtype, reduce_elements<float>, reduce_elements<double>,
                                            reduce_elements<int64_t>);
     launch(kernel, {blocks, kThreads}, stream, {x, y, geometry, kind, divisor, split.inner == 1, squares});

@@ -56,6 +56,11 @@ Permutation order_for(Rewriter& graph, const Node& node, size_t tensors) {
     const bool small = node.as<ir::Map>() && graph.graph().shape(id) != graph.graph().shape(output);
     if (!small && !graph.is_constant(id)) voters.push_back(id);
   }
+  // The outer product of a gate by channel and one by pixel has no full-sized operand.
+  for (const ValueId id :
+       voters.empty() ? std::span(node.inputs).first(tensors) : std::span<const ValueId>()) {
+    if (!graph.is_constant(id) && graph.rank(id) == graph.rank(output)) voters.push_back(id);
+  }
   return vote(graph, voters, graph.rank(output));
 }
 

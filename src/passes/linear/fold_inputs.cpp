@@ -88,10 +88,21 @@ Replacement resize_late(Rewriter& graph, const Conv& op, std::vector<ValueId> in
   return graph.add(Resize{}, std::move(tables));
 }
 
+// One factor for all channels goes into the scale of any Conv. If all its readers take it in, it is gone.
+void fold_number(Rewriter& graph, std::vector<ValueId>& inputs) {
+  const std::optional<Scaled> scaled = as_scaled(graph, inputs[Conv::kX]);
+  if (!scaled || std::abs(std::log2(std::abs(scaled->factor))) > 4) return;
+  inputs[Conv::kX] = scaled->value;
+  inputs[Conv::kScale] = graph.map(Fn::mul, {inputs[Conv::kScale], graph.scalar(scaled->factor)});
+}
+
 Replacement fold(Rewriter& graph, const Node& node) {
   const auto* op = node.as<Conv>();
-  if (op == nullptr || !op->window.is_pointwise() || op->groups != 1) return std::nullopt;
+  if (op == nullptr) return std::nullopt;
   std::vector<ValueId> inputs = node.inputs;
+  fold_number(graph, inputs);
+  if (!op->window.is_pointwise() || op->groups != 1)
+    return inputs == node.inputs ? Replacement() : graph.add(*op, std::move(inputs));
   while (fold_constant(graph, inputs)) {
   }
   if (const Replacement pooled = pool_late(graph, *op, inputs)) return pooled;

@@ -35,7 +35,7 @@ DARTER_DEVICE void wait() {
 template <int kCount>
 DARTER_DEVICE void pin(float (&values)[kCount]) {
 #pragma unroll
-  for (float& value : values) asm volatile("" : "+f"(value)::"memory");
+  for (int i = 0; i < kCount; ++i) asm volatile("" : "+f"(values[i])::"memory");
 }
 
 // An instruction names each of its registers. A and B come last, so that one list of names serves every N.

@@ -20,8 +20,7 @@ DARTER_DEVICE float2 team_sum(float2 sums, int team) {
 template <int kCount>
 DARTER_DEVICE void leave_moments(const GemmArguments& arguments, const float (&values)[kCount], int pixel,
                                  int part) {
-  const RowMoments& moments = arguments.of_output;
-  if (moments.sums == nullptr) return;
+  const RowMoments& moments = arguments.moments;
   float2 sums[2] = {};
 #pragma unroll
   for (int i = 0; i < kCount; ++i)
@@ -39,7 +38,7 @@ DARTER_DEVICE void leave_moments(const GemmArguments& arguments, const float (&v
 
 // Asks for the moments of a warp's 16 rows, which are needed after the products.
 DARTER_DEVICE void prefetch_moments(const GemmArguments& arguments, int pixel) {
-  const RowMoments& moments = arguments.of_input;
+  const RowMoments& moments = arguments.moments;
   const int last = arguments.pixels * moments.parts - 1;
   for (int i = 4 * ptx::lane_index(); i < kPieceRows * moments.parts; i += 4 * kWarp)
     ptx::prefetch_to_l1(moments.sums + min(pixel * moments.parts + i, last));
@@ -47,7 +46,7 @@ DARTER_DEVICE void prefetch_moments(const GemmArguments& arguments, int pixel) {
 
 // The reciprocal of a row's deviation, for which `team` neighbouring lanes ask together.
 DARTER_DEVICE float row_factor(const GemmArguments& arguments, int pixel, int team) {
-  const RowMoments& moments = arguments.of_input;
+  const RowMoments& moments = arguments.moments;
   const float2* parts = moments.sums + min(pixel, arguments.pixels - 1) * moments.parts;
   float2 sums{};
 #pragma unroll 4
@@ -73,13 +72,16 @@ DARTER_DEVICE void normalise(const GemmArguments& arguments, float (&sums)[kCoun
 }
 
 // Where a tile's sums start: from the bias, or from zero if they are to be normalised.
-template <int kCount>
+template <GemmRole kRole, int kCount>
 DARTER_DEVICE void start_sums(const GemmArguments& arguments, float (&sums)[kCount], int filter) {
-  if (arguments.of_input.sums == nullptr) return start_from_bias(sums, arguments.epilogue.bias + filter);
+  const float* bias = arguments.epilogue.bias + filter;
+  if constexpr (kRole == GemmRole::normalises) {
 #pragma unroll
-  for (float& sum : sums) sum = 0;
-  if (2 * kCount > kWarp * ptx::lane_index())
-    ptx::prefetch_to_l1(arguments.epilogue.bias + filter + kWarp * ptx::lane_index());
+    for (int i = 0; i < kCount; ++i) sums[i] = arguments.moments.zero;
+    if (kWarp * ptx::lane_index() < 2 * kCount) ptx::prefetch_to_l1(bias + kWarp * ptx::lane_index());
+  } else {
+    start_from_bias(sums, bias);
+  }
 }
 
 }  // namespace darter::cuda

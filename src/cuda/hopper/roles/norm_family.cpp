@@ -41,12 +41,13 @@ std::optional<Pair> find_pair(const Start& start) {
   }
   const GemmTerm first(layout, node), second(ConvSite(layout, node + 2).reading_through(node + 1));
   const Operand x = norm.input();
-  const bool suits = first.residual() >= 0 && first.op().activation.fn == ir::Fn::identity &&
-                     first.op().groups == 1 && are_same_elements(first.output(), x) &&
-                     first.sizes().k == x.channels() && x.dtype() == second.storage() &&
-                     second.window().is_pointwise() && second.op().groups == 1 &&
-                     are_same_elements(norm.output(), second.input()) && second.sizes().c == x.channels() &&
-                     norm.only_reader() == node + 2 && is_seen_later(x, layout, node + 2);
+  const bool suits = GemmProblem::of(first).can_play(GemmRole::leaves_moments) &&
+                     GemmProblem::of(second).can_play(GemmRole::normalises) && first.op().groups == 1 &&
+                     are_same_elements(first.output(), x) && first.sizes().k == x.channels() &&
+                     x.dtype() == second.storage() && second.window().is_pointwise() &&
+                     second.op().groups == 1 && are_same_elements(norm.output(), second.input()) &&
+                     second.sizes().c == x.channels() && norm.only_reader() == node + 2 &&
+                     is_seen_later(x, layout, node + 2);
   // A second layer that starts a fusion of its own saves more that way.
   if (!suits || best_of(candidates_at({card, layout, node + 2, taken}), {}).step.nodes.size() > 1)
     return std::nullopt;
@@ -65,8 +66,8 @@ Candidate candidate_for(const std::shared_ptr<const Pair>& pair, const Tiling& f
                const Addresses& addresses, cudaStream_t stream) {
       RowMoments placed = moments;
       placed.sums = reinterpret_cast<float2*>(addresses.scratch());
-      writer(addresses, {}, placed, stream);
-      reader(addresses, placed, {}, stream);
+      writer(addresses, {placed}, stream);
+      reader(addresses, {placed}, stream);
     };
   };
   return {
