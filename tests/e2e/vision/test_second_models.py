@@ -173,6 +173,7 @@ def test_python_nests_models_and_crops_as_they_do(tmp_path):
     assert (model.labels, model.task) == (["cat", "dog"], "detect")
     (result,) = model(photo(tmp_path, SIZE).read_bytes(), keep_images=True)
     (found,) = result.detections[0].then["inner"].detections
+    np.testing.assert_array_equal(np.from_dlpack(result.image), Image.open(tmp_path / "photo.png"))
     crop = result.crop(found)
     np.testing.assert_array_equal(crop, np.asarray(Image.open(tmp_path / "photo.png"))[58:66, 48:64])
     np.testing.assert_allclose(
