@@ -51,5 +51,7 @@ class Network : private NetworkStorage, public ref::Builder {
 
 // A few layers, views and spelled-out patterns, wired at random.
 void grow_at_random(Network& net, int steps);
+// Layers, splits, shuffles, sums and Concats over odd numbers of channels, one after another.
+void grow_ragged(Network& net, int64_t batch, int steps);
 
 }  // namespace darter::test

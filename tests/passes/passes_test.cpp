@@ -272,37 +272,35 @@ TEST(Optimise, KeepsTheResultsOfRandomGraphs) {
   }
 }
 
-// Layers, splits, shuffles, sums and Concats over odd numbers of channels, wired at random.
-ValueId ragged_step(Network& net, ValueId x) {
-  const int64_t channels = net.shape(x)[1], part = 1 + net.below(channels - 1);
-  switch (net.below(7)) {
-    case 0: return net.map(Fn::sigmoid, {net.conv(x, 2 + net.below(40), 1 + 2 * net.below(2))});
-    case 1: return net.conv(x, channels, 3, 1, static_cast<int>(channels));
-    case 2: return net.map(Fn::add, {x, net.conv(x, channels)});
-    case 3:
-      return net.concat({net.slice(x, 1, 0, part), net.conv(net.slice(x, 1, part, channels - part), 13)}, 1);
-    case 4: return net.map(Fn::mul, {x, net.map(Fn::sigmoid, {net.conv(net.mean(x, 2, 3), channels)})});
-    case 5: return net.map(Fn::relu, {net.batch_norm(net.concat({net.conv(x, 5), net.conv(x, 11, 3)}, 1))});
-    default:
-      if (channels % 2 != 0) return net.batch_norm(x);
-      return net.reshape(
-          net.transpose(net.reshape(x, {net.shape(x)[0], 2, channels / 2, 3, 2}), {0, 2, 1, 3, 4}),
-          net.shape(x));
-  }
-}
-
 TEST(Optimise, PadsChannelsToWholeVectorsBetweenConvolutions) {
   for (int seed = 0; seed < 300 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     Network net(seed);
-    ValueId x = net.conv(net.transpose(net.input({1 + seed % 2, 3, 2, 8}), {0, 3, 1, 2}), 22, 3);
-    for (int step = 0; step < 1 + seed % 9; ++step) x = ragged_step(net, x);
-    net.output(net.conv(x, 8));
+    grow_ragged(net, 1 + seed % 2, 1 + seed % 9);
     const ir::Graph graph = optimised(net, true);
     for (const ir::Node& node : graph.nodes) {
       if (!node.as<ir::Conv>()) continue;
       EXPECT_EQ(graph.shape(node.inputs[0]).back() % 8, 0) << to_string(graph);
       EXPECT_EQ(graph.shape(node.outputs[0]).back() % 8, 0);
+    }
+  }
+}
+
+// As in MobileViTv2's attention, where only the last part leads to another Conv.
+TEST(Optimise, PadsASplitProjectionWithoutGathering) {
+  for (const bool is_output : {false, true}) {
+    Network net;
+    const ValueId y = net.conv(net.transpose(net.input({2, 4, 6, 8}), {0, 3, 1, 2}), 33);
+    const ValueId scores = net.add(ir::Softmax{3}, {net.slice(y, 1, 0, 1)});
+    const ValueId context = net.add(ir::Reduce{ir::Reduce::Kind::sum, 3, 3},
+                                    {net.map(Fn::mul, {net.slice(y, 1, 1, 16), scores})});
+    net.output(net.conv(net.map(Fn::mul, {net.map(Fn::relu, {net.slice(y, 1, 17, 16)}), context}), 8));
+    if (is_output) net.output(y);
+    const ir::Graph graph = optimised(net, true);
+    // A result that is read whole gets no gaps, so its last part must be moved to the start of a vector.
+    for (const ir::Node& node : graph.nodes) {
+      if (!node.as<ir::Gather>()) continue;
+      EXPECT_TRUE(is_output && graph.shape(node.outputs[0])[1] == 16) << to_string(graph);
     }
   }
 }

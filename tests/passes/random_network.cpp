@@ -162,8 +162,34 @@ class Grower {
   std::vector<ValueId> values_;
 };
 
+ValueId ragged_step(Network& net, ValueId x) {
+  const Shape shape = net.shape(x);
+  const int64_t channels = shape[1], part = 1 + net.below(channels - 1);
+  switch (net.below(7)) {
+    case 0: return net.map(Fn::sigmoid, {net.conv(x, 2 + net.below(40), 1 + 2 * net.below(2))});
+    case 1: return net.conv(x, channels, 3, 1, static_cast<int>(channels));
+    case 2: return net.map(Fn::add, {x, net.conv(x, channels)});
+    case 3:
+      return net.concat({net.slice(x, 1, 0, part), net.conv(net.slice(x, 1, part, channels - part), 13)}, 1);
+    case 4: return net.map(Fn::mul, {x, net.map(Fn::sigmoid, {net.conv(net.mean(x, 2, 3), channels)})});
+    case 5: return net.map(Fn::relu, {net.batch_norm(net.concat({net.conv(x, 5), net.conv(x, 11, 3)}, 1))});
+    default:
+      if (channels % 2 != 0) return net.batch_norm(x);
+      // Two shuffles in a row make no single View. They stay in NCHW, where nothing is padded.
+      return net.batch_norm(net.reshape(
+          net.transpose(net.reshape(x, {shape[0], 2, channels / 2, shape[2], shape[3]}), {0, 2, 1, 3, 4}),
+          shape));
+  }
+}
+
 }  // namespace
 
 void grow_at_random(Network& net, int steps) { Grower(net).grow(steps); }
+
+void grow_ragged(Network& net, int64_t batch, int steps) {
+  ValueId x = net.conv(net.transpose(net.input({batch, 3, 6, 8}), {0, 3, 1, 2}), 22, 3);
+  for (int step = 0; step < steps; ++step) x = ragged_step(net, x);
+  net.output(net.conv(x, 8));
+}
 
 }  // namespace darter::test

@@ -65,9 +65,13 @@ class Padder {
   void look_ahead(const Node& node) {
     const bool passes_on =
         node.as<ir::Map>() || node.as<ir::Concat>() || is_view(node) || keeps_channels(node);
-    if (node.as<Conv>() || (passes_on && wanted_.contains(node.outputs[0])))
-      wanted_.insert(node.inputs.begin(), node.inputs.end());
-    if (slices_channels(node) && node.as<ir::Slice>()->steps.back() == 1) {
+    const bool wants = node.as<Conv>() || (passes_on && wanted_.contains(node.outputs[0]));
+    const bool splits = slices_channels(node) && node.as<ir::Slice>()->steps.back() == 1;
+    if (wants) wanted_.insert(node.inputs.begin(), node.inputs.end());
+    if (splits || (wants && !is_view(node))) {
+      for (const ValueId id : node.inputs) ++readers_of_gaps_[id];
+    }
+    if (splits) {
       const int64_t start = node.as<ir::Slice>()->starts.back();
       cuts_[node.inputs[0]].insert(cuts_[node.inputs[0]].end(), {start, start + channels(node.outputs[0])});
     }
@@ -103,22 +107,35 @@ class Padder {
   Replacement rewrite(const Node& node) {
     if (graph_.size(node.outputs[0]) == 0 || channels(node.outputs[0]) == 0) return std::nullopt;
     if (node.as<Conv>()) return convolve(node);
+    if (slices_channels(node)) return slice(node);
     if (!wanted_.contains(node.outputs[0])) return std::nullopt;
     if (node.as<ir::Concat>()) return concatenate(node);
     if (node.as<ir::Map>()) return map(node);
     if (node.as<ir::Reshape>()) return reshape(node);
     std::optional<Spread> x = spread_of(node.inputs[0]);
-    if (x && slices_channels(node)) {
-      const ir::Slice& slice = *node.as<ir::Slice>();
-      Spread& part = spreads_[node.outputs[0]] = {x->wide};
-      for (int64_t i = 0; i < slice.shape.back(); ++i)
-        part.positions.push_back(x->positions[slice.starts.back() + i * slice.steps.back()]);
-    }
     if (!x || !keeps_channels(node) || !spreads_.contains(node.inputs[0])) return std::nullopt;
     x = tight(*x, kLittleGrowth);
     std::vector<ValueId> inputs = node.inputs;
     inputs[0] = x->wide;
     return give({graph_.add(node.op, std::move(inputs)), x->positions});
+  }
+
+  Replacement slice(const Node& node) {
+    const std::optional<Spread> x = spread_of(node.inputs[0]);
+    if (!x) return std::nullopt;
+    const ir::Slice& op = *node.as<ir::Slice>();
+    Spread part{x->wide};
+    for (int64_t i = 0; i < op.shape.back(); ++i)
+      part.positions.push_back(x->positions[op.starts.back() + i * op.steps.back()]);
+    // A reader that knows nothing of gaps then gets a view, and not a part of a gathered copy.
+    if (x->wide != node.inputs[0] && is_run(part.positions)) return give(std::move(part));
+    if (wanted_.contains(node.outputs[0])) spreads_[node.outputs[0]] = std::move(part);
+    return std::nullopt;
+  }
+
+  // Where a Conv's result may have gaps: nowhere if some reader would need them closed again by a Gather.
+  std::vector<int64_t> cuts_of(ValueId y) {
+    return readers_of_gaps_[y] == graph_.readers(y) ? cuts_[y] : std::vector<int64_t>{};
   }
 
   Replacement convolve(const Node& node) {
@@ -135,7 +152,7 @@ class Padder {
 
     Positions filters = depthwise  ? x->positions
                         : residual ? tight(*residual, kLittleGrowth).positions
-                                   : aligned_positions(channels(y), cuts_[y]);
+                                   : aligned_positions(channels(y), cuts_of(y));
     if (!depthwise && !residual && width_of(filters) > 2 * round_up(channels(y), 8))
       filters = aligned_positions(channels(y));
     const bool pads = has_gaps(filters) && (depthwise || residual || wanted_.contains(y)) &&
@@ -229,6 +246,7 @@ class Padder {
   Rewriter& graph_;
   std::set<ValueId> wanted_;
   std::map<ValueId, std::vector<int64_t>> cuts_;  // Where readers split the channels.
+  std::map<ValueId, int> readers_of_gaps_;
   std::map<ValueId, Spread> spreads_;
 };
 

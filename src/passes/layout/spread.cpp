@@ -34,12 +34,15 @@ Positions aligned_positions(int64_t channels, const std::vector<int64_t>& cuts) 
 
 int64_t width_of(const Positions& positions) { return round_up(std::ranges::max(positions) + 1, kVector); }
 
+bool is_run(const Positions& positions) {
+  return std::ranges::adjacent_find(positions, [](int64_t a, int64_t b) { return b != a + 1; }) ==
+         positions.end();
+}
+
 ValueId narrowed(Rewriter& graph, const Spread& spread) {
   const Positions& positions = spread.positions;
   const int axis = graph.rank(spread.wide) - 1;
-  if (std::ranges::adjacent_find(positions, [](int64_t a, int64_t b) { return b != a + 1; }) ==
-      positions.end())
-    return graph.slice(spread.wide, axis, positions[0], std::ssize(positions));
+  if (is_run(positions)) return graph.slice(spread.wide, axis, positions[0], std::ssize(positions));
   return picked(graph, spread.wide, axis, {positions.begin(), positions.end()});
 }
 

@@ -16,6 +16,8 @@ struct Spread {
 Positions aligned_positions(int64_t channels, const std::vector<int64_t>& cuts = {});
 // The whole vectors that hold them.
 int64_t width_of(const Positions& positions);
+// Whether they lie side by side and in order.
+bool is_run(const Positions& positions);
 
 // The value itself.
 ValueId narrowed(Rewriter& graph, const Spread& spread);
