@@ -43,18 +43,22 @@ struct ExcitedBlock {
   Maker m{Precision::f16, DType::f16};
   ValueId expanded, depthwise, gates;
 
-  explicit ExcitedBlock(int64_t batch)
-      : expanded(m.conv(input(m, DType::f16, {batch, 28, 28, 40}), 240, {})) {
+  explicit ExcitedBlock(int64_t batch, int64_t channels = 40)
+      : expanded(m.conv(input(m, DType::f16, {batch, 28, 28, channels}), 240, {})) {
     depthwise = m.conv(expanded, 240, {same_window(5), 240});
     const ValueId mean = m.add(ir::Reduce{ir::Reduce::Kind::mean, 1, 2}, {depthwise});
     gates = m.conv(m.conv(mean, 10, {}), 240, {.activation = {ir::Fn::sigmoid}});
-    m.output(m.conv(m.add(ir::Map{{{ir::Fn::mul, 1}}}, {depthwise, gates}), 40, {}));
+    m.output(m.conv(m.add(ir::Map{{{ir::Fn::mul, 1}}}, {depthwise, gates}), channels, {}));
   }
 };
 
 TEST(Choice, FusesAMobileBlock) {
   EXPECT_EQ(kernels_of(ExcitedBlock(1).m, ampere()), (Kernels{"depthwise+expand+excite", "mma"}));
-  EXPECT_EQ(kernels_of(ExcitedBlock(64).m, ampere()), (Kernels{"gated_mma+depthwise+expand+excite"}));
+  EXPECT_EQ(kernels_of(ExcitedBlock(64, 16).m, ampere()), (Kernels{"gated_mma+depthwise+expand+excite"}));
+}
+
+TEST(Choice, ExpandsAWideInputApart) {
+  EXPECT_EQ(kernels_of(ExcitedBlock(64, 112).m, ampere()), (Kernels{"mma", "gated_mma+depthwise+excite"}));
 }
 
 TEST(Choice, KeepsValuesThatOthersRead) {
@@ -63,10 +67,11 @@ TEST(Choice, KeepsValuesThatOthersRead) {
     block.m.output(block.*value);
     return kernels_of(block.m, ampere());
   };
-  const Kernels unfused{"depthwise+expand", "reduce_vectors", "mma", "mma_patch", "map_vectors", "mma"};
   EXPECT_EQ(with_output(&ExcitedBlock::expanded), (Kernels{"mma", "depthwise+excite", "mma"}));
-  EXPECT_EQ(with_output(&ExcitedBlock::depthwise), unfused);
-  EXPECT_EQ(with_output(&ExcitedBlock::gates), unfused);
+  EXPECT_EQ(with_output(&ExcitedBlock::depthwise),
+            (Kernels{"depthwise+expand", "squeeze_excite+scale", "mma"}));
+  EXPECT_EQ(with_output(&ExcitedBlock::gates),
+            (Kernels{"depthwise+expand", "squeeze_excite", "mma+scaling"}));
 }
 
 TEST(Choice, UsesTensorCoresUnlessAskedForIeee) {
@@ -129,6 +134,10 @@ TEST(HopperChoice, ChainsLayersOnlyWhenTheyFillTheCard) {
   };
   EXPECT_EQ(chains(1), 0);
   EXPECT_EQ(chains(64), 1);
+}
+
+TEST(HopperChoice, GatesAProjectionAsItReads) {
+  EXPECT_TRUE(kernels_of(ExcitedBlock(64).m, {}).back().starts_with("gated_hopper"));
 }
 
 TEST(HopperChoice, TakesTheVariantThatIsAskedForIfItFits) {
