@@ -109,6 +109,8 @@ DARTER_DEVICE void multiply(int (&sums)[kProducts][kCount], int steps, uint32_t 
                             int next_turn) {
   uint32_t previous = 0;
   pin(sums);
+  // With a path around the loop, ptxas would wait for each product before it starts the next.
+  __builtin_assume(steps > 0);
 #pragma unroll 1
   for (int step = 0; step < steps; ++step, ring.advance()) {
     const uint32_t stage = stages + ring.stage * (kPixelBytes + 2 * kCount * kRowBytes);
