@@ -91,13 +91,14 @@ Case excitation(const std::string& name, const Shape& shape, int64_t hidden, std
 }
 
 // The stream has a mean of its own, which the second layer's weights must take off.
-void norm_between_layers(Maker& m) {
-  for (const bool centred : {true, false}) {
-    const ValueId stream =
-        m.conv(m.input({3, 67, 520}), 384, {.residual = ir::Residual::before}, m.input({3, 67, 384}, -1, 3));
+void norm_between_layers(Maker& m, int64_t tokens) {
+  for (const ir::Activation activation : {ir::Activation{Fn::gelu}, {Fn::identity}, {Fn::silu, 1}}) {
+    const bool centred = activation.fn != Fn::identity;
+    const ValueId stream = m.conv(m.input({3, tokens, 520}), 384, {.residual = ir::Residual::before},
+                                  m.input({3, tokens, 384}, -1, 3));
     const ValueId normed =
         m.add(ir::Norm{1e-3F, centred}, {stream, m.constant(m.random({384})), m.constant(m.random({384}))});
-    m.output(m.conv(normed, 328, {.activation = {centred ? Fn::gelu : Fn::identity}}));
+    m.output(m.conv(normed, 328, {.activation = activation}));
     m.output(stream);
   }
 }
@@ -160,10 +161,14 @@ const bool registered = add_cases({
     {"scaled_by_constants", scaled_by_constants, scaling_variants(), 2},
     {"scaled_by_gates", scaled_by_gates, scaling_variants(), 2},
     {"norm_between_layers",
-     norm_between_layers,
-     {"hopper_ping_pong_128x128_x1", "hopper_ping_pong_64x128_x2", "hopper_cooperative_128x192_x1",
-      "hopper_cooperative_128x256_x2", "hopper_split_64x32_x1", "hopper_split_64x128_x1",
-      "hopper_split_64x32_x2", "hopper_split_64x64_x4", "hopper_split_64x128_x2"},
+     [](Maker& m) { norm_between_layers(m, 67); },
+     {"hopper_ping_pong_128x64_x1", "hopper_ping_pong_128x128_x1", "hopper_ping_pong_64x128_x2",
+      "hopper_cooperative_128x192_x1", "hopper_cooperative_128x256_x2", "hopper_split_64x32_x1",
+      "hopper_split_64x128_x1", "hopper_split_64x32_x2", "hopper_split_64x64_x4", "hopper_split_64x128_x2"},
+     3},
+    {"norm_between_layers_of_few_rows",
+     [](Maker& m) { norm_between_layers(m, 7); },
+     {"hopper_split_64x128_x1", "hopper_split_64x64_x4"},
      3},
     {"frames_alone", frames_alone},
     volume("same", {2, 5, 9, 7, 64}, {{3, 1, 1, 1}, 5}, same_window(3),

@@ -65,6 +65,8 @@ void halved_pieces(Maker& m) {
     m.output(m.conv(m.input({9001, 72}), filters, {.activation = {Fn::relu}}));
 }
 
+void thin_head(Maker& m) { m.output(m.wide(m.conv(m.input({2, 181, 183, 16}), 3, {}))); }
+
 void column_bands(Maker& m) { m.output(m.conv(m.input({700, 16}), 4608, {})); }
 
 void grouped(Maker& m) { m.output(m.conv(m.input({2, 12, 13, 216}), 216, {same_window(3), 18, {Fn::relu}})); }
@@ -166,6 +168,7 @@ const bool kRegistered = add_cases({
      {"hopper_cooperative_128x256_x1_deep", "hopper_cooperative_128x256_x2_deep"},
      1,
      true},
+    {"hopper_thin_head", thin_head, {}, 1, true},
     {"hopper_column_bands", column_bands, persistent_variants(), 1, true},
     {"hopper_grouped",
      grouped,

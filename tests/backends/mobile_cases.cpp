@@ -86,9 +86,12 @@ const bool registered = add_cases({
     block("inverted_bottleneck", {{2, 17, 19, 24}, 144, 3, 1}, {"depthwise_4x1x2", "depthwise_14x2x5"}),
     block("halving", {{2, 30, 29, 16}, 100, 3, 2}, {"depthwise_7x2x3"}),
     block("wide", {{3, 7, 7, 160}, 328, 5, 1}, {"depthwise_7x1x4"}),
-    block("excited", {{3, 15, 13, 40}, 136, 5, 1, 10}, {"gated", "depthwise_4x1x3"}),
-    block("excited_halving", {{2, 21, 18, 24}, 296, 5, 2, 150}, {"gated"}),
-    block("excited_alone", {{2, 37, 35, 32}, 0, 3, 1, 8}, {"gated"}),
+    block("excited", {{3, 15, 13, 40}, 136, 5, 1, 10},
+          {"gated_mma", "gated_hopper_ping_pong_128x64_x1", "gated_hopper_ping_pong_64x128_x2",
+           "gated_hopper_split_64x32_x1", "gated_hopper_split_64x64_x2", "depthwise_4x1x3"}),
+    block("excited_halving", {{2, 21, 18, 24}, 296, 5, 2, 150}, {"gated_mma", "gated_hopper"}),
+    block("excited_alone", {{2, 37, 35, 32}, 0, 3, 1, 8}, {"gated_mma", "gated_hopper"}),
+    block("excited_few_pixels", {{2, 4, 5, 24}, 200, 3, 1, 6}, {"gated_mma", "gated_hopper_split"}),
 });
 
 }  // namespace

@@ -36,6 +36,12 @@ void reduce_nan(Maker& m) {
   every_kind(m, input, 1);
 }
 
+// A maximum that started from zero would pass on positive numbers.
+void reduce_negative(Maker& m) {
+  const ValueId x = m.input({3, 700, 24}, -3, -1);
+  for (const int axis : {1, 2}) m.output(m.add(ir::Reduce{Kind::max, axis, axis}, {x}));
+}
+
 void reduce_integers(Maker& m) {
   every_kind(m, m.input(m.random_integers(DType::i32, {7, 9, 5}, -3, 3)), 1);
   every_kind(m, m.input(m.random_integers(DType::i64, {3, 11}, -20, 20)), 1);
@@ -155,6 +161,7 @@ const bool registered = add_cases({
     reduce("long_rows", {3, 9001}, 1, 1),
     reduce("short_columns", {3, 2, 1000}, 1, 1),
     reduce("everything", {9, 8008}, 0, 1),
+    {"reduce_negative", reduce_negative},
     {"reduce_nan", reduce_nan},
     {"reduce_integers", reduce_integers},
     {"reduce_nothing", reduce_nothing},
