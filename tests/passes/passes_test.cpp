@@ -305,6 +305,12 @@ TEST(Optimise, PadsASplitProjectionWithoutGathering) {
   }
 }
 
+TEST(Optimise, TakesAGraphOfScalars) {
+  Network net;
+  net.output(net.map(Fn::neg, {net.input({})}));
+  EXPECT_EQ(optimised(net).nodes.size(), 1);
+}
+
 TEST(Optimise, TurnsAPatchEmbeddingIntoALinearLayer) {
   Network net;
   net.output(net.conv(net.input({1, 3, 9, 8}), 8, 4, 4));

@@ -123,7 +123,7 @@ Replacement sink_rows(Rewriter& graph, const Node& conv) {
 Replacement sink(Rewriter& graph, const Node& node) {
   if (node.as<ir::Reshape>() || node.as<ir::Transpose>()) return View(graph, node.outputs[0]).emit();
   const size_t tensors = count_tensors(node);
-  if (tensors == 0) return std::nullopt;
+  if (tensors == 0 || graph.rank(node.outputs[0]) < 2) return std::nullopt;
   if (const Replacement sunk = node.as<ir::Conv>() ? sink_rows(graph, node) : std::nullopt) return sunk;
   const Permutation order = order_for(graph, node, tensors);
   if (is_identity(order)) return std::nullopt;
