@@ -2,9 +2,10 @@
 
 Usage: DARTER_BIN=... python bench/cpu_int8.py [--threads 1,2] PHOTOS MODEL.onnx...
 
-PHOTOS is a folder of several hundred pictures, and each model is one of `darter export`. Darter is given 200
-of the photos, the peers calibrate on 100 of those, and the agreement with f32's top class is taken on all the
-others. The timing is that of cpu_peers.py.
+PHOTOS is a folder of pictures. Darter is given 200 of them, and the peers calibrate on 100 of those. For a
+classifier of `darter export`, the agreement with f32's top class is taken on all the others. Any other model
+is taken for a detector of Ultralytics or YOLOX, whose accuracy `darter eval` measures. The timing is that of
+cpu_peers.py.
 """
 
 import argparse
@@ -28,23 +29,28 @@ os.environ["NNCF_CI"] = "1"  # Or it reports its use.
 GIVEN, CALIBRATED = 200, 100
 
 
-def pixels_for(model: Path, photos: list[Path]) -> list[Any]:
-    """The middle of each photo. All engines see the same, so it need not be the model's own crop."""
-    metadata = cpu_peers.onnxruntime_loader(str(model), 1)().get_modelmeta().custom_metadata_map
-    config = json.loads(metadata["config.json"]).get("pretrained_cfg") or json.loads(
-        metadata["preprocessor_config.json"]
-    )
-    mean, deviation = (np.float32(config.get(key) or config["image_" + key]) for key in ("mean", "std"))
+def pixels_for(model: Path, photos: list[Path]) -> tuple[list[Any], bool]:
+    """The middle of each photo, and whether the model classifies. Every engine gets the same crop."""
+    session = cpu_peers.onnxruntime_loader(str(model), 1)()
+    metadata = session.get_modelmeta().custom_metadata_map
+    size = session.get_inputs()[0].shape[:1:-1]
+    classifies = "config.json" in metadata
+    mean, deviation = np.float32(0), np.float32(1 if "stride" in metadata else 1 / 255)
+    if classifies:
+        config = json.loads(metadata["config.json"]).get("pretrained_cfg") or json.loads(
+            metadata["preprocessor_config.json"]
+        )
+        mean, deviation = (np.float32(config.get(key) or config["image_" + key]) for key in ("mean", "std"))
     arrays = []
     for photo in photos:
         picture = Image.open(photo).convert("RGB")
         side = min(picture.size) * 0.9
         left, top = ((extent - side) / 2 for extent in picture.size)
-        square = picture.resize((224, 224), Image.Resampling.BICUBIC, (left, top, left + side, top + side))
+        square = picture.resize(size, Image.Resampling.BICUBIC, (left, top, left + side, top + side))
         arrays.append(
             ((np.asarray(square, np.float32) / 255 - mean) / deviation).transpose(2, 0, 1)[None].copy()
         )
-    return arrays
+    return arrays, classifies
 
 
 def quantise_with_peers(model: Path, pixels: list[Any], files: dict[str, Path]) -> None:
@@ -53,7 +59,7 @@ def quantise_with_peers(model: Path, pixels: list[Any], files: dict[str, Path]) 
     from onnxruntime import quantization
 
     network = openvino.Core().read_model(model)
-    network.reshape([1, 3, 224, 224])
+    network.reshape(list(pixels[0].shape))
     kind = (
         nncf.ModelType.TRANSFORMER if any(op.get_type_name() == "MVN" for op in network.get_ops()) else None
     )
@@ -76,6 +82,12 @@ def top_classes(engine: str, file: Path, pixels: list[Any]) -> Any:
 
     session = darter.InferenceSession(str(file), device="cpu")
     return np.array([session.run(None, {session.get_inputs()[0].name: x})[0].argmax() for x in pixels])
+
+
+def agreements(model: Path, files: dict[str, Path], pixels: list[Any]) -> str:
+    expected = top_classes("darter", model, pixels)
+    shares = [(top_classes(name, files[name], pixels) == expected).mean() for name in ("darter", "openvino")]
+    return " / ".join(f"{share:.1%}" for share in shares)
 
 
 def times_of(
@@ -121,7 +133,7 @@ def main() -> None:
         for model in options.models:
             endings = {"darter": "darter.onnx", "openvino": "xml", "onnxruntime": "ort.onnx"}
             files = {engine: folder / f"{model.stem}.{ending}" for engine, ending in endings.items()}
-            pixels = pixels_for(model, photos)
+            pixels, classifies = pixels_for(model, photos)
             if not files["darter"].exists():
                 subprocess.run(
                     cpu_peers.darter("quantize", model, *photos[:GIVEN], "-o", files["darter"]),
@@ -130,11 +142,7 @@ def main() -> None:
                 )
             if not files["onnxruntime"].exists():
                 quantise_with_peers(model, pixels[:CALIBRATED], files)
-            expected = top_classes("darter", model, pixels[GIVEN:])
-            agreement = " / ".join(
-                f"{(top_classes(engine, files[engine], pixels[GIVEN:]) == expected).mean():.1%}"
-                for engine in ("darter", "openvino")
-            )
+            agreement = agreements(model, files, pixels[GIVEN:]) if classifies else ""
             np.save(folder / "input.npy", pixels[0])
             for threads in map(int, options.threads.split(",")):
                 floats, ours, *peers = times_of(

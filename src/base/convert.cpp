@@ -23,12 +23,23 @@ void convert_plane(const std::byte* source, Plane plane, std::byte* destination)
       std::memcpy(destination, start, plane.columns * kSize);
       continue;
     }
-    for (int64_t column = 0; column < plane.columns; ++column) {
-      Stored value;
-      std::memcpy(&value, start + column * plane.column_stride * kSize, kSize);
-      const To result = cast<To>(static_cast<From>(value));
-      std::memcpy(destination + column * sizeof(To), &result, sizeof(To));
+    const auto convert_row = [&](auto stride) {
+      for (int64_t column = 0; column < plane.columns; ++column) {
+        Stored value;
+        std::memcpy(&value, start + column * stride * kSize, kSize);
+        const To result = cast<To>(static_cast<From>(value));
+        std::memcpy(destination + column * sizeof(To), &result, sizeof(To));
+      }
+    };
+    // Weights become floats as a model loads, and with a constant stride the compiler vectorises that.
+    if constexpr (std::is_same_v<To, float>) {
+      if (plane.column_stride == 0 || plane.column_stride == 1) {
+        plane.column_stride == 0 ? convert_row(std::integral_constant<int64_t, 0>())
+                                 : convert_row(std::integral_constant<int64_t, 1>());
+        continue;
+      }
     }
+    convert_row(plane.column_stride);
   }
 }
 

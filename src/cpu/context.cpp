@@ -121,8 +121,9 @@ class Context : public plan::Context {
     // NEON's kernel for pairs is no faster than its floats.
     return {.any = std::string_view(kernels.name) != "neon",
             .channel_multiple = 4,
-            .least_mobile_intensity = kernels.multiply_quads ? 48 : 96,
-            .prefers_winograd = kernels.multiply_quads == nullptr};
+            .least_mobile_intensity = kernels.quads >= Quads::exact ? 48 : 96,
+            .first_layers = true,
+            .picks = true};
   }
 
   std::unique_ptr<plan::Program> compile(ir::Graph graph) override {

@@ -21,6 +21,8 @@ Demand widest(DType dtype) { return dense(is_float(dtype) ? DType::f32 : DType::
 // What a node asks of every operand that it has no rule of its own for.
 Demand usual(const ir::Node& node, DType dtype) {
   if (node.as<ir::Map>()) return {Form::any};
+  if (dtype == DType::u8 && (node.as<ir::Conv>() || node.as<ir::Pool>() || node.as<ir::Resize>()))
+    return kBytes;
   if (node.as<ir::Conv>() || node.as<ir::Pool>() || node.as<ir::Norm>() || node.as<ir::GroupNorm>() ||
       node.as<ir::Resize>() || node.as<ir::Frames>()) {
     return floats(Form::rows);
@@ -34,8 +36,7 @@ class KernelDemands : public plan::Demands {
  public:
   Demand input(const ir::Graph& graph, const ir::Node& node, int index) const override {
     const DType dtype = graph.dtype(node.inputs[index]);
-    if (const auto* conv = node.as<ir::Conv>()) {
-      if (conv->integer && dtype == DType::u8) return kBytes;
+    if (node.as<ir::Conv>()) {
       if (index == ir::Conv::kX && gathers_any_strides(graph, node)) return floats(Form::any);
       if (index != ir::Conv::kX && index != ir::Conv::kResidual) return {Form::any};
     }
@@ -49,7 +50,6 @@ class KernelDemands : public plan::Demands {
   }
 
   Demand output(const ir::Graph& graph, const ir::Node& node, int index) const override {
-    if (node.as<ir::Conv>() && graph.dtype(node.outputs[0]) == DType::u8) return kBytes;
     if (node.as<ir::Gather>()) return dense(graph.dtype(node.inputs[0]));
     if (node.as<ir::MatMul>()) return floats(Form::unit_last);
     if (const auto* op = node.as<ir::Custom>())

@@ -7,6 +7,8 @@
 
 #ifdef __x86_64__
 #include <cpuid.h>
+#else
+#include <sys/auxv.h>
 #endif
 
 #include "base/format.h"
@@ -27,18 +29,20 @@ std::vector<Kernels> runnable_kernels() {
 #if defined(__x86_64__) && !defined(DARTER_BASELINE_ONLY)
   if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
       __builtin_cpu_supports("avx512vl")) {
-    result.push_back(avx512::kernels());
+    result.push_back(avx512::kernels(__builtin_cpu_supports("avx512vnni") != 0));
     if (!__builtin_cpu_supports("avx512bf16")) result.back().multiply_bf16 = nullptr;
-    if (!__builtin_cpu_supports("avx512vnni")) result.back().multiply_quads = nullptr;
   }
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    result.push_back(avx2::kernels());
+    if (has_avx_vnni()) result.emplace_back(avx2::kernels(true)).name = "avx_vnni";
     // AVX2 by name is the plain one, so that any machine can test and time it.
-    if (has_avx_vnni()) result.insert(result.end() - 1, result.back())->name = "avx_vnni";
-    result.back().multiply_quads = nullptr;
+    result.push_back(avx2::kernels(false));
   }
 #endif
-  result.push_back(baseline::kernels());
+#ifdef __aarch64__
+  if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0)
+    result.emplace_back(baseline::kernels(true)).name = "neon_dot";
+#endif
+  result.push_back(baseline::kernels(false));
   return result;
 }
 

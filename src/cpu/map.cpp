@@ -9,6 +9,7 @@
 
 #include "base/cast.h"
 #include "cpu/operation.h"
+#include "cpu/quantising.h"
 #include "cpu/scalar.h"
 
 namespace darter::cpu {
@@ -264,6 +265,8 @@ Operation prepare_map(Traversal traversal, const ir::Map& op, Split split) {
 }  // namespace
 
 Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Map& op) {
+  if (std::optional<Operation> quantising = prepare_quantising(preparation, node))
+    return *std::move(quantising);
   Traversal traversal = plan_traversal(preparation, node);
   const auto passes = static_cast<int64_t>(op.links.size() + 1);
   const Split split = preparation.share(traversal.chunks(), traversal.rows * traversal.columns * passes);

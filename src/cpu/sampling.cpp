@@ -1,6 +1,7 @@
 // The primitives that make each output pixel from a few input pixels, with vectors across the channels.
 #include <array>
 #include <cmath>
+#include <cstring>
 
 #include "base/format.h"
 #include "cpu/operation.h"
@@ -21,6 +22,24 @@ Operation over_output_lines(const Preparation& preparation, const ir::Node& node
             for (int64_t line = split[task].begin; line < split[task].end; ++line)
               work(frame, line / height, line % height);
           }};
+}
+
+// With the pitch in words, also for u8.
+RowsOperand word_rows(const Preparation& preparation, ir::ValueId id) {
+  return {id, preparation.layout.pitch(id) * size_of(preparation.graph().dtype(id)) / 4};
+}
+
+Operation resize_bytes(const Preparation& preparation, const ir::Node& node) {
+  const RowsOperand x = word_rows(preparation, node.inputs[0]), y = word_rows(preparation, node.outputs[0]);
+  const Shape &in = preparation.shape(x.id), &out = preparation.shape(y.id);
+  const ir::ValueId rows = node.inputs[ir::Resize::kRows], columns = node.inputs[ir::Resize::kColumns];
+  return over_output_lines(
+      preparation, node, "resize_u8", 0, [=](const Frame& frame, int64_t image, int64_t line) {
+        const Source from = x.source(frame).from((image * in[1] + frame.at<int32_t>(rows)[line]) * in[2]);
+        const Destination to = y.destination(frame).from((image * out[1] + line) * out[2]);
+        for (int64_t pixel = 0; pixel < out[2]; ++pixel)
+          std::memcpy(to[pixel], from[frame.at<int32_t>(columns)[pixel]], in[3]);
+      });
 }
 
 // The taps of a grid point along one axis that fall on the image.
@@ -79,32 +98,32 @@ class GridTaps {
 }  // namespace
 
 Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Pool& op) {
-  const RowsOperand x = preparation.rows(node.inputs[0]);
-  const RowsOperand y = preparation.rows(node.outputs[0]);
+  const bool bytes = preparation.graph().dtype(node.inputs[0]) == DType::u8;
+  const RowsOperand x = word_rows(preparation, node.inputs[0]), y = word_rows(preparation, node.outputs[0]);
   const Shape& in = preparation.shape(x.id);
   const Shape& out = preparation.shape(y.id);
   const Sliding whole{.vertical = axis_of(op.window, 0, in[1], out[1]),
                       .horizontal = axis_of(op.window, 1, in[2], out[2]),
-                      .channels = in[3],
-
+                      .channels = bytes ? in[3] / 4 : in[3],
                       .lines = 1};
   const Fold fold = op.kind == ir::Pool::Kind::max    ? Fold::max
                     : op.kind == ir::Pool::Kind::mean ? Fold::mean
                                                       : Fold::sum;
   return over_output_lines(
-      preparation, node, "pool", 0, [=](const Frame& frame, int64_t image, int64_t line) {
+      preparation, node, bytes ? "pool_u8" : "pool", 0, [=](const Frame& frame, int64_t image, int64_t line) {
         Sliding sliding = whole;
         sliding.x = x.source(frame).from(image * whole.vertical.input * whole.horizontal.input);
         sliding.first_line = line;
         sliding.y =
             y.destination(frame).from((image * whole.vertical.output + line) * whole.horizontal.output);
-        frame.kernels.pool(sliding, fold);
+        bytes ? frame.kernels.pool_bytes(sliding) : frame.kernels.pool(sliding, fold);
       });
 }
 
 // Each output line is first blended from whole input lines, and then from that line's pixels.
 Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Resize& /*op*/) {
   const std::vector<ir::ValueId>& ids = node.inputs;
+  if (preparation.graph().dtype(ids[ir::Resize::kX]) == DType::u8) return resize_bytes(preparation, node);
   const RowsOperand x = preparation.rows(ids[ir::Resize::kX]);
   const RowsOperand y = preparation.rows(node.outputs[0]);
   const Shape& in = preparation.shape(x.id);

@@ -3,6 +3,8 @@
 
 #include "base/format.h"
 #include "cpu/conv/layer.h"
+#include "cpu/quantising.h"
+#include "ir/integer.h"
 #include "plan/mobile_block.h"
 
 namespace darter::cpu {
@@ -30,6 +32,8 @@ class Fuser {
     for (int index = 0; index < nodes_.size(); ++index) {
       if (taken_[index]) continue;
       PreparedStep step = gated_convolution(index);
+      if (step.nodes.empty()) step = first_integer_layer(index);
+      if (step.nodes.empty()) step = quantised_result(index);
       if (step.nodes.empty()) step = separable_block(index);
       if (step.nodes.empty()) step = sibling_copies(index);
       if (step.nodes.empty()) step = {{index}, prepare_alone(preparation_, nodes_[index])};
@@ -66,6 +70,36 @@ class Fuser {
     Layer layer(preparation_, nodes_[scaling->projection]);
     layer.gate_input({scaling->image, shape[3]}, scaling->factors, shape[0]);
     return {{index, scaling->projection}, prepare_direct(preparation_, layer)};
+  }
+
+  // Its few channels usually come as planes, which the layer interleaves and quantises in one go.
+  PreparedStep first_integer_layer(int index) {
+    const std::optional<Quantising> map = match_quantising(preparation_, nodes_[index]);
+    if (!map || map->from || map->images > 1) return {};
+    const ir::ValueId steps = nodes_[index].outputs[0];
+    const int reader = preparation_.layout.sole_reader(steps);
+    const ir::Conv* conv = reader < 0 ? nullptr : nodes_[reader].as<ir::Conv>();
+    if (conv == nullptr || conv->window.is_pointwise() || conv->groups != 1 ||
+        preparation_.shape(steps).back() > ir::kFewChannels || nodes_[reader].inputs[ir::Conv::kX] != steps ||
+        std::ranges::count(nodes_[reader].inputs, steps) != 1) {
+      return {};
+    }
+    Layer layer(preparation_, nodes_[reader]);
+    layer.quantise_input(preparation_, map->x, map->factors, map->to);
+    return {{index, reader}, prepare_direct(preparation_, layer)};
+  }
+
+  // A Norm, or a layer in 8 bits whose channels are evened out, writes the u8 for the next layer itself.
+  PreparedStep quantised_result(int index) {
+    const ir::Node& node = nodes_[index];
+    const ir::Conv* conv = node.as<ir::Conv>();
+    if (!node.as<ir::Norm>() && !(conv && conv->integer)) return {};
+    const std::optional<QuantisingReader> reader = match_quantising_reader(preparation_, node);
+    if (!reader) return {};
+    if (!conv) return {{index, reader->node}, prepare_quantising_norm(preparation_, node, *reader)};
+    Layer layer(preparation_, node);
+    layer.quantise_result(reader->y, reader->factors, reader->to);
+    return {{index, reader->node}, prepare_layer(preparation_, layer)};
   }
 
   // A depthwise layer with the pointwise ones before and after it, or with the means of its result.

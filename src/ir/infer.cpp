@@ -151,6 +151,7 @@ class Rule {
 
   Types operator()(const Pool& op) const {
     count(1, 1);
+    if (in_[0].dtype == DType::u8 && op.kind == Pool::Kind::max) return {{DType::u8, slide(op.window)}};
     floats();
     return {{DType::f32, slide(op.window)}};
   }
@@ -180,13 +181,17 @@ class Rule {
 
   Types operator()(const Resize& /*op*/) const {
     count(5, 5);
-    require(shape(0).size() == 4 && is_float(in_[0].dtype), "the image must be float and have rank 4");
+    const bool bytes = in_[0].dtype == DType::u8;
+    require(shape(0).size() == 4 && (bytes || is_float(in_[0].dtype)),
+            "the image must be float and have rank 4");
     for (const int table : {Resize::kRows, Resize::kColumns}) {
       require(in_[table].dtype == DType::i32 && shape(table).size() == 2 &&
                   in_[table + 1] == Type{DType::f32, shape(table)},
               "each table must pair i32 indices with f32 weights");
+      require(!bytes || shape(table)[1] == 1, "u8 takes only one tap");
     }
-    return {{DType::f32, {shape(0)[0], shape(Resize::kRows)[0], shape(Resize::kColumns)[0], shape(0)[3]}}};
+    return {{bytes ? DType::u8 : DType::f32,
+             {shape(0)[0], shape(Resize::kRows)[0], shape(Resize::kColumns)[0], shape(0)[3]}}};
   }
 
   Types operator()(const GridSample& /*op*/) const {

@@ -2,6 +2,13 @@
 
 namespace darter::ir {
 
+// Before VNNI, x86 adds the products of two neighbouring channels in 16 bits. That is exact while their
+// weights add up to no more than this, in magnitude.
+constexpr int kMostPairSum = 128;
+
+// The most channels of a first layer.
+constexpr int kFewChannels = 4;
+
 // The layers that a device runs faster in 8 bits than in floats.
 struct IntegerLayers {
   bool any = false;
@@ -11,8 +18,8 @@ struct IntegerLayers {
   int least_mobile_intensity = 0;
   // Of a network's average convolution. With fewer, its time goes to starting kernels.
   double least_products = 0;
-  // Whether Winograd's method in floats is faster, for the layers that suit it.
-  bool prefers_winograd = false;
+  // Whether it takes a first layer, and max-pools and nearest resizes of u8.
+  bool first_layers = false, picks = false;
 };
 
 }  // namespace darter::ir

@@ -102,7 +102,7 @@ struct Scan {
 };
 
 // Over the taps of [N, H, W, C] that lie inside the image. A mean divides by their number, and a sum serves
-// for every other way of counting.
+// for every other way of counting. A maximum may also be of u8, whose channels four divides.
 struct Pool {
   enum class Kind : uint8_t { max, mean, sum };
   Kind kind = Kind::max;
@@ -132,7 +132,7 @@ struct Softmax {
 
 // A separable resampling of [N, H, W, C] by constant tables, which can express every mode of ONNX's Resize:
 // y[p, q] = sum over i and j of row_weights[p, i] * column_weights[q, j] * x[rows[p, i], columns[q, j]].
-// Indices are i32 [P, taps] and [Q, taps] and lie inside the image; weights are f32 of the same shapes.
+// Indices are i32 [P or Q, taps] inside the image, each with an f32 weight. u8 takes one tap, of weight one.
 struct Resize {
   enum Input { kX, kRows, kRowWeights, kColumns, kColumnWeights };
 };

@@ -47,11 +47,13 @@ bool fold_affine(Rewriter& graph, Fusion& fusion, Fn fn, ValueId operand) {
   if (!scales && fn != Fn::add && fn != Fn::sub) return false;
   const auto* conv = std::get_if<Conv>(&fusion.op);
   const ir::Activation* activation = activation_of(fusion.op);
-  if ((activation != nullptr && activation->fn != Fn::identity) ||
-      (conv != nullptr && conv->residual != Residual::none))
+  const Fn function = activation != nullptr ? activation->fn : Fn::identity;
+  // A positive factor passes through these two.
+  const bool passes = scales && (function == Fn::relu || function == Fn::leaky_relu);
+  if ((function != Fn::identity && !passes) || (conv != nullptr && conv->residual != Residual::none))
     return false;
   const std::optional<ValueId> channels = per_channel(graph, fusion, operand, fn == Fn::div);
-  if (!channels) return false;
+  if (!channels || (passes && std::ranges::min(graph.constant_of(*channels).floats()) <= 0)) return false;
   ValueId& scale = fusion.inputs[conv != nullptr ? int{Conv::kScale} : int{ir::Norm::kScale}];
   ValueId& bias = fusion.inputs[conv != nullptr ? int{Conv::kBias} : int{ir::Norm::kBias}];
   if (scales) scale = graph.map(fn, {scale, *channels});

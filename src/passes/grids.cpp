@@ -54,7 +54,9 @@ bool pays_in_integers(const ir::IntegerLayers& layers, bool mobile, int64_t filt
                       int64_t taps) {
   constexpr int64_t kLeastChannels = 16, kFilterMultiple = 8;
   constexpr int64_t kDeepest = 1 << 16;  // Deeper sums could leave 32 bits.
-  return layers.any && channels >= kLeastChannels && channels % layers.channel_multiple == 0 &&
+  const bool is_first = layers.first_layers && channels > 1 && channels <= ir::kFewChannels && taps > 1;
+  return layers.any &&
+         (is_first || (channels >= kLeastChannels && channels % layers.channel_multiple == 0)) &&
          filters % kFilterMultiple == 0 && channels * taps <= kDeepest &&
          (!mobile || channels * taps * filters >= layers.least_mobile_intensity * (channels + filters));
 }
@@ -64,17 +66,14 @@ bool IntegerChoice::takes(const Rewriter& graph, const Node& node) const {
   const auto* op = node.as<ir::Conv>();
   if (op == nullptr || op->integer || graph.size(node.inputs[0]) == 0 || graph.size(node.outputs[0]) == 0)
     return false;
-  const Shape weights = graph.shape(node.inputs[ir::Conv::kWeights]), result = graph.shape(node.outputs[0]);
-  // A smaller image leaves too much of Winograd's tiles empty.
-  constexpr int64_t kLeastWinogradPixels = 100;
-  const ir::Window& window = op->window;
-  if (layers_.prefers_winograd && op->groups == 1 && window.size == std::array{3, 3} &&
-      window.stride == std::array{1, 1} && window.dilation == std::array{1, 1} &&
-      result[1] * result[2] >= kLeastWinogradPixels) {
-    return false;
-  }
-  return std::max(weights[1], weights[2]) <= kWidest &&
+  const Shape weights = graph.shape(node.inputs[ir::Conv::kWeights]);
+  return std::max(weights[1], weights[2]) <= kWidest && (op->groups == 1 || weights[3] > ir::kFewChannels) &&
          pays_in_integers(layers_, mobile_, weights[0] / op->groups, weights[3], weights[1] * weights[2]);
+}
+
+bool IntegerChoice::picks(Rewriter& graph, const Node& node) const {
+  return layers_.any && layers_.picks && only_picks(graph, node) &&
+         graph.shape(node.inputs[0]).back() % 4 == 0;
 }
 
 }  // namespace darter::passes

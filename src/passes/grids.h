@@ -28,6 +28,8 @@ class IntegerChoice {
   IntegerChoice(Rewriter& graph, const ir::IntegerLayers& layers);
 
   bool takes(const Rewriter& graph, const Node& node) const;
+  // Whether the node is a max-pool or a nearest Resize that can run on u8.
+  bool picks(Rewriter& graph, const Node& node) const;
 
  private:
   ir::IntegerLayers layers_;

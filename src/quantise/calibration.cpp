@@ -63,7 +63,7 @@ void add_frame(Statistics& statistics, const Array& tensor, bool channels_last, 
 }  // namespace
 
 std::pair<float, float> Statistics::range(std::span<const float> factors) const {
-  constexpr double kCoveredShare = 0.8;
+  constexpr double kCoveredShare = 0.95;
   const auto extreme = [&](std::vector<float> Extremes::*side) {
     std::vector<float> by_frame{0};
     for (const Extremes& frame : frames) {

@@ -15,7 +15,8 @@ using onnx::Node;
 
 constexpr int64_t kFirstQuantisedOpset = 10;
 // Those of the device that takes the most, so that one file serves every device.
-constexpr ir::IntegerLayers kLayers{.any = true, .channel_multiple = 4, .least_mobile_intensity = 48};
+constexpr ir::IntegerLayers kLayers{
+    .any = true, .channel_multiple = 4, .least_mobile_intensity = 48, .first_layers = true};
 
 int64_t integer_of(const Node& node, Name attribute, int64_t absent) {
   const onnx::Attribute* found = node.find(attribute);
@@ -74,6 +75,7 @@ Network::Network(const onnx::File& file) : file_(file) {
     layers_.push_back(std::move(*layer));
   }
   std::erase_if(layers_, [&](const Layer& layer) {
+    if (layer.groups > 1 && layer.group_channels() <= ir::kFewChannels) return true;
     return !passes::pays_in_integers(kLayers, mobile, layer.filters() / layer.groups, layer.group_channels(),
                                      layer.taps());
   });
@@ -96,10 +98,10 @@ Array Network::constant(Name tensor) const {
 }
 
 int Network::layer_that_writes(Name tensor) const {
-  // What sums and activations are spelled with. The exact GELU takes the most steps.
+  // What sums, activations and pools of u8 are spelled with. The exact GELU takes the most steps.
   static const std::set<Name> kFusable{
-      "Add",       "BatchNormalization", "Clip",      "Div", "Erf",  "Gelu",    "HardSigmoid",
-      "HardSwish", "Identity",           "LeakyRelu", "Mul", "Relu", "Sigmoid", "Tanh"};
+      "Add",      "BatchNormalization", "Clip",    "Div", "Erf",  "Gelu",    "HardSigmoid", "HardSwish",
+      "Identity", "LeakyRelu",          "MaxPool", "Mul", "Relu", "Sigmoid", "Tanh"};
   constexpr size_t kMostVisited = 12;
   std::vector<Name> open{tensor};
   for (size_t i = 0; i < std::min(open.size(), kMostVisited); ++i) {
@@ -110,6 +112,16 @@ int Network::layer_that_writes(Name tensor) const {
     if (kFusable.contains(node->type)) open.insert(open.end(), node->inputs.begin(), node->inputs.end());
   }
   return -1;
+}
+
+bool Network::absorbs_factors(Name tensor) const {
+  const Node* node = producer(tensor);
+  if (node == nullptr || (node->type != "Relu" && node->type != "LeakyRelu")) return false;
+  do {
+    if (node->inputs.empty() || readers(node->inputs[0]).size() > 1) return false;
+    node = producer(node->inputs[0]);
+  } while (node != nullptr && node->type == "BatchNormalization");
+  return node != nullptr && node->type == "Conv";
 }
 
 Name Network::whole_of(Name tensor) const {

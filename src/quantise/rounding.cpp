@@ -4,6 +4,8 @@
 #include <cmath>
 #include <limits>
 
+#include "ir/integer.h"
+
 namespace darter::quantise {
 namespace {
 
@@ -73,11 +75,12 @@ std::vector<float> evening_factors(const Network& network, const std::string& in
   const float least_reach = std::max(std::ranges::max(reach) / kWidest, kTiny);
   const float least_weight = std::max(std::ranges::max(weight) / kWidest, kTiny);
   // The factors cost a pass over the tensor where a layer in 8 bits could have written it, or where it is
-  // shared.
+  // shared, unless they fold into that layer.
   const bool fused = network.layer_that_writes(input) >= 0 || network.producer(input) == nullptr ||
-                     network.producer(input)->type == "Concat" ||
-                     network.readers(input).size() > layers.size();
-  double least = noise_of(layers, statistics, std::vector<float>(channels, 1)) / (fused ? 6 : 1.5);
+                     network.producer(input)->type == "Concat";
+  const bool costs =
+      (fused && !network.absorbs_factors(input)) || network.readers(input).size() > layers.size();
+  double least = noise_of(layers, statistics, std::vector<float>(channels, 1)) / (costs ? 6 : 1.5);
   std::vector<float> best;
   for (const float share : {0.5F, 0.75F}) {
     std::vector<float> factors(channels);
@@ -109,6 +112,48 @@ std::vector<double> shifts_of(const Statistics& statistics, const RoundedInput& 
   return shifts;
 }
 
+// Widens the steps until the fast products of plain AVX2 are exact, which costs a fraction of a bit.
+void bound_pairs(const Layer& layer, std::span<const float> weights, std::span<float> steps) {
+  const int64_t channels = layer.group_channels(), taps = layer.taps();
+  for (int64_t filter = 0; filter < layer.filters(); ++filter) {
+    for (int64_t c = 0; c + 1 < channels; c += 2) {
+      const float* even = &weights[(filter * channels + c) * taps];
+      for (int64_t tap = 0; tap < taps; ++tap)
+        steps[filter] = std::max(steps[filter], std::abs(even[tap] + even[taps + tap]) / ir::kMostPairSum);
+    }
+  }
+}
+
+// From weights [channel][tap] to their steps. Neighbouring pixels are alike, and so are a picture's colours,
+// so a weight's error is handed on to its neighbours along each axis, whose errors then cancel much of it.
+void round_filter(const Layer& layer, std::span<float> weights, float step) {
+  const int64_t taps = layer.taps(), width = layer.is_conv() ? layer.weights.shape().back() : 1;
+  const bool is_first = layer.group_channels() <= ir::kFewChannels;
+  const float likeness = is_first ? 0.9F : 0.5F;
+  std::vector<float> errors(weights.size());
+  for (int64_t i = 0; i < std::ssize(weights); ++i) {
+    const int64_t channel = i / taps, tap = i % taps;
+    // How far back the neighbour on each axis lies, or zero.
+    const int64_t back[] = {tap % width > 0 ? 1 : 0, tap >= width ? width : 0,
+                            is_first && channel > 0 ? taps : 0};
+    float wanted = weights[i] / step;
+    for (unsigned axes = 1; axes < 8 && taps > 1; ++axes) {
+      float share = -1;
+      int64_t from = i;
+      for (int axis = 0; axis < 3; ++axis) {
+        if ((axes >> axis & 1U) == 0) continue;
+        share *= back[axis] > 0 ? -likeness : 0;
+        from -= back[axis];
+      }
+      wanted += share * errors[from];
+    }
+    const float partner = channel % 2 == 1 ? weights[i - taps] : 0;
+    weights[i] = std::clamp(std::nearbyint(wanted), std::max<float>(-INT8_MAX, -ir::kMostPairSum - partner),
+                            std::min<float>(INT8_MAX, ir::kMostPairSum - partner));
+    errors[i] = wanted - weights[i];
+  }
+}
+
 RoundedWeights round_weights(const Layer& layer, const Statistics& statistics, const RoundedInput& input) {
   std::vector<float> weights = layer.by_filter();
   const auto factor = [&](int64_t c) { return input.factors.empty() ? 1 : input.factors[c]; };
@@ -119,16 +164,20 @@ RoundedWeights round_weights(const Layer& layer, const Statistics& statistics, c
       rounded.scales[filter] = std::max(rounded.scales[filter], std::abs(weight) / INT8_MAX);
     }
   });
+  bound_pairs(layer, weights, rounded.scales);
   const std::vector<double> shifts = shifts_of(statistics, input);
   const bool has_means = shifts.size() == layer.groups * layer.group_channels();
+  const std::vector<float> exact = weights;
+  const size_t depth = weights.size() / layer.filters();
+  for (int64_t filter = 0; filter < layer.filters(); ++filter)
+    round_filter(layer, std::span(weights).subspan(filter * depth, depth), rounded.scales[filter]);
   each_run(layer, weights, [&](int64_t filter, int64_t c, std::span<float> taps) {
-    for (float& weight : taps) {
-      const float steps = std::nearbyint(weight / rounded.scales[filter]),
-                  now = steps * rounded.scales[filter];
+    for (float& steps : taps) {
+      const float was = exact[&steps - weights.data()], now = steps * rounded.scales[filter];
       if (has_means)
         rounded.correction[filter] +=
-            static_cast<float>((weight - now) * statistics.mean[c] * factor(c) - now * shifts[c]);
-      weight = steps + kWeightZero;
+            static_cast<float>((was - now) * statistics.mean[c] * factor(c) - now * shifts[c]);
+      steps += kWeightZero;
     }
   });
   const Shape& shape = layer.weights.shape();

@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <functional>
 #include <limits>
 #include <numbers>
 
@@ -79,6 +81,14 @@ Array run_chain(const ir::Map& op, Inputs in, const ir::Type& result, Apply func
     std::vector<T> y = operands > 0 ? read(link.y) : std::vector<T>();
     const std::vector<T> z = operands > 1 ? read(link.z) : std::vector<T>();
     if (link.swapped && operands == 1) x.swap(y);
+    if constexpr (std::is_same_v<T, float>) {
+      // These two dequantise a file's weights as it is loaded, and the compiler can vectorise them.
+      if (link.fn == Fn::sub || link.fn == Fn::mul) {
+        link.fn == Fn::sub ? std::ranges::transform(x, y, x.begin(), std::minus())
+                           : std::ranges::transform(x, y, x.begin(), std::multiplies());
+        continue;
+      }
+    }
     for (size_t i = 0; i < x.size(); ++i) {
       x[i] = function(link, x[i], operands > 0 ? y[i] : 0, operands > 1 ? z[i] : 0);
     }
@@ -160,8 +170,24 @@ float apply(const ir::Link& link, float x, float y, float z) {
 
 Outputs compute(const ir::Map& op, Inputs in, const ir::Type& result) {
   if (op.links.empty()) return {broadcast_to(in[0], result.shape).to(result.dtype)};
-  return {op.integer ? run_chain<int64_t>(op, in, result, apply_to_integers)
-                     : run_chain<float>(op, in, result, apply)};
+  const auto run = [&](Inputs operands, const ir::Type& type) {
+    return op.integer ? run_chain<int64_t>(op, operands, type, apply_to_integers)
+                      : run_chain<float>(op, operands, type, apply);
+  };
+  // Large weights go a few rows at a time, so that the operands' copies stay in the cache.
+  constexpr int64_t kElementsAtOnce = 1 << 13;
+  const int64_t count = element_count(result.shape);
+  if (count <= kElementsAtOnce || result.shape.size() < 2) return {run(in, result)};
+  const Array whole(result.dtype, result.shape);
+  const int64_t rows = result.shape[0], at_once = ceil_div(kElementsAtOnce, count / rows);
+  for (int64_t first = 0; first < rows; first += at_once) {
+    const Array part = whole.rows(first, std::min(first + at_once, rows));
+    std::vector<Array> operands;
+    for (const Array& input : in)
+      operands.push_back(broadcast_to(input, result.shape).rows(first, first + part.shape()[0]));
+    run(operands, {result.dtype, part.shape()}).copy_to(result.dtype, part.data());
+  }
+  return {whole};
 }
 
 }  // namespace darter::ref

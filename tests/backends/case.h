@@ -62,6 +62,8 @@ struct Case {
   int roundings = 1;
   // Large enough to fill a GPU, and so too slow to repeat for each instruction set of a CPU.
   bool gpu_only = false;
+  // It has nodes that the passes make only for a CPU.
+  bool cpu_only = false;
 };
 
 bool add_cases(std::vector<Case> cases);

@@ -82,6 +82,101 @@ void extremes(Maker& m) {
   }
 }
 
+// Weights of seven bits take the products that add in 16 bits, and enough pixels take Winograd's method.
+void bounded_weights(Maker& m) {
+  using Integer = ir::Conv::Integer;
+  const Layer all[] = {
+      {{1, 9, 11, 64}, 88, {{}, 1, {Fn::relu}, Residual::before, Integer{5, {0.5F, 17}, {2, 3}}}},
+      {{2, 30, 27, 64}, 88, {same_window(3), 1, {Fn::relu}, Residual::before, Integer{131, {1, 7}, {4, 9}}}},
+      {{1, 33, 35, 144},
+       48,
+       {same_window(3), 2, {Fn::hard_swish, 0.25F, 0.5F}, Residual::after, Integer{255}}},
+      {{1, 8, 8, 128}, 64, {same_window(3), 1, {Fn::clip, -9, 90}, Residual::none, Integer{0, {}, {1, 40}}}},
+      {{1, 26, 29, 52},
+       40,
+       {same_window(3), 1, {Fn::leaky_relu, 0.25F}, Residual::none, Integer{20, {}, {2, 99}}}}};
+  for (const Layer& layer : all) {
+    const Shape filters{layer.filters, layer.op.window.size[0], layer.op.window.size[1],
+                        layer.x.back() / layer.op.groups};
+    m.output(add_layer(m, layer, bytes(m, layer.x), m.random_integers(DType::i8, filters, -64, 64)));
+  }
+}
+
+// Pixels and weights in the patterns that make Winograd's points largest. Around 114 channels the sums
+// outgrow what its transform keeps.
+void winograd_extremes(Maker& m) {
+  for (const int64_t channels : {112, 116}) {
+    for (const int period : {1, 2, 4}) {
+      const Layer layer{
+          {1, 24, 24, channels}, 32, {same_window(3), 1, {}, Residual::none, ir::Conv::Integer{255}}, 1};
+      const Array x(DType::u8, layer.x), weights(DType::i8, {32, 3, 3, channels});
+      for (int64_t i = 0; i < x.size(); ++i) {
+        const int64_t pixel = i / channels;
+        x.values<uint8_t>()[i] =
+            (pixel % period * 2 < period) == (pixel / 24 % period * 2 < period) ? 255 : 0;
+      }
+      for (int64_t i = 0; i < weights.size(); ++i) {
+        const int64_t tap = i / channels % 9, filter = i / channels / 9;
+        weights.values<int8_t>()[i] =
+            (filter % 2 == 0) == (filter % 4 < 2 || tap % 2 == 0) ? INT8_MIN : INT8_MAX;
+      }
+      m.output(add_layer(m, layer, m.input(x), weights));
+    }
+  }
+}
+
+// From planes, from pixels with a factor for each channel, and from u8.
+void first_layers(Maker& m) {
+  const ir::Link quantise{.fn = Fn::quantise, .a = 0.25F, .b = 101};
+  for (const int64_t channels : {2, 3, 4}) {
+    const Layer layer{{2, 19, 37, channels},
+                      24,
+                      {same_window(channels == 3 ? 7 : 3, 2),
+                       1,
+                       {Fn::relu},
+                       Residual::none,
+                       ir::Conv::Integer{101, {}, {1, 0}}}};
+    const ValueId planes = m.add(ir::Transpose{{0, 2, 3, 1}}, {m.input({2, channels, 19, 37}, -50, 50)});
+    m.output(add_layer(m, layer, m.add(ir::Map{{quantise}, DType::u8}, {planes})));
+    const std::vector<ValueId> scaled{m.input(layer.x, -50, 50), m.constant(m.random({channels}))};
+    m.output(add_layer(m, layer, m.add(ir::Map{{{Fn::mul, 1}, quantise}, DType::u8}, scaled)));
+    m.output(add_layer(m, layer, bytes(m, layer.x)));
+  }
+}
+
+// What a Norm and a layer quantise themselves.
+void evened_results(Maker& m) {
+  const auto evened = [&](ValueId x, float step) {
+    const Array factors = m.random_integers(DType::i32, {m.graph.shape(x).back()}, 1, 3).to(DType::f32);
+    return m.add(ir::Map{{{Fn::mul, 1}, {.fn = Fn::quantise, .a = step, .b = 90}}, DType::u8},
+                 {x, m.constant(factors)});
+  };
+  for (const int size : {1, 3}) {
+    const Layer layer{
+        {1, 21, 22, 64}, 72, {same_window(size), 1, {Fn::relu}, Residual::after, ir::Conv::Integer{7}}};
+    m.output(evened(add_layer(m, layer, bytes(m, layer.x)), 8));
+  }
+  // Rows of ones and minus ones are their own norm.
+  std::vector<float> signs(200);
+  for (size_t i = 0; i < signs.size(); ++i) signs[i] = (i + i / 40) % 2 == 0 ? 1 : -1;
+  const auto whole = [&] { return m.constant(m.random_integers(DType::i32, {40}, -20, 20).to(DType::f32)); };
+  m.output(evened(m.add(ir::Norm{}, {m.input(Array::of({5, 40}, signs)), whole(), whole()}), 1));
+}
+
+void picks(Maker& m) {
+  for (const int64_t channels : {4, 72, 280}) {
+    const ValueId x = bytes(m, {2, 3, 4, channels});
+    const auto table = [&](const std::vector<int32_t>& indices) {
+      return std::vector{m.constant(Array::of({std::ssize(indices), 1}, indices)),
+                         m.constant(Array::full(DType::f32, {std::ssize(indices), 1}, 1))};
+    };
+    const std::vector<ValueId> rows = table({0, 0, 1, 1, 2}), columns = table({0, 1, 1, 2, 3, 3, 3});
+    const ValueId larger = m.add(ir::Resize{}, {x, rows[0], rows[1], columns[0], columns[1]});
+    m.output(m.add(ir::Concat{3}, {larger, m.add(ir::Pool{ir::Pool::Kind::max, same_window(3)}, {larger})}));
+    m.output(m.add(ir::Pool{ir::Pool::Kind::max, same_window(3, 2)}, {bytes(m, {1, 9, 8, channels})}));
+  }
+}
+
 void conversions(Maker& m) {
   const ir::Link quantise{.fn = Fn::quantise, .a = 0.25F, .b = 101},
       dequantise{.fn = Fn::dequantise, .a = 0.375F, .b = 140};
@@ -91,6 +186,12 @@ void conversions(Maker& m) {
     const ValueId moved = m.add(ir::Map{{dequantise, quantise}, DType::u8}, {other});
     m.output(m.add(ir::Concat{static_cast<int>(shape.size()) - 1}, {steps, moved, other}));
     m.output(m.add(ir::Map{{dequantise}}, {other}));
+  }
+  for (const Shape& factors : {Shape{76}, Shape{3, 1, 76}}) {
+    const std::vector<ValueId> inputs{
+        m.input(m.random_integers(DType::i32, {3, 5, 76}, -99, 99).to(DType::f32)),
+        m.input(m.random_integers(DType::i32, factors, -3, 3).to(DType::f32))};
+    m.output(m.add(ir::Map{{{Fn::mul, 1}, {.fn = Fn::quantise, .a = 2, .b = 77}}, DType::u8}, inputs));
   }
 }
 
@@ -102,6 +203,11 @@ const bool kRegistered = add_cases({
     {"integer_many_tiles", many_tiles, {"hopper_int8_128x128", "hopper_int8_128x64", "mma_128x32"}, 1, true},
     {"integer_extremes", extremes},
     {"integer_conversions", conversions},
+    {.name = "integer_bounded_weights", .build = bounded_weights, .cpu_only = true},
+    {.name = "integer_winograd_extremes", .build = winograd_extremes, .cpu_only = true},
+    {.name = "integer_first_layers", .build = first_layers, .cpu_only = true},
+    {.name = "integer_evened_results", .build = evened_results, .cpu_only = true},
+    {.name = "integer_picks", .build = picks, .cpu_only = true},
 });
 
 }  // namespace

@@ -30,11 +30,11 @@ std::vector<Device> devices() {
 #if defined(__x86_64__)
         {"cpu_avx_vnni_f32", false, Precision::f32, "avx_vnni"},
         {"cpu_avx2_f32", false, Precision::f32, "avx2"},
-        {"cpu_baseline_f32", false, Precision::f32, "baseline"},
 #endif
-        {"cpu_bf16", false, Precision::bf16, ""}, {"cuda_f16", true, Precision::f16, ""},
-        {"cuda_bf16", true, Precision::bf16, ""}, {"cuda_tf32", true, Precision::tf32, ""},
-        {"cuda_f32", true, Precision::f32, ""}, {"cuda_portable_f16", true, Precision::f16, "portable"},
+        {"cpu_baseline_f32", false, Precision::f32, "baseline"}, {"cpu_bf16", false, Precision::bf16, ""},
+        {"cuda_f16", true, Precision::f16, ""}, {"cuda_bf16", true, Precision::bf16, ""},
+        {"cuda_tf32", true, Precision::tf32, ""}, {"cuda_f32", true, Precision::f32, ""},
+        {"cuda_portable_f16", true, Precision::f16, "portable"},
         {"cuda_portable_bf16", true, Precision::bf16, "portable"},
         {"cuda_ada_f16", true, Precision::f16, "ada"},
   };
@@ -219,7 +219,7 @@ int main(int argc, char** argv) {
   testing::InitGoogleTest(&argc, argv);
   for (const Device& device : devices()) {
     for (const Case& one : all_cases()) {
-      if (one.gpu_only && !device.cuda) continue;
+      if (device.cuda ? one.cpu_only : one.gpu_only) continue;
       // Its kernels for floats are those of AVX2.
       if (device.setting == "avx_vnni" && !one.name.starts_with("integer")) continue;
       testing::RegisterTest(device.name.c_str(), one.name.c_str(), nullptr, nullptr, __FILE__, __LINE__,

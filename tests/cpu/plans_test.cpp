@@ -56,6 +56,25 @@ ir::Graph mixed_graph() {
   return graph;
 }
 
+// As the layers of integer_cases.cpp, which check that each way is exact.
+TEST(Plans, TakeWinogradIn8BitsWhereItPaysAndItsSumsFit) {
+  const auto context = open_device({.threads = 1})->make_context();
+  const auto kernel = [&](int64_t side, int64_t channels, int weight) {
+    ir::Graph graph;
+    const ir::ValueId x = graph.add_input({DType::u8, {1, side, side, channels}}, "x");
+    const ir::Conv op{.window = three_by_three(), .integer = ir::Conv::Integer{}};
+    graph.outputs.push_back(
+        {"y", add_conv(graph, x, Array::full(DType::i8, {32, 3, 3, channels}, weight), op)});
+    return kernels_of(*context->compile(graph)).at(0);
+  };
+  EXPECT_EQ(kernel(1, 112, -128), "direct_int8");
+#ifdef __x86_64__
+  EXPECT_EQ(kernel(24, 112, -128), "winograd_4x4_int8");
+  EXPECT_NE(kernel(24, 116, -128), "winograd_4x4_int8");
+  EXPECT_EQ(kernel(24, 116, -100), "winograd_4x4_int8");
+#endif
+}
+
 TEST(Plans, FuseMobileBlocksAndGates) {
   const auto context = open_device({.threads = 2})->make_context();
   EXPECT_EQ(kernels_of(*context->compile(mixed_graph())),

@@ -62,6 +62,14 @@ const Example kExamples[] = {
        return net.map(Fn::relu, {net.map(Fn::add, {x, net.batch_norm(y)})});
      },
      "Conv Conv Conv"},
+    {"factors after a Relu",
+     [](Network& net, ValueId x) {
+       const auto scaled = [&](float low) {
+         return net.map(Fn::mul, {net.map(Fn::relu, {net.conv(x, 16, 3)}), net.weights({16, 1, 1}, low, 2)});
+       };
+       return net.concat({scaled(0.1F), scaled(-2)}, 1);
+     },
+     "Conv Conv Conv Map Concat"},
     {"parallel branches",
      [](Network& net, ValueId x) {
        const ValueId narrow = net.map(Fn::add, {net.batch_norm(x), net.batch_norm(net.conv(x, 16))});

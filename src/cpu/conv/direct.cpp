@@ -3,8 +3,8 @@
 // A task takes a block of output pixels, which is some whole lines or a part of one, and some panels of one
 // group's filters. It first copies the input that the block needs into a band [line][pixel][channel] with the
 // padding written out, so that each pixel's patch lies at the same offsets from its corner. That copy also
-// rounds to bf16, widens u8, applies a gate, and gathers any strides. A plain pointwise layer needs none of
-// it.
+// rounds to bf16 or u8, widens u8, applies a gate, and gathers any strides. A plain pointwise layer needs
+// none of it.
 #include <cstring>
 
 #include "cpu/conv/packing.h"
@@ -62,6 +62,12 @@ Blocking choose_blocking(const Preparation& preparation, const Layer& layer, con
   const int64_t pixel_bytes = (channel_words(layer) * inputs_per_output + layer.filters / 2 + 1) * 4;
   int64_t pixels = std::clamp(preparation.machine.cache_bytes / 4 / pixel_bytes, kFewestPixels, kMostPixels);
 
+  // Integer products use their weights up so fast that fetching them again for each block would show.
+  if (layer.op.integer && panels.bytes() > preparation.machine.cache_bytes / 4) {
+    pixels = std::clamp(preparation.machine.cache_bytes / 2 / (channel_words(layer) * inputs_per_output * 4),
+                        pixels, kMostPixels);
+  }
+
   // Threads share the pixels while there are enough, since each then finds its input in its own cache.
   const int64_t copies = layer.images * layer.op.groups;
   const int64_t even_share = ceil_div(copies * layer.output_pixels(), preparation.wanted_tasks());
@@ -81,7 +87,7 @@ Blocking choose_blocking(const Preparation& preparation, const Layer& layer, con
 // A gate can scale a task's weights in place of its pixels, which the product then fetches as it computes.
 // Scaling waits for the weights to arrive, so they must be by far the fewer.
 bool gates_weights(const Layer& layer, const Blocking& blocking) {
-  return layer.gate >= 0 && !layer.bf16 &&
+  return layer.gate >= 0 && layer.word_channels == 1 &&
          4 * layer.filters < blocking.pixels.largest() * blocking.panels.parts;
 }
 
@@ -96,9 +102,10 @@ class Direct {
         words_(channel_words(layer)),
         line_pitch_(across_.extent(blocking_.pixels.largest()) * words_),
         gates_weights_(gates_weights(layer, blocking_)),
-        has_band_(!layer.op.window.is_pointwise() || layer.word_channels == 2 ||
-                  (layer.gate >= 0 && !gates_weights_)) {
-    if (layer.op.integer && layer.word_channels == 4) padding_ = layer.op.integer->x_zero;
+        signs_(layer.word_channels == 4 && preparation.machine.kernels.quads == Quads::both_signed),
+        has_band_(!layer.op.window.is_pointwise() || layer.word_channels == 2 || signs_ ||
+                  (layer.gate >= 0 && !gates_weights_)),
+        padding_(layer.word_zero) {
     // Taps that are neighbours in the band make one long segment.
     const int64_t run = across_.tap_step() == 1 ? layer.horizontal.size : 1;
     depth_ = run * words_;
@@ -109,8 +116,8 @@ class Direct {
     }
     if (has_band_) scratch_.reserve(down_.extent(blocking_.lines.largest()) * line_pitch_);
     if (gates_weights_) scratch_.reserve(panels_.panel_floats());
-    if (layer.bf16 && layer.gate >= 0) {
-      wide_offset_ = scratch_.reserve(across_.extent(blocking_.pixels.largest()) * layer.channels);
+    if ((layer.bf16 && layer.gate >= 0) || layer.x_grid) {
+      wide_offset_ = scratch_.reserve(across_.extent(blocking_.pixels.largest()) * (layer.channels + 1));
     }
   }
 
@@ -137,17 +144,8 @@ class Direct {
                     .segments = taps.size() * line_segments,
                     .offsets = offsets_.data() + taps.begin * line_segments,
                     .prefetch = true};
-    if (const std::optional<ir::Conv::Integer>& integer = layer_.op.integer) {
-      const auto rows = [&](const RowsOperand& operand, const ir::Grid& grid) {
-        return MixedRows{MixedRows{frame.at(operand.id), operand.pitch, grid}.at(first, 0), operand.pitch,
-                         grid};
-      };
-      product.integer = {nullptr,
-                         nullptr,
-                         layer_.op.activation,
-                         layer_.op.residual,
-                         rows(layer_.residual, integer->residual),
-                         rows(layer_.y, integer->y)};
+    if (layer_.op.integer) {
+      product.integer = layer_.integer_epilogue(frame).from(first, 0);
     } else {
       product.c = layer_.y.destination(frame).from(first);
       product.epilogue = layer_.epilogue(frame, panels_.bias()).from(first, 0);
@@ -171,7 +169,8 @@ class Direct {
 
  private:
   const float* gate_of(const Frame& frame, int64_t image) const {
-    return layer_.gate >= 0 ? frame.at(layer_.gate) + image * layer_.channels : nullptr;
+    if (layer_.gate < 0) return nullptr;
+    return frame.at(layer_.gate) + (layer_.x_grid ? 0 : image * layer_.channels);
   }
 
   void pad(float* to, int64_t words) const { std::memset(to, padding_, words * sizeof(float)); }
@@ -212,7 +211,11 @@ class Direct {
     const Source from{line + (first + begin * step) * layer_.x.pitch, step * layer_.x.pitch};
     const Kernels& kernels = frame.kernels;
     const int64_t rows = end - begin;
-    if (gate && layer_.bf16) {
+    if (layer_.x_grid) {
+      quantise_pixels(frame, from, gate, rows, to.from(begin));
+    } else if (layer_.op.integer) {
+      copy_bytes(kernels, from, rows, to.from(begin));
+    } else if (gate && layer_.bf16) {
       float* gated = frame.scratch + wide_offset_;
       kernels.scale(from, gate, rows, layer_.channels, {gated, layer_.channels});
       kernels.narrow_to_bf16({gated, layer_.channels}, rows, layer_.channels, to.from(begin));
@@ -220,10 +223,31 @@ class Direct {
       kernels.scale(from, gate, rows, layer_.channels, to.from(begin));
     } else if (layer_.bf16) {
       kernels.narrow_to_bf16(from, rows, layer_.channels, to.from(begin));
-    } else if (layer_.op.integer && layer_.word_channels == 2) {
-      kernels.centre_bytes(from, layer_.op.integer->x_zero, rows, layer_.channels, to.from(begin));
     } else {
       kernels.copy({from.data, from.pitch, layer_.channel_stride}, rows, words_, to.from(begin));
+    }
+  }
+
+  void quantise_pixels(const Frame& frame, Source from, const float* factors, int64_t count,
+                       Destination to) const {
+    float* words = frame.scratch + wide_offset_;
+    Source planes{from.data, layer_.channel_stride};
+    if (from.pitch != 1) {
+      frame.kernels.copy({from.data, layer_.channel_stride, from.pitch}, layer_.channels, count,
+                         {words + count, count});
+      planes = {words + count, count};
+    }
+    frame.kernels.quantise_planes(planes, factors, layer_.channels, count, layer_.x_grid, words);
+    copy_bytes(frame.kernels, {words, 1}, count, to);
+  }
+
+  void copy_bytes(const Kernels& kernels, Source from, int64_t count, Destination to) const {
+    if (layer_.word_channels == 2) {
+      kernels.centre_bytes(from, layer_.op.integer->x_zero, count, 2 * words_, to);
+    } else if (signs_) {
+      kernels.sign_bytes(from, count, words_, to);
+    } else {
+      kernels.copy({from.data, from.pitch, 1}, count, words_, to);
     }
   }
 
@@ -232,18 +256,18 @@ class Direct {
   Blocking blocking_;
   BandAxis down_, across_;
   int64_t words_, line_pitch_, depth_;
-  bool gates_weights_, has_band_;
-  int padding_ = 0;  // Each of its bytes.
+  bool gates_weights_, signs_, has_band_;
+  int padding_;  // Each of its bytes.
   std::vector<int64_t> offsets_;
   ScratchPlan scratch_;
-  int64_t wide_offset_ = -1;  // Of a line of f32 on its way to bf16.
+  int64_t wide_offset_ = -1;  // Of a line of f32 on its way to bf16 or u8.
 };
 
 }  // namespace
 
 Operation prepare_direct(Preparation& preparation, const Layer& layer) {
   const Direct direct(preparation, layer);
-  std::string name = layer.gate >= 0                  ? "gated_pointwise"
+  std::string name = layer.gate >= 0 && !layer.x_grid ? "gated_pointwise"
                      : layer.op.window.is_pointwise() ? "pointwise"
                                                       : "direct";
   if (layer.bf16) name += "_bf16";

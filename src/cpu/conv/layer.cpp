@@ -1,6 +1,35 @@
 #include "cpu/conv/layer.h"
 
+#include "ir/integer.h"
+
 namespace darter::cpu {
+namespace {
+
+WeightBounds bounds_of(const Array& weights) {
+  const Array dense = weights.dense();
+  const int64_t channels = weights.shape().back(), depth = weights.size() / weights.shape()[0];
+  // Pairs start anew with each tap, which only an odd number of channels notices.
+  const int64_t run = channels % 2 == 0 ? depth : channels;
+  WeightBounds bounds;
+  const std::span<const int8_t> all = dense.values<const int8_t>();
+  for (const int8_t* filter = all.data(); filter != all.data() + all.size(); filter += depth) {
+    int sum = 0, magnitudes = 0;
+    for (const int8_t weight : std::span(filter, depth)) {
+      sum += weight;
+      magnitudes += std::abs(weight);
+    }
+    bounds.one_sign = std::max<int64_t>(bounds.one_sign, (magnitudes + std::abs(sum)) / 2);
+    int pair_sum = bounds.pair_sum;
+    for (const int8_t* first = filter; first != filter + depth; first += run) {
+      for (int64_t i = 0; i < run / 2; ++i)
+        pair_sum = std::max(pair_sum, std::abs(first[2 * i] + first[2 * i + 1]));
+    }
+    bounds.pair_sum = pair_sum;
+  }
+  return bounds;
+}
+
+}  // namespace
 
 Layer::Layer(const Preparation& preparation, const ir::Node& node)
     : op(*node.as<ir::Conv>()),
@@ -19,11 +48,7 @@ Layer::Layer(const Preparation& preparation, const ir::Node& node)
 
   const ir::ValueId input = node.inputs[ir::Conv::kX];
   if (gathers_any_strides(preparation.graph(), node)) {
-    const Strides& strides = preparation.strides(input);
-    x = {input, strides[2]};
-    image_stride = strides[0];
-    line_stride = strides[1];
-    channel_stride = strides[3];
+    read_any_strides(preparation, input);
     bf16 = false;  // Pairing so few channels costs what their products would save.
   } else {
     x = preparation.rows(input);
@@ -31,8 +56,47 @@ Layer::Layer(const Preparation& preparation, const ir::Node& node)
     line_stride = sizes.w * x.pitch;
     image_stride = sizes.h * line_stride;
   }
-  if (op.integer) bf16 = false;
-  if (op.integer || bf16) word_channels = op.integer && preparation.machine.kernels.multiply_quads ? 4 : 2;
+  if (bf16) word_channels = 2;
+  if (!op.integer) return;
+  bf16 = false;
+  const Array& filters = preparation.graph().constant(weights);
+  std::string key = "bounds ";
+  filters.append_key(key);
+  bounds = preparation.memo.get<WeightBounds>(key, [&] { return bounds_of(filters); });
+  const Quads quads = preparation.machine.kernels.quads;
+  word_channels =
+      quads == Quads::none || (quads == Quads::bounded && bounds->pair_sum > ir::kMostPairSum) ? 2 : 4;
+  if (word_channels == 4) word_zero = op.integer->x_zero + (quads == Quads::both_signed ? INT8_MIN : 0);
+}
+
+void Layer::read_any_strides(const Preparation& preparation, ir::ValueId image) {
+  const Strides& strides = preparation.strides(image);
+  x = {image, strides[2]};
+  image_stride = strides[0];
+  line_stride = strides[1];
+  channel_stride = strides[3];
+}
+
+void Layer::quantise_input(const Preparation& preparation, ir::ValueId image, ir::ValueId factors,
+                           ir::Grid grid) {
+  read_any_strides(preparation, image);
+  gate = factors;
+  x_grid = grid;
+}
+
+void Layer::quantise_result(RowsOperand result, ir::ValueId factors, ir::Grid grid) {
+  y = result;
+  y_factors = factors;
+  if (op.integer) op.integer->y = grid;
+}
+
+IntegerEpilogue Layer::integer_epilogue(const Frame& frame) const {
+  const ir::Conv::Integer integer = op.integer.value_or(ir::Conv::Integer{});
+  return {.activation = op.activation,
+          .order = op.residual,
+          .residual = {frame.at(residual.id), residual.pitch, integer.residual},
+          .y = {frame.at(y.id), y.pitch, integer.y},
+          .factors = frame.at(y_factors)};
 }
 
 void Layer::gate_input(RowsOperand image, ir::ValueId factors, int64_t batch) {
@@ -46,15 +110,17 @@ void Layer::gate_input(RowsOperand image, ir::ValueId factors, int64_t batch) {
 bool gathers_any_strides(const ir::Graph& graph, const ir::Node& node) {
   const ir::Conv& op = *node.as<ir::Conv>();
   return !op.integer && !op.window.is_pointwise() && op.groups == 1 &&
-         graph.shape(node.inputs[ir::Conv::kX]).back() <= 4;
+         graph.shape(node.inputs[ir::Conv::kX]).back() <= ir::kFewChannels;
 }
 
-Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Conv& /*op*/) {
-  const Layer layer(preparation, node);
-  if (layer.op.integer) return prepare_direct(preparation, layer);
+Operation prepare_layer(Preparation& preparation, const Layer& layer) {
   if (suits_depthwise(preparation, layer)) return prepare_separable(preparation, {.depthwise = layer});
   const int tile = choose_winograd_tile(preparation, layer);
   return tile > 0 ? prepare_winograd(preparation, layer, tile) : prepare_direct(preparation, layer);
+}
+
+Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Conv& /*op*/) {
+  return prepare_layer(preparation, Layer(preparation, node));
 }
 
 }  // namespace darter::cpu

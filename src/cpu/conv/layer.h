@@ -7,24 +7,39 @@
 
 namespace darter::cpu {
 
+// What the choice of an exact kernel must know of i8 weights.
+struct WeightBounds {
+  int pair_sum = 0;      // The largest magnitude of two neighbouring channels' sum.
+  int64_t one_sign = 0;  // The largest magnitude of the sum of a filter's weights of one sign.
+};
+
 // Plain sizes and operands, which an operation may keep. A pointwise layer is one line of pixels.
 struct Layer {
   Layer(const Preparation& preparation, const ir::Node& node);
 
   // Makes a pointwise layer read `image` times `factors` [batch, channels] in place of its input.
   void gate_input(RowsOperand image, ir::ValueId factors, int64_t batch);
+  // Makes a first layer in 8 bits read `image`, in floats, and quantise it. The factors may be -1.
+  void quantise_input(const Preparation& preparation, ir::ValueId image, ir::ValueId factors, ir::Grid grid);
+  // Makes a layer in 8 bits write its floats, times the factors, as the u8 of `result`.
+  void quantise_result(RowsOperand result, ir::ValueId factors, ir::Grid grid);
 
   int64_t taps() const { return vertical.size * horizontal.size; }
   int64_t output_pixels() const { return vertical.output * horizontal.output; }
-  int64_t x_words(int64_t elements) const { return op.integer ? elements / 4 : elements; }
+  int64_t x_words(int64_t elements) const { return op.integer && !x_grid ? elements / 4 : elements; }
   // For the whole output.
   Epilogue epilogue(const Frame& frame, const float* bias) const {
     return {bias, op.activation, op.residual, residual.source(frame)};
   }
+  // The same in 8 bits, without its tables.
+  IntegerEpilogue integer_epilogue(const Frame& frame) const;
 
   ir::Conv op;
   bool bf16;
   int word_channels = 1;  // In a word of the products.
+  int word_zero = 0;      // The integer in such a word that stands for zero.
+  ir::Grid x_grid;        // If the layer quantises x itself.
+  std::shared_ptr<const WeightBounds> bounds;
   int64_t images;
   Axis vertical, horizontal;
   int64_t channels, filters;  // Of one group.
@@ -33,10 +48,17 @@ struct Layer {
   RowsOperand x, y, residual;
   int64_t image_stride, line_stride, channel_stride = 1;
   ir::ValueId weights, scale, bias, gate = -1;
+  ir::ValueId y_factors = -1;  // As in IntegerEpilogue.
+
+ private:
+  void read_any_strides(const Preparation& preparation, ir::ValueId image);
 };
 
 // A first layer reads the model's own NCHW input, since it copies its few channels anyway.
 bool gathers_any_strides(const ir::Graph& graph, const ir::Node& node);
+
+// In whichever of the ways below suits it.
+Operation prepare_layer(Preparation& preparation, const Layer& layer);
 
 Operation prepare_direct(Preparation& preparation, const Layer& layer);
 

@@ -15,7 +15,7 @@ std::shared_ptr<const Packed> pack_once(Preparation& preparation, const Layer& l
                                         int64_t floats,
                                         const std::function<void(float*, const float*)>& fill) {
   const ir::Graph& graph = preparation.graph();
-  std::string key = text("{} {} ", form, layer.op.groups);
+  std::string key = text("{} {} {} {} ", form, layer.op.groups, layer.word_channels, layer.word_zero);
   for (const ir::ValueId id : {layer.weights, layer.scale, layer.bias}) graph.constant(id).append_key(key);
   return preparation.memo.get<Packed>(key, [&] {
     Packed packed{preparation.slabs.allocate(floats), graph.constant(layer.bias).floats()};
@@ -25,10 +25,9 @@ std::shared_ptr<const Packed> pack_once(Preparation& preparation, const Layer& l
       packed.scale = std::exchange(scale, std::vector<float>(scale.size(), 1));
       packed.scale.resize(packed.bias.size());
       packed.starts.resize(packed.bias.size());
-      // Pairs have their zero point taken off already.
-      const int zero = layer.word_channels == 4 ? layer.op.integer->x_zero : 0;
-      if (zero != 0)
-        ir::starting_sums(graph.constant(layer.weights), zero).copy_to(DType::i32, packed.starts.data());
+      if (layer.word_zero != 0)
+        ir::starting_sums(graph.constant(layer.weights), layer.word_zero)
+            .copy_to(DType::i32, packed.starts.data());
     }
     fill(packed.weights.get(), scale.data());
     return packed;
@@ -75,15 +74,17 @@ void pair_channels(const Layer& layer, const float* filters, int64_t width, floa
   }
 }
 
+// From whole numbers [run][channel][width] to words of kCount channels, with zeros after a run's last.
 template <int kCount>
-void group_integers(int64_t words, const float* filters, int64_t width, float* panel) {
+void group_integers(int64_t runs, int64_t channels, const float* filters, int64_t width, float* panel) {
   constexpr int kBits = 32 / kCount;
-  for (int64_t word = 0; word < words; ++word, filters += kCount * width, panel += width) {
-    for (int64_t i = 0; i < width; ++i) {
-      uint32_t bits = 0;
-      for (int part = 0; part < kCount; ++part)
-        bits |= (static_cast<int32_t>(filters[part * width + i]) & ((1U << kBits) - 1)) << part * kBits;
-      panel[i] = std::bit_cast<float>(bits);
+  auto* words = reinterpret_cast<uint32_t*>(panel);
+  for (int64_t run = 0; run < runs; ++run, words += ceil_div(channels, kCount) * width) {
+    for (int64_t channel = 0; channel < channels; ++channel, filters += width) {
+      uint32_t* row = words + channel / kCount * width;
+      const auto shift = static_cast<int>(channel % kCount) * kBits;
+      for (int64_t i = 0; i < width; ++i)
+        row[i] |= (static_cast<int32_t>(filters[i]) & ((1U << kBits) - 1)) << shift;
     }
   }
 }
@@ -122,9 +123,10 @@ Panels Panels::direct(Preparation& preparation, const Layer& layer) {
   const int64_t depth = layer.taps() * channel_words(layer);
   if (layer.op.integer) {
     const bool quads = layer.word_channels == 4;
-    Panels panels(preparation, layer, text("integer {}", layer.op.integer->x_zero), depth,
+    Panels panels(preparation, layer, "integer", depth,
                   [&](const float* filters, int64_t width, float* panel) {
-                    (quads ? group_integers<4> : group_integers<2>)(depth, filters, width, panel);
+                    (quads ? group_integers<4> : group_integers<2>)(layer.taps(), layer.channels, filters,
+                                                                    width, panel);
                   });
     panels.multiply_ = quads ? &Kernels::multiply_quads : &Kernels::multiply_pairs;
     return panels;
@@ -138,11 +140,21 @@ Panels Panels::direct(Preparation& preparation, const Layer& layer) {
 }
 
 Panels Panels::winograd(Preparation& preparation, const Layer& layer, int tile) {
+  const Kernels& kernels = preparation.machine.kernels;
+  const int64_t points = int64_t{tile + 2} * (tile + 2);
   const auto transform = [&](const float* filters, int64_t width, float* panel) {
     const int64_t size = layer.channels * width;
-    preparation.machine.kernels.winograd_weights(tile, {filters, size}, size, {panel, size});
+    if (!layer.op.integer) return kernels.winograd_weights(tile, {filters, size}, size, {panel, size});
+    // A pair of channels at a time, so that their points stay in the first-level cache.
+    std::vector<float> pair(points * 2 * width);
+    for (int64_t word = 0; word < channel_words(layer); ++word) {
+      kernels.integer_winograd_weights(tile, {filters + 2 * word * width, size}, 2 * width,
+                                       {pair.data(), 2 * width});
+      for (int64_t point = 0; point < points; ++point)
+        group_integers<2>(1, 2, &pair[point * 2 * width], width, panel + point * size / 2 + word * width);
+    }
   };
-  return {preparation, layer, text("winograd {}", tile), layer.channels * (tile + 2) * (tile + 2), transform};
+  return {preparation, layer, text("winograd {}", tile), channel_words(layer) * points, transform};
 }
 
 void Panels::multiply(const Kernels& kernels, const Product& product, int64_t group, int64_t panel,
@@ -158,15 +170,16 @@ void Panels::multiply_into(const Kernels& kernels, Product product, int64_t grou
   (kernels.*multiply_)(product);
 }
 
+IntegerEpilogue Panels::finishing(IntegerEpilogue epilogue, int64_t group, int64_t panel) const {
+  epilogue.scale = packed_->scale.data();
+  epilogue.bias = bias();
+  return epilogue.from(0, group * filters_ + filters(panel).begin);
+}
+
 void Panels::multiply_integers(const Kernels& kernels, Product product, int64_t group, int64_t panel,
                                int64_t skipped) const {
-  const int64_t first = group * filters_ + filters(panel).begin;
-  product.epilogue = {packed_->starts.data()};
-  IntegerEpilogue& epilogue = product.integer;
-  epilogue.scale = packed_->scale.data() + first;
-  epilogue.bias = bias() + first;
-  epilogue.residual.data = epilogue.residual.at(0, first);
-  epilogue.y.data = epilogue.y.at(0, first);
+  product.epilogue = {starts()};
+  product.integer = finishing(product.integer, group, panel);
   multiply_into(kernels, product, group, panel, {}, skipped);
 }
 

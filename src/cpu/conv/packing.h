@@ -18,7 +18,7 @@ class Panels {
  public:
   // The depth is [tap][channel], in the words that the layer says.
   static Panels direct(Preparation& preparation, const Layer& layer);
-  // The depth is [point][channel], in f32.
+  // The depth is [point][channel], in f32 or in pairs of i16.
   static Panels winograd(Preparation& preparation, const Layer& layer, int tile);
 
   int64_t count() const { return ceil_div(filters_, width_); }
@@ -28,6 +28,9 @@ class Panels {
     return packed_->weights.get() + offset(group, panel);
   }
   const float* bias() const { return packed_->bias.data(); }
+  const float* starts() const { return packed_->starts.data(); }
+  // An integer epilogue from the layer's first filter on, for one panel and with its tables.
+  IntegerEpilogue finishing(IntegerEpilogue epilogue, int64_t group, int64_t panel) const;
 
   // For a layer in 8 bits, whose product has only the rows of its epilogue, from the layer's first filter on.
   void multiply_integers(const Kernels& kernels, Product product, int64_t group, int64_t panel,

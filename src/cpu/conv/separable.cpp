@@ -201,8 +201,8 @@ class Separable {
 }  // namespace
 
 bool suits_depthwise(const Preparation& preparation, const Layer& layer) {
-  return layer.op.groups > 1 && layer.channels == layer.filters && layer.channels <= kWidestSlidingGroup &&
-         preparation.machine.kernels.lanes % layer.channels == 0;
+  return !layer.op.integer && layer.op.groups > 1 && layer.channels == layer.filters &&
+         layer.channels <= kWidestSlidingGroup && preparation.machine.kernels.lanes % layer.channels == 0;
 }
 
 bool suits_projection(const Preparation& preparation, const SeparableBlock& block, const Layer& project) {

@@ -3,6 +3,8 @@
 // A task takes a block of tiles and some panels of one group's filters. It transforms the block's input into
 // [point][tile][channel]. For each panel it then makes one matrix product for each point, into
 // [point][tile][filter], and transforms that into output pixels. Both buffers stay in the cache.
+#include <cmath>
+
 #include "base/format.h"
 #include "cpu/conv/packing.h"
 
@@ -23,13 +25,13 @@ class Winograd {
         side_(side),
         points_(int64_t{side + 2} * (side + 2)),
         panels_(Panels::winograd(preparation, layer, side)),
-        input_pitch_(round_up(layer.channels, preparation.machine.kernels.lanes)),
+        input_pitch_(round_up(channel_words(layer), preparation.machine.kernels.lanes)),
         sums_pitch_(std::min<int64_t>(round_up(layer.filters, preparation.machine.kernels.lanes),
                                       preparation.machine.kernels.panel)) {
     // Each block streams all the weights. Unless they stay in the cache, it needs more tiles to hide that
     // behind.
-    const int64_t fewest =
-        int64_t{kTileRows} * (panels_.bytes() < preparation.machine.cache_bytes * 3 / 4 ? 2 : 4);
+    const bool cached = panels_.bytes() < preparation.machine.cache_bytes * 3 / 4;
+    const int64_t fewest = int64_t{kTileRows} * (cached ? 2 : 4) * layer.word_channels;
     const int64_t tile_bytes = points_ * (input_pitch_ + sums_pitch_) * 4;
     const int64_t fitting = preparation.machine.cache_bytes / 3 / tile_bytes / kTileRows * kTileRows;
     const int64_t tiles = tile_count(layer, side);
@@ -61,13 +63,16 @@ class Winograd {
                               layer_.channels,
                               {frame.scratch + input_point_pitch_, input_pitch_},
                               input_point_pitch_};
-    kernels.winograd_input(input, layer_.x.source(frame).from(0, group * layer_.channels));
+    const Source x = layer_.x.source(frame).from(0, layer_.x_words(group * layer_.channels));
+    layer_.op.integer ? kernels.integer_winograd_input(input, x, layer_.word_zero)
+                      : kernels.winograd_input(input, x);
 
     WinogradTiles sums = input;
     sums.points = {frame.scratch + (points_ + 1) * input_point_pitch_, sums_pitch_};
     sums.point_pitch = sums_point_pitch_;
     for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
       sums.channels = panels_.filters(panel).size();
+      sums.points.pitch = round_up(sums.channels, kernels.lanes);
       // The last panel's sums of each point replace the input of the point before, which was read just now.
       if (panel + 1 == panels.end) {
         sums.points.data = frame.scratch;
@@ -75,20 +80,25 @@ class Winograd {
       }
       Product product{.a = {input.points.data, input_pitch_},
                       .rows = block.size(),
-                      .depth = layer_.channels,
+                      .depth = channel_words(layer_),
                       .b = panels_.weights(group, panel),
-                      .columns = round_up(sums.channels, kernels.lanes),
+                      .columns = sums.points.pitch,
                       .prefetch = true,
                       .c = sums.points};
       for (int64_t point = 0; point < points_; ++point) {
-        kernels.multiply(product);
+        (layer_.op.integer ? kernels.multiply_pairs : kernels.multiply)(product);
         product.a.data += input_point_pitch_;
         product.b += product.depth * product.columns;
         product.c.data += sums.point_pitch;
       }
       const int64_t filter = group * layer_.filters + panels_.filters(panel).begin;
-      kernels.winograd_output(sums, layer_.epilogue(frame, panels_.bias()).from(0, filter),
-                              layer_.y.destination(frame).from(0, filter));
+      if (layer_.op.integer) {
+        kernels.integer_winograd_output(sums, panels_.starts() + filter,
+                                        panels_.finishing(layer_.integer_epilogue(frame), group, panel));
+      } else {
+        kernels.winograd_output(sums, layer_.epilogue(frame, panels_.bias()).from(0, filter),
+                                layer_.y.destination(frame).from(0, filter));
+      }
     }
   }
 
@@ -116,6 +126,38 @@ double cost_of(const Layer& layer, int64_t lanes, int side) {
   return (side + 2) * (side + 2) * (weights * std::max(tiles, kFetch) + tiles * vectors * kTransform);
 }
 
+// The same in 8 bits, where the weights grow to twice the bytes and the products of pairs do half the work.
+double integer_cost_of(const Layer& layer, const Kernels& kernels, int side) {
+  const double fetch = kernels.lanes * 2.0;
+  constexpr double kTransform = 7;
+  // Without VNNI a product takes two or three instructions, which three units share, or two for long vectors.
+  const double instruction = kernels.quads >= Quads::exact ? 0 : kernels.lanes > 8 ? 1 : 2.0 / 3;
+  const double pairs = std::max(2 * instruction, 1.0), quads = std::max(3 * instruction, 1.0);
+  const auto filters = static_cast<double>(ceil_div(layer.filters, kernels.lanes));
+  if (side == 0) {
+    const auto pixels = static_cast<double>(layer.images * layer.output_pixels());
+    return 9 * static_cast<double>(channel_words(layer)) * filters *
+           std::max(pixels * (layer.word_channels == 4 ? quads : pairs), fetch);
+  }
+  const auto tiles = static_cast<double>(tile_count(layer, side));
+  const double words = static_cast<double>(layer.channels) / 2;
+  const double vectors = std::ceil(words / kernels.lanes) + filters;
+  return (side + 2) * (side + 2) *
+         (words * filters * std::max(tiles * pairs, fetch) + tiles * vectors * kTransform);
+}
+
+int choose_integer_tile(const Kernels& kernels, const Layer& layer) {
+  // NEON has no fast product of pairs.
+  if (kernels.quads == Quads::both_signed || layer.channels % 4 != 0) return 0;
+  const auto cost = [&](int side) {
+    // The bits of a sum that the transform keeps, without its sign.
+    const int bits = side == 4 ? 25 : 29;
+    const bool fits = side == 0 || layer.bounds->one_sign * UINT8_MAX < int64_t{1} << bits;
+    return fits ? integer_cost_of(layer, kernels, side) : HUGE_VAL;
+  };
+  return std::min({0, 2, 4}, [&](int a, int b) { return cost(a) < cost(b); });
+}
+
 }  // namespace
 
 int choose_winograd_tile(const Preparation& preparation, const Layer& layer) {
@@ -123,13 +165,21 @@ int choose_winograd_tile(const Preparation& preparation, const Layer& layer) {
     return axis.size == 3 && axis.stride == 1 && axis.dilation == 1;
   };
   if (!suits(layer.vertical) || !suits(layer.horizontal) || layer.channels < 8) return 0;
+  if (layer.op.integer) return choose_integer_tile(preparation.machine.kernels, layer);
   const auto cost = [&](int side) { return cost_of(layer, preparation.machine.kernels.lanes, side); };
   return std::min({0, 2, 4}, [&](int a, int b) { return cost(a) < cost(b); });
 }
 
 Operation prepare_winograd(Preparation& preparation, const Layer& layer, int tile) {
-  const Winograd winograd(preparation, layer, tile);
-  return {text("winograd_{0}x{0}", tile), winograd.tasks(), winograd.scratch_floats(), winograd};
+  Layer own = layer;
+  own.word_channels = 1;
+  if (layer.op.integer) {
+    own.word_channels = 2;
+    own.word_zero = layer.op.integer->x_zero;
+  }
+  const Winograd winograd(preparation, own, tile);
+  return {text("winograd_{0}x{0}{1}", tile, layer.op.integer ? "_int8" : ""), winograd.tasks(),
+          winograd.scratch_floats(), winograd};
 }
 
 }  // namespace darter::cpu

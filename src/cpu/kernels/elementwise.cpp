@@ -10,7 +10,6 @@ using ir::Fn;
 // One vector's long chain of steps would leave most units waiting. A row of a panel has this many.
 constexpr int kAtOnce = kPanelVectors;
 
-DARTER_INLINE Vec unit_clip(Vec x) { return at_most(at_least(x, Vec{}), splat(1)); }
 DARTER_INLINE Vec truth(Ints condition) { return from_bits(condition & bits_of(splat(1))); }
 
 }  // namespace

@@ -10,15 +10,25 @@ void multiply(const Product& product);
 void multiply_bf16(const Product& product);
 void narrow_to_bf16(Source x, int64_t rows, int64_t columns, Destination y);
 void multiply_pairs(const Product& product);
-void multiply_quads(const Product& product);
+void multiply_dot_pairs(const Product& product);
+void multiply_bounded_quads(const Product& product);
+void multiply_dot_quads(const Product& product);
+void quantise(const MixedRows& x, const float* factors, int64_t rows, int64_t columns, const MixedRows& y);
+void quantise_planes(Source x, const float* factors, int64_t planes, int64_t count, ir::Grid grid, float* y);
+void sign_bytes(Source x, int64_t rows, int64_t words, Destination y);
 void centre_bytes(Source x, int zero, int64_t rows, int64_t columns, Destination y);
 void widen_bytes(const uint8_t* x, int64_t count, float* y);
 void narrow_to_bytes(const float* x, int64_t count, uint8_t* y);
 void depthwise(const Depthwise& depthwise);
 void pool(const Sliding& sliding, Fold fold);
+void pool_bytes(const Sliding& sliding);
 void winograd_weights(int m, Source taps, int64_t width, Destination points);
 void winograd_input(const WinogradTiles& tiles, Source x);
 void winograd_output(const WinogradTiles& tiles, const Epilogue& epilogue, Destination y);
+void integer_winograd_weights(int m, Source taps, int64_t width, Destination points);
+void integer_winograd_input(const WinogradTiles& tiles, Source x, int zero);
+void integer_winograd_output(const WinogradTiles& tiles, const float* starts,
+                             const IntegerEpilogue& epilogue);
 void copy(Plane x, int64_t rows, int64_t columns, Destination y);
 void scale(Source x, const float* factors, int64_t rows, int64_t columns, Destination y);
 void scale_rows(Source x, const float* factors, int64_t rows, int64_t columns, Destination y);
@@ -35,10 +45,6 @@ void affine(Source x, const float* factors, const float* offsets, const ir::Acti
             int64_t rows, int64_t columns, Destination y);
 void norm_row(const float* x, const float* scale, const float* bias, int64_t count, float epsilon,
               bool centred, float* y);
-
-// Stores i32 sums as the rows of the result from `first_row` on. It overwrites them.
-void finish_integers(const IntegerEpilogue& epilogue, Destination sums, int64_t first_row, int64_t rows,
-                     int64_t columns);
 
 // y = activation(x) + addend, where the addend may be null.
 void activate(const ir::Activation& activation, Source x, Source addend, int64_t rows, int64_t columns,

@@ -15,6 +15,7 @@ DARTER_INLINE Vec polynomial(Vec x, float first, Rest... rest) {
   }
 }
 
+DARTER_INLINE Vec unit_clip(Vec x) { return at_most(at_least(x, Vec{}), splat(1)); }
 DARTER_INLINE Vec magnitude(Vec x) { return from_bits(bits_of(x) & INT32_MAX); }
 DARTER_INLINE Vec with_sign_of(Vec positive, Vec x) {
   return from_bits(bits_of(positive) | (bits_of(x) & INT32_MIN));
@@ -88,6 +89,26 @@ class Sigmoid {
   Vec factor_, bound_;
 };
 
+// Within 2e-4 of the result, which is far less than a step of 8 bits. It spares the division of long vectors.
+#ifdef __AVX512F__
+class RoughSigmoid {
+ public:
+  DARTER_INLINE explicit RoughSigmoid(float slope = 1) : factor_(splat(slope * -kLog2OfE)) {}
+
+  DARTER_INLINE Vec operator()(Vec x) const {
+    x *= factor_;
+    const Vec fraction = _mm512_reduce_ps(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
+    const Vec power = _mm512_scalef_ps(polynomial(fraction, 1.F, 0.6951168F, 0.2276450F, 0.0770670F), x);
+    return _mm512_rcp14_ps(power + 1);
+  }
+
+ private:
+  Vec factor_;
+};
+#else
+using RoughSigmoid = Sigmoid;
+#endif
+
 // Near zero the closed forms below cancel, so the first terms of the Taylor series take over.
 constexpr float kNearZero = 0.25F;
 
@@ -112,6 +133,13 @@ DARTER_INLINE Vec error_function(Vec x) {
 DARTER_INLINE Vec gelu(Vec x) {
   const Vec tail = 0.5F * erf_complement(magnitude(x) * 0.70710678F);
   return x * (x < 0 ? tail : 1 - tail);
+}
+
+// Within 1e-4, for a result in 8 bits: the normal distribution as a sigmoid of an odd polynomial, which is a
+// minimax fit that turns back far beyond the bound on the square.
+DARTER_INLINE Vec rough_gelu(Vec x) {
+  return x *
+         RoughSigmoid()(x * polynomial(at_most(x * x, splat(36)), 1.595016F, 0.07401129F, -0.0007030336F));
 }
 
 // (1 + tanh(u)) / 2 is sigmoid(2 u).

@@ -4,7 +4,9 @@
 // of the packed panel b and broadcasts one word from each row of a, which is read where it lies. The panel
 // streams from the second-level cache, and meanwhile the tiles share the job of fetching the next one into
 // it.
+#include "cpu/kernels/integer_finisher.h"
 #include "cpu/kernels/kernels.h"
+#include "cpu/kernels/words.h"
 
 namespace darter::cpu::DARTER_ISA {
 namespace {
@@ -24,6 +26,16 @@ struct Pass {
   bool first, last;
 };
 
+struct Awaited {
+  Source rows;  // In words.
+  bool bytes;
+};
+
+Awaited awaited(const MixedRows& rows) {
+  const bool bytes = rows.grid.step != 0;
+  return {{static_cast<const float*>(rows.data), bytes ? rows.pitch / 4 : rows.pitch}, bytes};
+}
+
 // How far a pass has come.
 struct Cursor {
   const float* line;  // Of a.
@@ -31,47 +43,9 @@ struct Cursor {
   const char* ahead;   // Where to go on prefetching.
   int64_t ahead_step;  // In bytes for each round.
   int64_t a_step;      // In words for each hint about the next tile's rows of a.
-  Destination sums;    // Where integer sums wait for their epilogue.
+  Destination sums;    // Where integer sums go.
+  Awaited residual, y;
 };
-
-// What a word of a or b holds. See Kernels.
-enum class Word : uint8_t { f32, bf16, pairs, quads };
-
-constexpr bool is_integer(Word word) { return word >= Word::pairs; }
-
-// Integer sums keep their bits in the same registers. They are in assembly, so that no file needs flags for
-// VNNI.
-template <Word kWord>
-DARTER_INLINE Vec add_product(float a, Vec b, Vec sum) {
-  if constexpr (is_integer(kWord)) {
-    const Vec words = splat(a);
-#if defined(__AVX2__)
-    if constexpr (kWord == Word::pairs) {
-      Vec products;
-      asm volatile("vpmaddwd %3, %2, %1\n vpaddd %1, %0, %0"
-                   : "+v"(sum), "=&v"(products)
-                   : "v"(words), "v"(b));
-    } else if constexpr (kShortVectors) {
-      asm volatile("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(words), "x"(b));
-    } else {
-      asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(words), "v"(b));
-    }
-    return sum;
-#elif defined(__x86_64__)
-    return from_bits(bits_of(sum) + reinterpret_cast<Ints>(_mm_madd_epi16(reinterpret_cast<__m128i>(words),
-                                                                          reinterpret_cast<__m128i>(b))));
-#else
-    const auto low = [](Vec v) { return bits_of(v) << 16 >> 16; };
-    return from_bits(bits_of(sum) + low(words) * low(b) + (bits_of(words) >> 16) * (bits_of(b) >> 16));
-#endif
-  }
-#ifdef __AVX512BF16__
-  if constexpr (kWord == Word::bf16) {
-    return _mm512_dpbf16_ps(sum, reinterpret_cast<__m512bh>(splat(a)), reinterpret_cast<__m512bh>(b));
-  }
-#endif
-  return multiply_add(splat(a), b, sum);
-}
 
 // The sums of a tile. Only the last vector of a row may lack some lanes in memory.
 template <int kRows, int kVectors>
@@ -109,6 +83,14 @@ DARTER_INLINE void announce(Source tile) {
     DARTER_UNROLL
     for (int j = 0; j < kVectors * kLanes; j += kLineWords) kHint(tile.data + j);
   }
+}
+
+// The same for an operand of an integer epilogue, which comes a few tiles later.
+template <int kRows, int kVectors, void (*kHint)(const void*)>
+DARTER_INLINE void announce(Awaited& operand) {
+  if (operand.rows.data == nullptr) return;
+  operand.bytes ? announce<kRows, 1, kHint>(operand.rows) : announce<kRows, kVectors, kHint>(operand.rows);
+  operand.rows.data = operand.rows[kRows];
 }
 
 // The rows of a tile of a, where all rows are one segment at one pitch. An instruction can add up to twice
@@ -206,9 +188,14 @@ void multiply_tiles(const Product& product, const Finisher& finisher, const Pass
 
   for (; count > 0; --count, c.data = c[kRows]) {
     Left<kRows> a(product, cursor);
-    if constexpr (kHints) {
+    if constexpr (kHints && is_integer(kWord)) {
+      announce<kRows, kVectors, will_read>(cursor.residual);
+      announce<kRows, kVectors, will_write>(cursor.y);
+      // Or the compiler keeps these in registers, and spills those of the innermost loop.
+      asm volatile("" ::: "memory");
+    } else if constexpr (kHints) {
       if (adds_residual) announce<kRows, kVectors, will_read>({residual[kRows], residual.pitch});
-      if (pass.first && !is_integer(kWord)) announce<kRows, kVectors, will_write>({c[kRows], c.pitch});
+      if (pass.first) announce<kRows, kVectors, will_write>({c[kRows], c.pitch});
     }
 
     // Accumulate.
@@ -305,23 +292,34 @@ void multiply_pass(const Product& product, const Finisher& finisher, const Pass&
     cursor.ahead_step = least(parts_of(kSteps * vectors * sizeof(Vec), tiles), kHintsPerRound * kCacheLine);
   }
 
-  // A second pass of the epilogue comes while its rows are still in the first-level cache.
-  constexpr int64_t kColumnsAtOnce = is_integer(kWord) ? 256 : 128;
-  const bool has_second_pass = is_integer(kWord) || (pass.last && finisher.has_second_pass);
-  const int64_t at_once = has_second_pass ? kColumnsAtOnce / (kLanes * vectors) : tiles;
-  alignas(Vec) float sums[is_integer(kWord) ? kColumnsAtOnce * kTileRows : 1];
-  cursor.sums = {sums, kLanes * vectors};
-  for (int64_t done = 0; done < tiles;) {
-    const bool tall = done < tall_tiles;
-    const int64_t count = least(at_once, (tall ? tall_tiles : tiles) - done);
-    const int64_t first_row = cursor.row;
-    kernel(short_rows + tall, vectors)(product, finisher, pass, count, cursor);
-    if constexpr (is_integer(kWord)) {
-      finish_integers(product.integer, cursor.sums, first_row, cursor.row - first_row, product.columns);
-    } else if (pass.last) {
-      finisher.in_memory(product.c, first_row, cursor.row - first_row, product.columns);
+  const auto in_runs = [&](int64_t at_once, auto finish) {
+    for (int64_t done = 0; done < tiles;) {
+      const bool tall = done < tall_tiles;
+      const int64_t count = least(at_once, (tall ? tall_tiles : tiles) - done);
+      const int64_t first_row = cursor.row;
+      kernel(short_rows + tall, vectors)(product, finisher, pass, count, cursor);
+      finish(first_row, cursor.row - first_row);
+      done += count;
     }
-    done += count;
+  };
+  // A second pass of the epilogue comes while its rows are still in the first-level cache.
+  if constexpr (!is_integer(kWord)) {
+    in_runs(pass.last && finisher.has_second_pass ? 128 / (kLanes * vectors) : tiles,
+            [&](int64_t first_row, int64_t rows) {
+              if (pass.last) finisher.in_memory(product.c, first_row, rows, product.columns);
+            });
+  } else if (product.c.data) {
+    cursor.sums = product.c;
+    in_runs(tiles, [&](int64_t /*first_row*/, int64_t rows) { cursor.sums = cursor.sums.from(rows); });
+  } else {
+    constexpr int64_t kColumnsAtOnce = 256;
+    alignas(Vec) float sums[kColumnsAtOnce * kTileRows];
+    cursor.sums = {sums, kLanes * vectors};
+    cursor.residual = awaited(product.integer.residual);
+    cursor.y = awaited(product.integer.y);
+    const IntegerFinisher finish(product.integer, product.columns);
+    in_runs(kColumnsAtOnce / (kLanes * vectors) & -2,
+            [&](int64_t first_row, int64_t rows) { finish(cursor.sums, first_row, rows); });
   }
 }
 
@@ -360,7 +358,12 @@ void multiply(const Product& product) { multiply_panel<Word::f32>(product); }
 void multiply_pairs(const Product& product) { multiply_panel<Word::pairs>(product); }
 
 #ifdef __AVX2__
-void multiply_quads(const Product& product) { multiply_panel<Word::quads>(product); }
+void multiply_dot_pairs(const Product& product) { multiply_panel<Word::dot_pairs>(product); }
+void multiply_bounded_quads(const Product& product) { multiply_panel<Word::bounded_quads>(product); }
+#endif
+
+#if defined(__AVX2__) || defined(__aarch64__)
+void multiply_dot_quads(const Product& product) { multiply_panel<Word::dot_quads>(product); }
 #endif
 
 #ifdef __AVX512BF16__

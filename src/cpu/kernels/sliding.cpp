@@ -1,5 +1,6 @@
 // Depthwise and narrowly grouped convolutions, and pooling. Images are [line][pixel][channel], and a vector
 // holds adjacent channels. Taps outside the image are skipped, so nothing is padded or copied.
+#include "cpu/kernels/bytes.h"
 #include "cpu/kernels/kernels.h"
 
 namespace darter::cpu::DARTER_ISA {
@@ -156,14 +157,23 @@ void convolve(const Depthwise& op) {
   }
 }
 
+enum class Pooling : uint8_t { sum, max, max_of_bytes };
+
+template <Pooling kPooling>
+DARTER_INLINE Vec pooled(Vec a, Vec b) {
+  if constexpr (kPooling == Pooling::max_of_bytes)
+    return reinterpret_cast<Vec>(larger(reinterpret_cast<Bytes>(a), reinterpret_cast<Bytes>(b)));
+  return kPooling == Pooling::max ? larger(a, b) : a + b;
+}
+
 // kVectors vectors of channels of one output pixel, of which only the last may lack some lanes.
-template <bool kMax, int kVectors>
+template <Pooling kPooling, int kVectors>
 DARTER_INLINE void pool_pixel(const Sliding& sliding, const Taps& lines, const Taps& pixels, int64_t channel,
                               float divisor, float* y) {
   const Lanes last(sliding.channels - channel - (kVectors - 1) * kLanes);
   Vec results[kVectors];
   DARTER_UNROLL
-  for (Vec& result : results) result = splat(kMax ? -kInfinity : 0);
+  for (Vec& result : results) result = splat(kPooling == Pooling::max ? -kInfinity : 0);
   for (int64_t r = 0; r < lines.end - lines.first; ++r) {
     const int64_t line = lines.position + r * sliding.vertical.dilation;
     const float* x = sliding.x[line * sliding.horizontal.input + pixels.position] + channel;
@@ -171,18 +181,18 @@ DARTER_INLINE void pool_pixel(const Sliding& sliding, const Taps& lines, const T
       DARTER_UNROLL
       for (int j = 0; j < kVectors; ++j) {
         const Vec value = j + 1 < kVectors ? load(x + j * kLanes) : last.load(x + j * kLanes);
-        results[j] = kMax ? larger(results[j], value) : results[j] + value;
+        results[j] = pooled<kPooling>(results[j], value);
       }
     }
   }
   DARTER_UNROLL
   for (int j = 0; j < kVectors; ++j) {
-    store(y + channel + j * kLanes, kMax ? results[j] : results[j] / divisor,
+    store(y + channel + j * kLanes, kPooling == Pooling::sum ? results[j] / divisor : results[j],
           sliding.channels - channel - j * kLanes);
   }
 }
 
-template <bool kMax>
+template <Pooling kPooling>
 void pool_lines(const Sliding& sliding, bool mean) {
   for (int64_t line = 0; line < sliding.lines; ++line) {
     const Taps lines = taps_inside(sliding.vertical, sliding.first_line + line);
@@ -193,10 +203,10 @@ void pool_lines(const Sliding& sliding, bool mean) {
       float* y = sliding.y[line * sliding.horizontal.output + pixel];
       int64_t channel = 0;
       for (; sliding.channels - channel > 3 * kLanes; channel += 4 * kLanes) {
-        pool_pixel<kMax, 4>(sliding, lines, pixels, channel, divisor, y);
+        pool_pixel<kPooling, 4>(sliding, lines, pixels, channel, divisor, y);
       }
       for (; channel < sliding.channels; channel += kLanes)
-        pool_pixel<kMax, 1>(sliding, lines, pixels, channel, divisor, y);
+        pool_pixel<kPooling, 1>(sliding, lines, pixels, channel, divisor, y);
     }
   }
 }
@@ -229,8 +239,10 @@ void depthwise(const Depthwise& op) {
 }
 
 void pool(const Sliding& sliding, Fold fold) {
-  if (fold == Fold::max) return pool_lines<true>(sliding, false);
-  pool_lines<false>(sliding, fold == Fold::mean);
+  if (fold == Fold::max) return pool_lines<Pooling::max>(sliding, false);
+  pool_lines<Pooling::sum>(sliding, fold == Fold::mean);
 }
+
+void pool_bytes(const Sliding& sliding) { pool_lines<Pooling::max_of_bytes>(sliding, false); }
 
 }  // namespace darter::cpu::DARTER_ISA

@@ -2,41 +2,32 @@
 
 namespace darter::cpu::DARTER_ISA {
 
-Kernels kernels() {
+Kernels kernels([[maybe_unused]] bool dot_products) {
   return {
-      .name = kName,
-      .lanes = kLanes,
-      .panel = kLanes * kPanelVectors,
-      .multiply = multiply,
+    .name = kName, .lanes = kLanes, .panel = kLanes * kPanelVectors, .multiply = multiply,
 #ifdef __AVX512BF16__
-      .multiply_bf16 = multiply_bf16,
-      .narrow_to_bf16 = narrow_to_bf16,
+    .multiply_bf16 = multiply_bf16, .narrow_to_bf16 = narrow_to_bf16,
 #endif
-      .multiply_pairs = multiply_pairs,
-#ifdef __AVX2__
-      .multiply_quads = multiply_quads,
+#if defined(__AVX2__)
+    .quads = dot_products ? Quads::exact : Quads::bounded,
+    .multiply_pairs = dot_products ? multiply_dot_pairs : multiply_pairs,
+    .multiply_quads = dot_products ? multiply_dot_quads : multiply_bounded_quads,
+#elif defined(__aarch64__)
+    .quads = dot_products ? Quads::both_signed : Quads::none, .multiply_pairs = multiply_pairs,
+    .multiply_quads = multiply_dot_quads,
+#else
+    .multiply_pairs = multiply_pairs,
 #endif
-      .centre_bytes = centre_bytes,
-      .widen_bytes = widen_bytes,
-      .narrow_to_bytes = narrow_to_bytes,
-      .depthwise = depthwise,
-      .pool = pool,
-      .winograd_weights = winograd_weights,
-      .winograd_input = winograd_input,
-      .winograd_output = winograd_output,
-      .copy = copy,
-      .scale = scale,
-      .scale_rows = scale_rows,
-      .link = link,
-      .blend = blend,
-      .fold_rows = fold_rows,
-      .fold_columns = fold_columns,
-      .attention_weights = attention_weights,
-      .softmax_row = softmax_row,
-      .softmax_columns = softmax_columns,
-      .column_moments = column_moments,
-      .affine = affine,
-      .norm_row = norm_row,
+    .quantise = quantise, .quantise_planes = quantise_planes, .sign_bytes = sign_bytes,
+    .centre_bytes = centre_bytes, .widen_bytes = widen_bytes, .narrow_to_bytes = narrow_to_bytes,
+    .depthwise = depthwise, .pool = pool, .pool_bytes = pool_bytes, .winograd_weights = winograd_weights,
+    .winograd_input = winograd_input, .winograd_output = winograd_output,
+    .integer_winograd_weights = integer_winograd_weights, .integer_winograd_input = integer_winograd_input,
+    .integer_winograd_output = integer_winograd_output, .copy = copy, .scale = scale,
+    .scale_rows = scale_rows, .link = link, .blend = blend, .fold_rows = fold_rows,
+    .fold_columns = fold_columns, .attention_weights = attention_weights, .softmax_row = softmax_row,
+    .softmax_columns = softmax_columns, .column_moments = column_moments, .affine = affine,
+    .norm_row = norm_row,
   };
 }
 

@@ -48,6 +48,9 @@ struct MixedRows {
   int64_t pitch = 0;
   ir::Grid grid;
 
+  [[gnu::always_inline]] MixedRows from(int64_t row, int64_t column = 0) const {
+    return {at(row, column), pitch, grid};
+  }
   [[gnu::always_inline]] void* at(int64_t row, int64_t column) const {
     return data ? static_cast<char*>(data) + (row * pitch + column) * (grid.step != 0 ? 1 : 4) : nullptr;
   }
@@ -60,6 +63,17 @@ struct IntegerEpilogue {
   ir::Activation activation;
   ir::Residual order;
   MixedRows residual, y;
+  const float* factors = nullptr;  // For each column of a result in u8, just before it is quantised.
+
+  [[gnu::always_inline]] IntegerEpilogue from(int64_t row, int64_t column) const {
+    return {scale ? scale + column : nullptr,
+            bias ? bias + column : nullptr,
+            activation,
+            order,
+            residual.from(row, column),
+            y.from(row, column),
+            factors ? factors + column : nullptr};
+  }
 };
 
 // The rows of a register tile.
@@ -86,7 +100,8 @@ struct Product {
 
   Destination c;
   Epilogue epilogue;
-  // For integers, in place of c. Their sums start from the i32 that `epilogue.bias` points to.
+  // Integer sums start from the i32 that `epilogue.bias` points to. They go through this epilogue, or if
+  // there is a c into its rows, which are then whole vectors with no gaps.
   IntegerEpilogue integer;
 };
 
@@ -131,6 +146,14 @@ struct WinogradTiles {
 
 enum class Fold : uint8_t { sum, mean, product, min, max };
 
+// What the products of four bytes take.
+enum class Quads : uint8_t {
+  none,
+  bounded,      // u8 in a, and in b halves of a word whose two i8 add up to ir::kMostPairSum at most.
+  exact,        // u8 in a.
+  both_signed,  // i8 in a.
+};
+
 struct Kernels {
   const char* name;
   int lanes;  // Floats in a vector.
@@ -141,10 +164,20 @@ struct Kernels {
   void (*multiply_bf16)(const Product& product);
   void (*narrow_to_bf16)(Source x, int64_t rows, int64_t columns, Destination y);
 
-  // Pairs of i16, or four u8 of a times four i8 of b. The second is null without VNNI.
+  // Pairs of i16, or four bytes of a times four i8 of b.
+  Quads quads = Quads::none;
   void (*multiply_pairs)(const Product& product);
   void (*multiply_quads)(const Product& product);
-  // u8 less the zero point, as i16. The columns count bytes, and are a multiple of four.
+  // To u8, from floats times a factor for each column where there are any, or from u8. The columns are a
+  // multiple of four, and of eight for u8.
+  void (*quantise)(const MixedRows& x, const float* factors, int64_t rows, int64_t columns,
+                   const MixedRows& y);
+  // The same from up to four rows of floats, each with its factor, to a word for each column.
+  void (*quantise_planes)(Source x, const float* factors, int64_t planes, int64_t count, ir::Grid grid,
+                          float* y);
+  // u8 less 128, as i8.
+  void (*sign_bytes)(Source x, int64_t rows, int64_t words, Destination y);
+  // u8 less the zero point, as i16. The columns count bytes, which are read in whole words.
   void (*centre_bytes)(Source x, int zero, int64_t rows, int64_t columns, Destination y);
   // Between u8 and floats that are whole numbers from 0 to 255.
   void (*widen_bytes)(const uint8_t* x, int64_t count, float* y);
@@ -153,11 +186,19 @@ struct Kernels {
   void (*depthwise)(const Depthwise& depthwise);
   // `fold` is max, mean or sum.
   void (*pool)(const Sliding& sliding, Fold fold);
+  // The maximum of u8, whose channels count words.
+  void (*pool_bytes)(const Sliding& sliding);
 
   // From [9][width] taps, each `tap_pitch` apart, to one row for each point. The width is whole vectors.
   void (*winograd_weights)(int m, Source taps, int64_t width, Destination points);
   void (*winograd_input)(const WinogradTiles& tiles, Source x);
   void (*winograd_output)(const WinogradTiles& tiles, const Epilogue& epilogue, Destination y);
+  // The same from u8 through pairs of i16 to an integer epilogue. The taps are whole numbers, and so are
+  // their points. Each filter's sums start from the i32 in `starts`.
+  void (*integer_winograd_weights)(int m, Source taps, int64_t width, Destination points);
+  void (*integer_winograd_input)(const WinogradTiles& tiles, Source x, int zero);
+  void (*integer_winograd_output)(const WinogradTiles& tiles, const float* starts,
+                                  const IntegerEpilogue& epilogue);
 
   void (*copy)(Plane x, int64_t rows, int64_t columns, Destination y);
   // y[row, column] = x[row, column] * factors[column]
@@ -188,14 +229,15 @@ struct Kernels {
                    bool centred, float* y);
 };
 
+// `dot_products` says that the processor has VNNI, or NEON's dot products.
 namespace baseline {
-Kernels kernels();
+Kernels kernels(bool dot_products);
 }
 namespace avx2 {
-Kernels kernels();
+Kernels kernels(bool dot_products);
 }
 namespace avx512 {
-Kernels kernels();
+Kernels kernels(bool dot_products);
 }
 
 }  // namespace darter::cpu

@@ -2,6 +2,7 @@
 // transform down the columns of a tile and then along its rows. A vector holds adjacent channels, so every
 // lane does the same. F(2) evaluates at 0, 1, -1 and infinity, and F(4) at 0, +-kA, +-kB and infinity.
 #include "cpu/kernels/kernels.h"
+#include "cpu/kernels/winograd_tiles.h"
 
 namespace darter::cpu::DARTER_ISA {
 namespace {
@@ -63,67 +64,6 @@ DARTER_INLINE void transform_sums(const Vec (&s)[6], Vec (&y)[4]) {
   y[2] = kAA * even_a + kBB * even_b;
   y[3] = s[5] + kAA * kA * odd_a + kBB * kB * odd_b;
 }
-
-// From a square of kIn, whose columns read(column, values) gives, to one of kOut, whose rows write(row,
-// values) takes. Both go in order.
-template <int kIn, int kOut, void (*kTransform)(const Vec (&)[kIn], Vec (&)[kOut]), class Read, class Write>
-DARTER_INLINE void transform_square(Read read, Write write) {
-  Vec half[kOut][kIn];
-  Vec result[kOut];
-  for (int column = 0; column < kIn; ++column) {
-    Vec values[kIn];
-    read(column, values);
-    kTransform(values, result);
-    DARTER_UNROLL
-    for (int row = 0; row < kOut; ++row) half[row][column] = result[row];
-  }
-  for (int row = 0; row < kOut; ++row) {
-    kTransform(half[row], result);
-    write(row, result);
-  }
-}
-
-// Reads a square that is stored row by row, with its points `pitch` apart.
-template <int kSide>
-DARTER_INLINE auto square_reader(const float* first, int64_t pitch) {
-  return [=](int column, Vec(&values)[kSide]) DARTER_INLINE_LAMBDA {
-    const float* from = first + column * pitch;
-    DARTER_UNROLL
-    for (int row = 0; row < kSide; ++row, from = opaque(from + kSide * pitch)) values[row] = load(from);
-  };
-}
-
-template <int kSide>
-DARTER_INLINE auto square_writer(float* first, int64_t pitch) {
-  return [=](int row, Vec(&values)[kSide]) DARTER_INLINE_LAMBDA {
-    float* to = first + row * kSide * pitch;
-    DARTER_UNROLL
-    for (int column = 0; column < kSide; ++column, to = opaque(to + pitch)) store(to, values[column]);
-  };
-}
-
-// Where a tile's first output pixel is.
-struct Corner {
-  explicit Corner(const WinogradTiles& tiles) {
-    const int64_t across = parts_of(tiles.horizontal.output, tiles.m);
-    const int64_t down = parts_of(tiles.vertical.output, tiles.m);
-    image = tiles.first / across / down;
-    line = tiles.first / across % down * tiles.m;
-    pixel = tiles.first % across * tiles.m;
-  }
-
-  void advance(const WinogradTiles& tiles) {
-    pixel += tiles.m;
-    if (pixel < tiles.horizontal.output) return;
-    pixel = 0;
-    line += tiles.m;
-    if (line < tiles.vertical.output) return;
-    line = 0;
-    ++image;
-  }
-
-  int64_t image, line, pixel;
-};
 
 template <int kM>
 void transform_weights(Source taps, int64_t width, Destination points) {

@@ -95,7 +95,7 @@ def test_writes_standard_onnx_that_runs_in_8_bits(darter, device, photos, tmp_pa
     model, output = tmp_path / "float.onnx", tmp_path / "int8.onnx"
     inputs = network(model, opset)
     report, notes = quantize(darter, model, photos, output, "--device", device)
-    assert (report["layers_in_8_bits"], report["layers_in_float"]) == (4, [])
+    assert (report["layers_in_8_bits"], report["layers_in_float"]) == (5, [])
     assert (report["calibration_frames"], report["checked_frames"]) == (40, 40)
     assert report["agreement"] > 0.99
     assert report["speedup"] == pytest.approx(report["original_ms"] / report["quantized_ms"])
@@ -108,7 +108,12 @@ def test_writes_standard_onnx_that_runs_in_8_bits(darter, device, photos, tmp_pa
     (found,), (expected,) = infer(darter, output, inputs, "--device", device), oracle(output, inputs)
     assert cosine(found, expected) > 0.9995
     assert cosine(found, oracle(model, inputs)[0]) > 0.99
-    assert sum("int8" in kernel for kernel in kernels(darter, output)) == 4
+    assert sum("int8" in kernel for kernel in kernels(darter, output)) == 5
+    # Or AVX2's products in 16 bits could saturate, and slower ones would have to run.
+    for tensor in onnx.load(output).graph.initializer:
+        if tensor.data_type == onnx.TensorProto.UINT8 and len(tensor.dims) == 4:
+            steps = numpy_helper.to_array(tensor).astype(int) - 128
+            assert np.abs(steps[:, :-1:2] + steps[:, 1::2]).max() <= 128
 
 
 def test_the_file_carries_the_flags_and_labels(darter, photos, tmp_path):
@@ -133,7 +138,7 @@ def test_the_layer_that_harms_goes_back_to_float(darter, photos, tmp_path):
     model, output = tmp_path / "float.onnx", tmp_path / "int8.onnx"
     inputs = network(model, fragile=True)
     report, _ = quantize(darter, model, photos, output)
-    assert (report["layers_in_8_bits"], report["layers_in_float"]) == (3, ["d"])
+    assert (report["layers_in_8_bits"], report["layers_in_float"]) == (4, ["d"])
     assert cosine(oracle(output, inputs)[0], oracle(model, inputs)[0]) > 0.99
 
 

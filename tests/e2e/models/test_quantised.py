@@ -116,7 +116,10 @@ def test_wide_layers_run_on_integer_kernels(
     )
 
     report = json.loads(darter("profile", path, "--device", device, "--json", "--repeats", "1").stdout)
-    assert sum("int8" in layer["kernel"] for layer in report["layers"]) == 5
+    kernels = [layer["kernel"] for layer in report["layers"]]
+    # A CPU also takes the first layer and the pool.
+    assert sum("int8" in kernel for kernel in kernels) == (6 if device == "cpu" else 5)
+    assert ("pool_u8" in kernels) == (device == "cpu")
     # Darter leaves out the roundings inside fused layers, so it may only be nearer to the model in floats.
     (found,), (theirs,), (floats,) = (
         infer(darter, path, inputs, "--device", device),

@@ -1,0 +1,114 @@
+#include "cpu/quantising.h"
+
+namespace darter::cpu {
+namespace {
+
+ir::Grid grid_of(const ir::Link& link) { return {link.a, static_cast<int>(link.b)}; }
+
+// How many rows of dense factors there are: one, or one for each image. Zero if they are anything else.
+int64_t factor_rows(const Preparation& preparation, ir::ValueId factors, const Shape& shape) {
+  const Shape own = broadcast_shapes(preparation.shape(factors), Shape(shape.size(), 1));
+  const int64_t rows = element_count(own) / shape.back();
+  const Array& constant = preparation.graph().constant(factors);
+  const bool fits =
+      preparation.graph().dtype(factors) == DType::f32 && own.back() == shape.back() &&
+      (rows == 1 || rows == own[0]) &&
+      is_dense(preparation.shape(factors), constant ? constant.strides() : preparation.strides(factors));
+  return fits ? rows : 0;
+}
+
+// The pitch of the value as rows of its last axis, or zero.
+int64_t row_pitch(const Preparation& preparation, ir::ValueId id) {
+  const Shape& shape = preparation.shape(id);
+  const int64_t rows = element_count(shape) / shape.back();
+  const std::optional<Strides> strides =
+      reshape_strides(shape, preparation.strides(id), {rows, shape.back()});
+  if (!strides || (*strides)[1] != 1) return 0;
+  return rows == 1 ? shape.back() : (*strides)[0];
+}
+
+// The same for u8 whose rows are whole words.
+int64_t word_row_pitch(const Preparation& preparation, ir::ValueId id) {
+  const int64_t pitch = row_pitch(preparation, id);
+  return (pitch | preparation.layout.placements[id].offset | preparation.shape(id).back()) % 4 == 0 ? pitch
+                                                                                                    : 0;
+}
+
+}  // namespace
+
+std::optional<Quantising> match_quantising(const Preparation& preparation, const ir::Node& node) {
+  const auto* map = node.as<ir::Map>();
+  const Shape& shape = preparation.shape(node.outputs[0]);
+  if (map == nullptr || map->links.empty() || map->links.size() > 2 ||
+      map->links.back().fn != ir::Fn::quantise || map->links.back().swapped ||
+      preparation.graph().dtype(node.outputs[0]) != DType::u8 || shape.empty()) {
+    return std::nullopt;
+  }
+  Quantising found{.x = node.inputs[0], .to = grid_of(map->links.back())};
+  const ir::Link& first = map->links[0];
+  if (first.fn == ir::Fn::dequantise && !first.swapped) {
+    found.from = grid_of(first);
+  } else if (first.fn == ir::Fn::mul) {
+    found.factors = node.inputs[first.y];
+    if (preparation.shape(found.x) != shape) std::swap(found.x, found.factors);
+    found.images = factor_rows(preparation, found.factors, shape);
+  } else if (map->links.size() > 1) {
+    return std::nullopt;
+  }
+  const bool fits = found.images > 0 && preparation.shape(found.x) == shape &&
+                    !preparation.graph().constant(found.x) &&
+                    preparation.graph().dtype(found.x) == (found.from ? DType::u8 : DType::f32);
+  return fits ? std::optional(found) : std::nullopt;
+}
+
+std::optional<QuantisingReader> match_quantising_reader(const Preparation& preparation,
+                                                        const ir::Node& node) {
+  const int reader = preparation.layout.sole_reader(node.outputs[0]);
+  if (reader < 0) return std::nullopt;
+  const ir::Node& map = preparation.graph().nodes[reader];
+  const std::optional<Quantising> found = match_quantising(preparation, map);
+  if (!found || found->x != node.outputs[0] || found->from || found->images > 1 ||
+      (found->factors >= 0 && !preparation.graph().constant(found->factors))) {
+    return std::nullopt;
+  }
+  const RowsOperand y{map.outputs[0], word_row_pitch(preparation, map.outputs[0])};
+  return y.pitch > 0 ? std::optional(QuantisingReader{*found, reader, y}) : std::nullopt;
+}
+
+Operation prepare_quantising_norm(const Preparation& preparation, const ir::Node& norm,
+                                  const QuantisingReader& reader) {
+  const RowsOperand x = preparation.rows(norm.inputs[ir::Norm::kX]);
+  const ir::ValueId scale = norm.inputs[ir::Norm::kScale], bias = norm.inputs[ir::Norm::kBias];
+  const int64_t columns = preparation.shape(x.id).back();
+  const Split split = preparation.share(element_count(preparation.shape(x.id)) / columns, columns);
+  const auto run = [=, op = *norm.as<ir::Norm>()](const Frame& frame, int64_t task) {
+    const MixedRows y{frame.at<void>(reader.y.id), reader.y.pitch, reader.to};
+    for (int64_t row = split[task].begin; row < split[task].end; ++row) {
+      frame.kernels.norm_row(x.source(frame)[row], frame.at(scale), frame.at(bias), columns, op.epsilon,
+                             op.centred, frame.scratch);
+      frame.kernels.quantise({frame.scratch}, frame.at(reader.factors), 1, columns, y.from(row));
+    }
+  };
+  return {"norm_quantise", split.parts, columns, run};
+}
+
+std::optional<Operation> prepare_quantising(const Preparation& preparation, const ir::Node& node) {
+  const std::optional<Quantising> found = match_quantising(preparation, node);
+  if (!found) return std::nullopt;
+  const ir::ValueId y = node.outputs[0];
+  const int64_t columns = preparation.shape(y).back();
+  const int64_t x_pitch = row_pitch(preparation, found->x), y_pitch = word_row_pitch(preparation, y);
+  if (x_pitch == 0 || y_pitch == 0 || (found->from && columns % 8 != 0)) return std::nullopt;
+  const int64_t rows = element_count(preparation.shape(y)) / columns / found->images;
+  const Split split = preparation.share(rows, columns);
+  const auto run = [=, map = *found](const Frame& frame, int64_t task) {
+    const Range range = split[take(task, split.parts)];
+    const int64_t first = task * rows + range.begin;
+    frame.kernels.quantise(MixedRows{frame.at<void>(map.x), x_pitch, map.from}.from(first),
+                           map.factors >= 0 ? frame.at(map.factors) + task * columns : nullptr, range.size(),
+                           columns, MixedRows{frame.at<void>(y), y_pitch, map.to}.from(first));
+  };
+  return Operation{"quantise", found->images * split.parts, 0, run};
+}
+
+}  // namespace darter::cpu
