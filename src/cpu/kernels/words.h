@@ -55,7 +55,7 @@ DARTER_INLINE Vec add_integers(Vec a, Vec b, Vec sum) {
 template <Word kWord>
 DARTER_INLINE Vec add_integers(Vec a, Vec b, Vec sum) {
   if constexpr (kWord == Word::dot_quads) {
-    asm(".arch armv8.2-a+dotprod\n sdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(a), "w"(b));
+    asm(".arch_extension dotprod\n sdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(a), "w"(b));
     return sum;
   } else {
     const auto low = [](Vec v) { return bits_of(v) << 16 >> 16; };
