@@ -95,7 +95,8 @@ WIDE = {
     **entries(from_ultralytics, "yolov8n yolo11s yolov5s", square(640), 32),
 }
 
-# No kernel is tuned on these, so they tell what a user's own model can expect.
+# To tell what a user's own model can expect, these must be architectures that no kernel is tuned on. Today's
+# kernels were, so replace them before the next measurement.
 SET_ASIDE = words(
     """vgg16 squeezenet1_1 resnetv2_50d_gn shufflenet_v2_x1_0 mobilenetv4_conv_small mixer_b16_224
     tiny_vit_5m_224 pvt_v2_b1 edgenext_small eva02_small_patch14_224 segformer_b0 yolos unet_3d

@@ -213,6 +213,11 @@ def test_a_track_that_only_a_parser_can_describe_does_not_cost_the_video(darter,
     assert len(done.stdout.splitlines()) == 30 and "damaged" not in done.stderr
 
 
+def test_h263_without_a_container_is_read(darter, model, tmp_path):
+    ffmpeg("-f lavfi -i testsrc2=s=176x144:r=30:d=1", "-c:v h263 -f h263", path := tmp_path / "bare.h263")
+    assert len(darter("run", model, path).stdout.splitlines()) == 30
+
+
 def hdr_signal(transfer, light):
     """Of BT.2100, for light in BT.2020's primaries where 1 is the diffuse white of 203 cd/m2 (BT.2408)."""
     if transfer == "smpte2084":
