@@ -43,10 +43,6 @@ def entries(source: Callable[..., Any], names: str, *sizes: Any, **options: Any)
     return {name: Architecture(functools.partial(source, name, **options), *sizes) for name in names.split()}
 
 
-def words(text: str) -> list[str]:
-    return text.split()
-
-
 def square(side: int) -> tuple[int, ...]:
     return 3, side, side
 
@@ -59,7 +55,7 @@ CLASSIC = entries(
     128,
 )
 
-WIDE = {
+TUNED = {
     **entries(from_torchvision, "densenet121 vgg16 resnext50_32x4d regnet_y_800mf squeezenet1_1"),
     **entries(from_timm, "inception_v3", square(299)),
     **entries(from_timm, "hrnet_w18_small resnetv2_50d_gn seresnet50"),
@@ -95,11 +91,21 @@ WIDE = {
     **entries(from_ultralytics, "yolov8n yolo11s yolov5s", square(640), 32),
 }
 
-# To tell what a user's own model can expect, these must be architectures that no kernel is tuned on. Today's
-# kernels were, so replace them before the next measurement.
-SET_ASIDE = words(
-    """vgg16 squeezenet1_1 resnetv2_50d_gn shufflenet_v2_x1_0 mobilenetv4_conv_small mixer_b16_224
-    tiny_vit_5m_224 pvt_v2_b1 edgenext_small eva02_small_patch14_224 segformer_b0 yolos unet_3d
-    super_resolution mc3_18 yolov5s"""
-)
+# These tell what a user's own model can expect, so no kernel may be tuned on them. One whose profile has led to
+# a change moves to TUNED, and a new one takes its place.
+SET_ASIDE = {
+    **entries(from_timm, "res2net50_26w_4s dpn68 resnest26d dla34"),
+    **entries(from_timm, "legacy_xception", square(299)),
+    **entries(from_timm, "cspdarknet53", square(256)),
+    **entries(from_torchvision, "mnasnet1_0 alexnet"),
+    **entries(from_timm, "mixnet_s rexnet_100 hgnetv2_b0 inception_next_tiny"),
+    **entries(from_timm, "efficientformerv2_s1 coatnet_nano_rw_224 twins_svt_small davit_tiny"),
+    **entries(from_timm, "focalnet_tiny_srf caformer_s18"),
+    **entries(from_timm, "deit3_small_patch16_384", square(384), 32),
+    **entries(from_torchvision, "fcn_resnet50", square(384), 8, weights_backbone=None),
+    "glpn": Architecture(lambda: from_transformers("GLPN", "ForDepthEstimation"), (3, 480, 640), 8),
+    **entries(from_torchvision, "s3d", (3, 16, 224, 224), 4),
+    **entries(from_ultralytics, "yolov9t yolo12n", square(640), 32),
+}
+WIDE = TUNED | SET_ASIDE
 ALL = CLASSIC | WIDE

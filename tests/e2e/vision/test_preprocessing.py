@@ -109,7 +109,13 @@ def test_the_pictures_of_a_batch_stay_apart(darter, device, tmp_path, batch):
 
 
 def test_an_open_batch_that_only_works_for_one(darter, tmp_path):
-    nodes = [helper.make_node("Reshape", ["x", "shape"], ["y"])]
+    # A scatter to places that depend on the picture cannot be repeated for a batch either.
+    nodes = [
+        helper.make_node("Reshape", ["x", "shape"], ["row"]),
+        helper.make_node("ArgMax", ["row"], ["place"], axis=1),
+        helper.make_node("ReduceMin", ["row"], ["least"]),
+        helper.make_node("ScatterElements", ["row", "place", "least"], ["y"], axis=1),
+    ]
     ports = [tensor("x", np.float32, ["n", 3, 4, 4])], [tensor("y", np.float32, [1, 48])]
     model = save(tmp_path / "m.onnx", nodes, *ports, {"shape": np.array([1, -1])})
     done = darter("run", model, photo(tmp_path), "--task", "raw", "--batch", 4)
