@@ -3,7 +3,7 @@
 Usage: DARTER_BIN=... python bench/gpu_models.py [--wide | NAME:BATCH[,BATCH...] ...]
 
 --wide takes the architectures of bench/architectures.py, at batch 1 and at a large batch, also with the
-portable kernels. It needs about a quarter of an hour.
+portable kernels. It needs more than a quarter of an hour.
 
 The peer is the fastest of PyTorch 2.11's eager mode, torch.jit.optimize_for_inference and torch.compile,
 each in fp16, channels-last, with BatchNorm folded and cudnn.benchmark on, replayed as a CUDA graph. Darter's
