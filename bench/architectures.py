@@ -91,8 +91,8 @@ TUNED = {
     **entries(from_ultralytics, "yolov8n yolo11s yolov5s", square(640), 32),
 }
 
-# These tell what a user's own model can expect, so no kernel may be tuned on them. One whose profile has led to
-# a change moves to TUNED, and a new one takes its place.
+# These tell what a user's own model can expect, so no kernel may be tuned on them. One whose profile has
+# led to a change moves to TUNED, and a new one takes its place.
 SET_ASIDE = {
     **entries(from_timm, "res2net50_26w_4s dpn68 resnest26d dla34"),
     **entries(from_timm, "legacy_xception", square(299)),
