@@ -52,6 +52,7 @@ class KernelDemands : public plan::Demands {
   Demand output(const ir::Graph& graph, const ir::Node& node, int index) const override {
     if (node.as<ir::Gather>()) return dense(graph.dtype(node.inputs[0]));
     if (node.as<ir::MatMul>()) return floats(Form::unit_last);
+    if (node.as<ir::Resize>() && graph.dtype(node.outputs[0]) != DType::u8) return floats(Form::any);
     if (const auto* op = node.as<ir::Custom>())
       return dense(op->call->plan({}, graph, node).outputs[index].dtype);
     return usual(node, graph.dtype(node.outputs[index]));

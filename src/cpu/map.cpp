@@ -262,12 +262,54 @@ Operation prepare_map(Traversal traversal, const ir::Map& op, Split split) {
                  : prepare_chain<float>(std::move(traversal), op, split);
 }
 
+// Shuffles of channels and a picture's patches have tiny chunks, which take longer to find than to copy. So
+// one loop steps along the longest near axis, and copies a chunk at each place.
+std::optional<Operation> prepare_small_copies(const Preparation& preparation, Traversal traversal) {
+  constexpr int64_t kSmallChunk = 512, kShortAxis = 8;
+  Shape& shape = traversal.shape;
+  const Operand from = traversal.operands.front(), to = traversal.operands.back();
+  if (shape.size() < 3 || from.dtype != DType::f32 || to.dtype != DType::f32 || to.strides.back() != 1)
+    return std::nullopt;
+  const size_t row_axis = shape.size() - 2;
+  const int64_t rows = shape[row_axis], columns = shape.back();
+  if (rows * columns > kSmallChunk) return std::nullopt;
+  size_t along = row_axis - 1;
+  if (along > 0 && shape[along] < std::min(kShortAxis, shape[along - 1])) --along;
+  const Split places = Split::at_most(shape[along], 4 * kChunk / (rows * columns));
+  shape[along] = places.parts;
+  const Split split =
+      preparation.share(element_count(shape) / (rows * columns), places.largest() * rows * columns);
+  const auto run = [=](const Frame& frame, int64_t task) {
+    for (int64_t index = split[task].begin; index < split[task].end; ++index) {
+      const float* x = frame.at(from.id);
+      float* y = frame.at(to.id);
+      Range stretch{};
+      int64_t rest = index;
+      for (size_t axis = row_axis; axis-- > 0;) {
+        const int64_t position = take(rest, shape[axis]);
+        if (axis == along) stretch = places[position];
+        x += (axis == along ? 0 : position) * from.strides[axis];
+        y += (axis == along ? 0 : position) * to.strides[axis];
+      }
+      for (int64_t place = stretch.begin; place < stretch.end; ++place) {
+        frame.kernels.copy({x + place * from.strides[along], from.strides[row_axis], from.strides.back()},
+                           rows, columns, {y + place * to.strides[along], to.strides[row_axis]});
+      }
+    }
+  };
+  return Operation{"copy", split.parts, 0, run};
+}
+
 }  // namespace
 
 Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Map& op) {
   if (std::optional<Operation> quantising = prepare_quantising(preparation, node))
     return *std::move(quantising);
   Traversal traversal = plan_traversal(preparation, node);
+  if (op.links.empty()) {
+    if (std::optional<Operation> copies = prepare_small_copies(preparation, traversal))
+      return *std::move(copies);
+  }
   const auto passes = static_cast<int64_t>(op.links.size() + 1);
   const Split split = preparation.share(traversal.chunks(), traversal.rows * traversal.columns * passes);
   return prepare_map(std::move(traversal), op, split);

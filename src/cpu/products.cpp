@@ -212,14 +212,17 @@ Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Atte
     std::swap(bias.strides[1], bias.strides[2]);
   }
 
-  constexpr int64_t kRowsAtOnce = 4 * kTileRows;
   const Split queries = share_rows(preparation, out[1], out[0] * out[2]);
   const int64_t pitch = round_up(keys, 16);
+  // Short rows stay in the first-level cache together.
+  constexpr int64_t kScoresAtOnce = 4096;
+  const int64_t most_rows = std::max<int64_t>(kScoresAtOnce / pitch / kTileRows, 4) * kTileRows;
   ScratchPlan scratch;
   const RightSide packed_keys(preparation, scratch, preparation.shape(k.id)[3], keys);
   const RightSide packed_values(preparation, scratch, keys, out[3]);
-  const int64_t scores_offset = scratch.reserve(kRowsAtOnce * pitch);
-  const int64_t bias_offset = scratch.reserve(kRowsAtOnce * pitch);
+  const int64_t scores_offset = scratch.reserve(most_rows * pitch);
+  const int64_t bias_offset = scratch.reserve(most_rows * pitch);
+  const int64_t reciprocals_offset = scratch.reserve(most_rows);
 
   const auto run = [=](const Frame& frame, int64_t task) {
     const Range range = queries[take(task, queries.parts)];
@@ -231,9 +234,10 @@ Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Atte
     const Source query{q.of(frame, batch, head).data, q.strides[1]};
     const Destination result{const_cast<float*>(y.of(frame, batch, head).data), y.strides[1]};
     const Destination scores{frame.scratch + scores_offset, pitch};
+    float* reciprocals = frame.scratch + reciprocals_offset;
 
-    for (int64_t first = range.begin; first < range.end; first += kRowsAtOnce) {
-      const int64_t rows = std::min(kRowsAtOnce, range.end - first);
+    for (int64_t first = range.begin; first < range.end; first += most_rows) {
+      const int64_t rows = std::min(most_rows, range.end - first);
       packed_keys.multiply(frame, query.from(first), rows, round_up(keys, frame.kernels.lanes), scores);
       Source addend;
       if (bias.id >= 0) {
@@ -245,8 +249,9 @@ Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Atte
           addend = {gathered.data, pitch};
         }
       }
-      frame.kernels.attention_weights(scores, op.scale, addend, rows, keys);
+      frame.kernels.attention_weights(scores, op.scale, addend, rows, keys, reciprocals);
       packed_values.multiply(frame, {scores.data, pitch}, rows, out[3], result.from(first));
+      frame.kernels.scale_rows({result[first], result.pitch}, reciprocals, rows, out[3], result.from(first));
     }
   };
   return {"attention", out[0] * out[2] * queries.parts, scratch.floats, run};

@@ -120,19 +120,25 @@ Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Pool
       });
 }
 
-// Each output line is first blended from whole input lines, and then from that line's pixels.
+// Each output line is first blended from whole input lines, and then from that line's pixels. A result in
+// another layout, such as a segmenter's planes, goes there from the cache.
 Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Resize& /*op*/) {
   const std::vector<ir::ValueId>& ids = node.inputs;
   if (preparation.graph().dtype(ids[ir::Resize::kX]) == DType::u8) return resize_bytes(preparation, node);
   const RowsOperand x = preparation.rows(ids[ir::Resize::kX]);
-  const RowsOperand y = preparation.rows(node.outputs[0]);
+  const ir::ValueId y = node.outputs[0];
   const Shape& in = preparation.shape(x.id);
-  const Shape& out = preparation.shape(y.id);
+  const Shape& out = preparation.shape(y);
+  const Strides& strides = preparation.strides(y);
   const int64_t line_taps = preparation.shape(ids[ir::Resize::kRows])[1];
   const int64_t pixel_taps = preparation.shape(ids[ir::Resize::kColumns])[1];
   const int64_t channels = in[3];
+  const bool in_place = strides[3] == 1 || channels == 1;
+  ScratchPlan scratch;
+  scratch.reserve(in[2] * channels);
+  const int64_t pixels_offset = scratch.reserve(in_place ? 0 : out[2] * channels);
   return over_output_lines(
-      preparation, node, "resize", in[2] * channels, [=](const Frame& frame, int64_t image, int64_t line) {
+      preparation, node, "resize", scratch.floats, [=](const Frame& frame, int64_t image, int64_t line) {
         const Source lines{x.source(frame)[image * in[1] * in[2]], in[2] * x.pitch};
         const int32_t* indices = frame.at<int32_t>(ids[ir::Resize::kRows]) + line * line_taps;
         const float* weights = frame.at(ids[ir::Resize::kRowWeights]) + line * line_taps;
@@ -146,9 +152,18 @@ Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Resi
                                 run * channels, {frame.scratch + pixel * channels, 0});
           }
         }
+        float* result = frame.at(y) + image * strides[0] + line * strides[1];
+        const Destination pixels =
+            in_place ? Destination{result, strides[2]} : Destination{frame.scratch + pixels_offset, channels};
         frame.kernels.blend(blended, frame.at<int32_t>(ids[ir::Resize::kColumns]),
-                            frame.at(ids[ir::Resize::kColumnWeights]), pixel_taps, out[2], channels,
-                            y.destination(frame).from((image * out[1] + line) * out[2]));
+                            frame.at(ids[ir::Resize::kColumnWeights]), pixel_taps, out[2], channels, pixels);
+        if (in_place) return;
+        if (strides[2] == 1)
+          return frame.kernels.copy({pixels.data, 1, channels}, channels, out[2], {result, strides[3]});
+        for (int64_t channel = 0; channel < channels; ++channel) {
+          frame.kernels.copy({pixels.data + channel, channels, 1}, out[2], 1,
+                             {result + channel * strides[3], strides[2]});
+        }
       });
 }
 

@@ -32,6 +32,7 @@ class Fuser {
     for (int index = 0; index < nodes_.size(); ++index) {
       if (taken_[index]) continue;
       PreparedStep step = gated_convolution(index);
+      if (step.nodes.empty()) step = preactivated_convolution(index);
       if (step.nodes.empty()) step = first_integer_layer(index);
       if (step.nodes.empty()) step = quantised_result(index);
       if (step.nodes.empty()) step = separable_block(index);
@@ -72,6 +73,42 @@ class Fuser {
     return {{index, scaling->projection}, prepare_direct(preparation_, layer)};
   }
 
+  // The constant's value for each of an image's channels, if it varies along no other axis.
+  std::optional<std::vector<float>> by_channel(ir::ValueId id, int64_t channels) const {
+    const Array& constant = preparation_.graph().constant(id);
+    if (!constant) return std::nullopt;
+    if (constant.size() == 1) return std::vector<float>(channels, constant.floats()[0]);
+    if (constant.size() != channels || constant.shape().back() != channels) return std::nullopt;
+    return constant.floats();
+  }
+
+  // DenseNets and pre-activation ResNets put a BatchNorm and an activation before a layer, which applies them
+  // as it reads.
+  PreparedStep preactivated_convolution(int index) {
+    const ir::Node& node = nodes_[index];
+    const ir::Map* map = node.as<ir::Map>();
+    if (map == nullptr || map->integer || map->dtype != DType::f32 || map->links.size() != 3 ||
+        map->links[0].fn != ir::Fn::mul || map->links[1].fn != ir::Fn::add ||
+        !ir::is_activation(map->links[2].fn) || map->links[2].swapped)
+      return {};
+    const int reader = plan::pointwise_reader(preparation_.layout, index, taken_);
+    const ir::ValueId image = node.inputs[0];
+    const Shape& shape = preparation_.shape(image);
+    if (reader < 0 || shape != preparation_.shape(node.outputs[0]) ||
+        preparation_.graph().dtype(image) != DType::f32)
+      return {};
+    const int64_t channels = shape.back();
+    const auto rows =
+        reshape_strides(shape, preparation_.strides(image), {element_count(shape) / channels, channels});
+    const auto factors = by_channel(node.inputs[map->links[0].y], channels);
+    const auto offsets = by_channel(node.inputs[map->links[1].y], channels);
+    if (!rows || (*rows)[1] != 1 || !factors || !offsets) return {};
+    const ir::Link& last = map->links[2];
+    Layer layer(preparation_, nodes_[reader]);
+    layer.shift_input({image, (*rows)[0]}, {*factors, *offsets, {last.fn, last.a, last.b}});
+    return {{index, reader}, prepare_direct(preparation_, layer)};
+  }
+
   // Its few channels usually come as planes, which the layer interleaves and quantises in one go.
   PreparedStep first_integer_layer(int index) {
     const std::optional<Quantising> map = match_quantising(preparation_, nodes_[index]);
@@ -104,10 +141,12 @@ class Fuser {
 
   // A depthwise layer with the pointwise ones before and after it, or with the means of its result.
   PreparedStep separable_block(int index) {
-    std::optional<plan::MobileBlock> fused = plan::match_mobile_block(preparation_.layout, index, taken_);
+    std::optional<plan::MobileBlock> fused =
+        plan::match_mobile_block(preparation_.layout, index, taken_, plan::Reshapes::any);
     if (!fused) return {};
     SeparableBlock block{.depthwise = Layer(preparation_, nodes_[fused->depthwise])};
     if (!suits_depthwise(preparation_, block.depthwise)) return {};
+    if (fused->expansion >= 0 && block.depthwise.filters > block.depthwise.channels) return {};
     if (fused->expansion >= 0) block.expand.emplace(preparation_, nodes_[fused->expansion]);
 
     if (fused->projection >= 0 && !fused->gate &&

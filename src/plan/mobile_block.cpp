@@ -10,8 +10,8 @@ using ir::ValueId;
 
 class Matcher {
  public:
-  Matcher(const Layout& layout, const std::vector<bool>& taken)
-      : layout_(layout), graph_(layout.graph), taken_(taken) {}
+  Matcher(const Layout& layout, const std::vector<bool>& taken, Reshapes reshapes = Reshapes::none)
+      : layout_(layout), graph_(layout.graph), taken_(taken), reshapes_(reshapes) {}
 
   std::optional<MobileBlock> block_at(int node) const {
     const bool expands = is_plain_pointwise(node);
@@ -42,6 +42,11 @@ class Matcher {
     return std::nullopt;
   }
 
+  int pointwise_after(int node) const {
+    const int reader = conv_after(node);
+    return is_pointwise(reader) ? reader : -1;
+  }
+
  private:
   ValueId result(int node) const { return graph_.nodes[node].outputs[0]; }
   // A layer in 8 bits is no part of any block.
@@ -61,6 +66,7 @@ class Matcher {
   // The Conv that alone reads the node's result, as its image and as nothing else. Otherwise -1.
   int conv_after(int node) const {
     const int reader = layout_.sole_reader(result(node));
+    if (reader < 0 && reshapes_ == Reshapes::any) return reshaping_conv_after(node);
     if (conv(reader) == nullptr || taken_[reader]) return -1;
     const std::vector<ValueId>& inputs = graph_.nodes[reader].inputs;
     return inputs[Conv::kX] == result(node) && std::count(inputs.begin(), inputs.end(), result(node)) == 1
@@ -68,9 +74,18 @@ class Matcher {
                : -1;
   }
 
-  int pointwise_after(int node) const {
-    const int reader = conv_after(node);
-    return is_pointwise(reader) ? reader : -1;
+  // The same through a view. Only the next node is tried, since finding a buffer's readers takes long.
+  int reshaping_conv_after(int node) const {
+    const int next = node + 1;
+    if (next == graph_.nodes.size() || conv(next) == nullptr || taken_[next]) return -1;
+    const std::vector<ValueId>& inputs = graph_.nodes[next].inputs;
+    const auto in_buffer = [&](ValueId id) {
+      return layout_.placements[id].root == layout_.placements[result(node)].root;
+    };
+    return are_same_elements(inputs[Conv::kX], result(node), 1) &&
+                   std::ranges::count_if(inputs, in_buffer) == 1 && next_reader(node) == next
+               ? next
+               : -1;
   }
 
   int mean_after(int node) const {
@@ -170,6 +185,7 @@ class Matcher {
   const Layout& layout_;
   const ir::Graph& graph_;
   const std::vector<bool>& taken_;
+  Reshapes reshapes_;
 };
 
 }  // namespace
@@ -182,9 +198,13 @@ std::vector<int> MobileBlock::nodes() const {
   return result;
 }
 
-std::optional<MobileBlock> match_mobile_block(const Layout& layout, int node,
-                                              const std::vector<bool>& taken) {
-  return Matcher(layout, taken).block_at(node);
+std::optional<MobileBlock> match_mobile_block(const Layout& layout, int node, const std::vector<bool>& taken,
+                                              Reshapes reshapes) {
+  return Matcher(layout, taken, reshapes).block_at(node);
+}
+
+int pointwise_reader(const Layout& layout, int node, const std::vector<bool>& taken) {
+  return Matcher(layout, taken).pointwise_after(node);
 }
 
 std::optional<ChannelScaling> match_channel_scaling(const Layout& layout, int node,

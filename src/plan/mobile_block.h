@@ -29,8 +29,15 @@ struct MobileBlock {
   std::vector<int> nodes() const;
 };
 
+// Whether a block's layers may see each other's pixels in another shape, as where tokens become an image.
+enum class Reshapes : uint8_t { none, any };
+
 // The block that starts at `node`, which is its expansion or its depthwise layer. It has no `taken` node.
-std::optional<MobileBlock> match_mobile_block(const Layout& layout, int node, const std::vector<bool>& taken);
+std::optional<MobileBlock> match_mobile_block(const Layout& layout, int node, const std::vector<bool>& taken,
+                                              Reshapes reshapes = Reshapes::none);
+
+// The pointwise Conv in floats that alone reads the node's result, as its image. Otherwise -1.
+int pointwise_reader(const Layout& layout, int node, const std::vector<bool>& taken);
 
 // An image [N, H, W, C] times one factor for each of its N * C channels.
 struct ChannelScaling {

@@ -66,6 +66,36 @@ void depthwise_with_shortcut(Maker& m) {
   m.output(m.conv(m.conv(x, 37, {same_window(3), 37, kSilu, Residual::after}, x), 70, {}));
 }
 
+// The Map reads a slice of the channels, as it does a DenseNet's growing Concat.
+Case preactivated(const std::string& name, const Shape& x, const ir::Activation& activation) {
+  const auto build = [=](Maker& m) {
+    const int64_t channels = x[3] - 8;
+    const ValueId part =
+        m.add(ir::Slice{{0, 0, 0, 0}, {1, 1, 1, 1}, {x[0], x[1], x[2], channels}}, {m.input(x)});
+    const ir::Map map{{{Fn::mul, 1}, {Fn::add, 2}, {.fn = activation.fn, .a = activation.a}}};
+    const ValueId factors = m.constant(m.random({channels})), offsets = m.constant(m.random({channels}));
+    m.output(m.conv(m.add(map, {part, factors, offsets}), 70, {.activation = {Fn::relu}}));
+  };
+  return {.name = "preactivated_" + name, .build = build, .roundings = 2};
+}
+
+// The MLP of a SegFormer or a PVT, whose depthwise layer sees the tokens as an image.
+void block_of_tokens(Maker& m) {
+  const ValueId x = m.input({2, 21 * 13, 16});
+  const ValueId image = m.add(ir::Reshape{{2, 21, 13, 72}}, {m.conv(x, 72, {})});
+  const ValueId filtered = m.conv(image, 72, {same_window(3), 72, {Fn::gelu}});
+  m.output(m.conv(m.add(ir::Reshape{{2, 21 * 13, 72}}, {filtered}), 16, {.residual = Residual::before}, x));
+}
+
+void multiplied_and_projected(Maker& m) {
+  const ValueId x = m.conv(m.input({2, 27, 30, 8}), 40, {});
+  m.output(m.conv(m.conv(x, 80, {same_window(7, 2), 40, kRelu6}), 24, {}));
+}
+
+Case permuted(const std::string& name, const Shape& x, const std::vector<int>& order) {
+  return {"permuted_" + name, [=](Maker& m) { m.output(m.add(ir::Transpose{order}, {m.input(x)})); }};
+}
+
 const bool registered = add_cases({
     layer("tiles_ragged", {2, 18, 23, 37}, 37, {same_window(3), 1, {Fn::relu}, Residual::before}),
     layer("tiles_small_image", {1, 7, 7, 96}, 96, {same_window(3), 1, kSilu, Residual::after}),
@@ -81,6 +111,17 @@ const bool registered = add_cases({
     layer("groups_of_2", {1, 9, 16, 22}, 22, {same_window(3), 11, {Fn::relu}, Residual::before}),
     layer("groups_of_8_strided", {1, 9, 16, 40}, 40, {same_window(3, 2), 5}),
     layer("groups_of_8", {1, 9, 23, 24}, 24, {same_window(3), 3, kSilu, Residual::after}),
+    layer("multiplier_2", {2, 19, 17, 37}, 74, {same_window(7, 2), 37, kSilu}),
+    layer("multiplier_3", {1, 30, 9, 51}, 153, {same_window(3), 51}),
+    layer("multiplier_7", {1, 9, 16, 5}, 35, {same_window(5, 1, 2), 5, kRelu6}),
+    layer("multiplier_3_in_groups_of_2", {1, 9, 16, 30}, 90, {same_window(3), 15}),
+    layer("multiplier_2_in_groups_of_4", {2, 9, 16, 44}, 88, {same_window(3, 2), 11}),
+    preactivated("relu", {2, 37, 41, 45}, {Fn::relu}),
+    preactivated("silu", {1, 7, 7, 1000}, kSilu),
+    permuted("shuffle", {3, 200, 2, 29}, {0, 1, 3, 2}),
+    permuted("patches", {2, 3, 5, 4, 600, 4}, {0, 2, 4, 1, 3, 5}),
+    {.name = "block_of_tokens", .build = block_of_tokens, .roundings = 3},
+    {.name = "block_multiplied", .build = multiplied_and_projected, .roundings = 3},
     block("3x3", {2, 29, 19, 12}, 72, same_window(3), kRelu6),
     block("3x3_strided", {1, 41, 57, 7}, 40, same_window(3, 2), kSilu),
     block("5x5", {1, 39, 9, 16}, 136, same_window(5), kSilu),

@@ -91,6 +91,28 @@ TEST(Plans, TakeMeansInTheDepthwiseStep) {
             (Names{"depthwise_mean", "gated_pointwise"}));
 }
 
+TEST(Plans, FuseABlockWhoseDepthwiseLayerSeesTokensAsAnImage) {
+  ir::Graph graph;
+  ir::ValueId x = add_conv(graph, graph.add_input({DType::f32, {1, 256, 8}}, "x"), filled({48, 1, 1, 8}), {});
+  x = add(graph, ir::Reshape{{1, 16, 16, 48}}, {x});
+  x = add(graph, ir::Reshape{{1, 256, 48}},
+          {add_conv(graph, x, filled({48, 3, 3, 1}), {three_by_three(), 48})});
+  graph.outputs.push_back({"y", add_conv(graph, x, filled({8, 1, 1, 48}), {})});
+  EXPECT_EQ(kernels_of(*open_device({.threads = 1})->make_context()->compile(graph)),
+            Names{"expand_depthwise_project"});
+}
+
+TEST(Plans, SlideChannelMultipliersAndApplyBatchNormsOnReading) {
+  ir::Graph graph;
+  ir::ValueId x = graph.add_input({DType::f32, {1, 16, 16, 8}}, "x");
+  x = add_conv(graph, x, filled({16, 3, 3, 1}), {three_by_three(), 8});
+  const ir::ValueId table = graph.add_constant(filled({16}));
+  x = add(graph, ir::Map{{{ir::Fn::mul, 1}, {ir::Fn::add, 2}, {ir::Fn::relu}}}, {x, table, table});
+  graph.outputs.push_back({"y", add_conv(graph, x, filled({8, 1, 1, 16}), {})});
+  EXPECT_EQ(kernels_of(*open_device({.threads = 1})->make_context()->compile(graph)),
+            (Names{"depthwise", "affine_pointwise"}));
+}
+
 TEST(Plans, CopyInterleavedSlicesInOneStep) {
   ir::Graph graph;
   const ir::ValueId x = graph.add_input({DType::f32, {8, 6, 3}}, "x");

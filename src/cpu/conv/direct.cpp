@@ -3,8 +3,8 @@
 // A task takes a block of output pixels, which is some whole lines or a part of one, and some panels of one
 // group's filters. It first copies the input that the block needs into a band [line][pixel][channel] with the
 // padding written out, so that each pixel's patch lies at the same offsets from its corner. That copy also
-// rounds to bf16 or u8, widens u8, applies a gate, and gathers any strides. A plain pointwise layer needs
-// none of it.
+// rounds to bf16 or u8, widens u8, applies a gate or a BatchNorm, and gathers any strides. A plain pointwise
+// layer needs none of it.
 #include <cstring>
 
 #include "cpu/conv/packing.h"
@@ -103,7 +103,7 @@ class Direct {
         line_pitch_(across_.extent(blocking_.pixels.largest()) * words_),
         gates_weights_(gates_weights(layer, blocking_)),
         signs_(layer.word_channels == 4 && preparation.machine.kernels.quads == Quads::both_signed),
-        has_band_(!layer.op.window.is_pointwise() || layer.word_channels == 2 || signs_ ||
+        has_band_(!layer.op.window.is_pointwise() || layer.word_channels == 2 || signs_ || layer.affine ||
                   (layer.gate >= 0 && !gates_weights_)),
         padding_(layer.word_zero) {
     // Taps that are neighbours in the band make one long segment.
@@ -116,7 +116,7 @@ class Direct {
     }
     if (has_band_) scratch_.reserve(down_.extent(blocking_.lines.largest()) * line_pitch_);
     if (gates_weights_) scratch_.reserve(panels_.panel_floats());
-    if ((layer.bf16 && layer.gate >= 0) || layer.x_grid) {
+    if ((layer.bf16 && (layer.gate >= 0 || layer.affine)) || layer.x_grid) {
       wide_offset_ = scratch_.reserve(across_.extent(blocking_.pixels.largest()) * (layer.channels + 1));
     }
   }
@@ -215,12 +215,14 @@ class Direct {
       quantise_pixels(frame, from, gate, rows, to.from(begin));
     } else if (layer_.op.integer) {
       copy_bytes(kernels, from, rows, to.from(begin));
-    } else if (gate && layer_.bf16) {
-      float* gated = frame.scratch + wide_offset_;
-      kernels.scale(from, gate, rows, layer_.channels, {gated, layer_.channels});
-      kernels.narrow_to_bf16({gated, layer_.channels}, rows, layer_.channels, to.from(begin));
-    } else if (gate) {
-      kernels.scale(from, gate, rows, layer_.channels, to.from(begin));
+    } else if (const InputAffine* affine = layer_.affine.get(); affine || gate) {
+      const Destination scaled =
+          layer_.bf16 ? Destination{frame.scratch + wide_offset_, layer_.channels} : to.from(begin);
+      affine ? kernels.affine(from, affine->factors.data(), affine->offsets.data(), affine->activation, rows,
+                              layer_.channels, scaled)
+             : kernels.scale(from, gate, rows, layer_.channels, scaled);
+      if (layer_.bf16)
+        kernels.narrow_to_bf16({scaled.data, scaled.pitch}, rows, layer_.channels, to.from(begin));
     } else if (layer_.bf16) {
       kernels.narrow_to_bf16(from, rows, layer_.channels, to.from(begin));
     } else {
@@ -268,6 +270,7 @@ class Direct {
 Operation prepare_direct(Preparation& preparation, const Layer& layer) {
   const Direct direct(preparation, layer);
   std::string name = layer.gate >= 0 && !layer.x_grid ? "gated_pointwise"
+                     : layer.affine                   ? "affine_pointwise"
                      : layer.op.window.is_pointwise() ? "pointwise"
                                                       : "direct";
   if (layer.bf16) name += "_bf16";

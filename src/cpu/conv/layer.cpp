@@ -107,6 +107,12 @@ void Layer::gate_input(RowsOperand image, ir::ValueId factors, int64_t batch) {
   image_stride = line_stride = horizontal.input * x.pitch;
 }
 
+void Layer::shift_input(RowsOperand image, InputAffine function) {
+  x = image;
+  affine = std::make_shared<InputAffine>(std::move(function));
+  image_stride = line_stride = horizontal.input * x.pitch;
+}
+
 bool gathers_any_strides(const ir::Graph& graph, const ir::Node& node) {
   const ir::Conv& op = *node.as<ir::Conv>();
   return !op.integer && !op.window.is_pointwise() && op.groups == 1 &&

@@ -13,12 +13,20 @@ struct WeightBounds {
   int64_t one_sign = 0;  // The largest magnitude of the sum of a filter's weights of one sign.
 };
 
+// activation(x * factors + offsets), with a factor and an offset for each channel.
+struct InputAffine {
+  std::vector<float> factors, offsets;
+  ir::Activation activation;
+};
+
 // Plain sizes and operands, which an operation may keep. A pointwise layer is one line of pixels.
 struct Layer {
   Layer(const Preparation& preparation, const ir::Node& node);
 
   // Makes a pointwise layer read `image` times `factors` [batch, channels] in place of its input.
   void gate_input(RowsOperand image, ir::ValueId factors, int64_t batch);
+  // Makes a pointwise layer read `image` through a BatchNorm and an activation in place of its input.
+  void shift_input(RowsOperand image, InputAffine function);
   // Makes a first layer in 8 bits read `image`, in floats, and quantise it. The factors may be -1.
   void quantise_input(const Preparation& preparation, ir::ValueId image, ir::ValueId factors, ir::Grid grid);
   // Makes a layer in 8 bits write its floats, times the factors, as the u8 of `result`.
@@ -40,6 +48,7 @@ struct Layer {
   int word_zero = 0;      // The integer in such a word that stands for zero.
   ir::Grid x_grid;        // If the layer quantises x itself.
   std::shared_ptr<const WeightBounds> bounds;
+  std::shared_ptr<const InputAffine> affine;
   int64_t images;
   Axis vertical, horizontal;
   int64_t channels, filters;  // Of one group.
@@ -67,7 +76,7 @@ int choose_winograd_tile(const Preparation& preparation, const Layer& layer);
 Operation prepare_winograd(Preparation& preparation, const Layer& layer, int tile);
 
 struct SeparableBlock {
-  std::optional<Layer> expand;
+  std::optional<Layer> expand;  // Only where the depthwise layer has one filter for each channel.
   Layer depthwise;
   std::optional<Layer> project;
   ir::ValueId means = -1;  // [images, channels] of the depthwise layer's result. Never with a projection.

@@ -4,14 +4,15 @@
 // A task takes a band of one image's output lines, and some panels of the wide channels: all of them if it
 // projects. It goes down the band a few lines at a time. For each panel it expands the input lines that are
 // new into that panel's ring [line][pixel][channel], and slides the window over the ring. Then it projects,
-// or sums the new lines for the means that squeeze-and-excite starts from.
+// or sums the new lines for the means that squeeze-and-excite starts from. A layer with several filters for
+// each channel fills the ring with as many copies of that channel.
 #include "cpu/conv/band_means.h"
 #include "cpu/conv/packing.h"
 
 namespace darter::cpu {
 namespace {
 
-int64_t wide_channels(const Layer& depthwise) { return depthwise.channels * depthwise.op.groups; }
+int64_t wide_channels(const Layer& depthwise) { return depthwise.filters * depthwise.op.groups; }
 // Enough rows for a product to reuse its weights, and few enough for a ring to stay close to the core.
 int64_t lines_at_once(const Preparation& preparation, const Layer& depthwise) {
   const int64_t pixels = preparation.machine.kernels.panel > 16 ? 48 : 96;
@@ -44,9 +45,11 @@ class Separable {
       : block_(block),
         filters_(pack_depthwise(preparation, block.depthwise)),
         channels_(wide_channels(block.depthwise)),
-        // With nothing to expand, whole pixels are read in order.
-        panel_(block.expand ? std::min<int64_t>(preparation.machine.kernels.panel, round_up(channels_, 16))
-                            : channels_),
+        repeats_(static_cast<int>(block.depthwise.filters / block.depthwise.channels)),
+        has_rings_(block.expand || repeats_ > 1),
+        // Without rings, whole pixels are read in order.
+        panel_(has_rings_ ? std::min<int64_t>(preparation.machine.kernels.panel, round_up(channels_, 16))
+                          : channels_),
         lines_(lines_at_once(preparation, block.depthwise)),
         ring_lines_(ring_lines(preparation, block.depthwise)) {
     const Layer& layer = block.depthwise;
@@ -58,10 +61,12 @@ class Separable {
     const int64_t cheap = std::min(ceil_div(preparation.wanted_tasks(), others), most_bands(block, 10));
     bands_ = Split::into(layer.vertical.output, std::max<int64_t>(cheap / fewest, 1) * fewest);
 
-    if (block.expand) {
-      expand_ = Panels::direct(preparation, *block.expand);
+    if (has_rings_) {
       ring_floats_ = ring_lines_ * layer.horizontal.input * panel_;
       scratch_.reserve(ring_floats_ * panel_runs_.largest());
+    }
+    if (block.expand) {
+      expand_ = Panels::direct(preparation, *block.expand);
       if (block.expand->bf16) {
         narrow_input_ = scratch_.reserve(ring_lines_ * layer.horizontal.input * channel_words(*block.expand));
       }
@@ -94,10 +99,10 @@ class Separable {
       const int64_t top = line * axis.stride - axis.pad;
       fresh.begin = std::clamp(top, fresh.end, axis.input);
       fresh.end = std::clamp(top + reach(axis, lines.size()), fresh.begin, axis.input);
-      const Source input = expand_ ? input_to_expand(frame, image, fresh) : Source{};
+      const Source input = has_rings_ ? input_to_expand(frame, image, fresh) : Source{};
       for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
         const Destination ring{frame.scratch + (panel - panels.begin) * ring_floats_, panel_};
-        if (expand_) expand(frame, input, fresh, panel, ring);
+        if (has_rings_) expand(frame, input, fresh, panel, ring);
         slide(frame, image, lines, panel, ring);
       }
       if (project_) project(frame, image, lines);
@@ -116,11 +121,11 @@ class Separable {
   }
 
   Source input_to_expand(const Frame& frame, int64_t image, Range lines) const {
-    const Layer& layer = *block_.expand;
+    const Layer& layer = block_.expand ? *block_.expand : block_.depthwise;
     const int64_t width = block_.depthwise.horizontal.input;
     const Source x =
         layer.x.source(frame).from((image * block_.depthwise.vertical.input + lines.begin) * width);
-    if (!layer.bf16) return x;
+    if (!block_.expand || !layer.bf16) return x;
     const Destination narrow{frame.scratch + narrow_input_, channel_words(layer)};
     frame.kernels.narrow_to_bf16(x, lines.size() * width, layer.channels, narrow);
     return {narrow.data, narrow.pitch};
@@ -131,12 +136,19 @@ class Separable {
     for (int64_t line = lines.begin; line < lines.end;) {
       const int64_t slot = line % ring_lines_;
       const int64_t count = std::min(lines.end - line, ring_lines_ - slot);
-      const Product product{.a = input.from((line - lines.begin) * width),
-                            .rows = count * width,
-                            .depth = channel_words(*block_.expand),
-                            .prefetch = !project_,
-                            .epilogue = block_.expand->epilogue(frame, expand_->bias())};
-      expand_->multiply_into(frame.kernels, product, 0, panel, ring.from(slot * width));
+      const Source pixels = input.from((line - lines.begin) * width);
+      if (expand_) {
+        const Product product{.a = pixels,
+                              .rows = count * width,
+                              .depth = channel_words(*block_.expand),
+                              .prefetch = !project_,
+                              .epilogue = block_.expand->epilogue(frame, expand_->bias())};
+        expand_->multiply_into(frame.kernels, product, 0, panel, ring.from(slot * width));
+      } else {
+        frame.kernels.repeat_groups(pixels, static_cast<int>(block_.depthwise.channels), repeats_,
+                                    count * width, channels_of(panel).begin, channels_of(panel).size(),
+                                    ring.from(slot * width));
+      }
       line += count;
     }
   }
@@ -151,12 +163,12 @@ class Separable {
     frame.kernels.depthwise({.sliding = {.vertical = layer.vertical,
                                          .horizontal = layer.horizontal,
                                          .channels = channels_of(panel).size(),
-                                         .x = expand_ ? Source{ring.data, ring.pitch} : whole,
+                                         .x = has_rings_ ? Source{ring.data, ring.pitch} : whole,
                                          .first_line = lines.begin,
                                          .lines = lines.size(),
                                          .y = y.from(0, channel)},
-                             .ring_lines = expand_ ? ring_lines_ : layer.vertical.input,
-                             .prefetch = !expand_,
+                             .ring_lines = has_rings_ ? ring_lines_ : layer.vertical.input,
+                             .prefetch = !has_rings_,
                              .group_size = static_cast<int>(layer.channels),
                              .weights = filters_->weights.get() + channel * layer.taps() * layer.channels,
                              .epilogue = layer.epilogue(frame, filters_->bias.data()).from(first, channel)});
@@ -192,7 +204,10 @@ class Separable {
   std::shared_ptr<const Packed> filters_;
   std::optional<Panels> expand_, project_;
   std::optional<BandMeans> means_;
-  int64_t channels_, panel_, lines_, ring_lines_;
+  int64_t channels_;
+  int repeats_;
+  bool has_rings_;
+  int64_t panel_, lines_, ring_lines_;
   Split bands_, panel_runs_;
   ScratchPlan scratch_;
   int64_t ring_floats_ = 0, narrow_input_ = 0, filtered_ = 0, sums_ = 0;
@@ -201,8 +216,9 @@ class Separable {
 }  // namespace
 
 bool suits_depthwise(const Preparation& preparation, const Layer& layer) {
-  return !layer.op.integer && layer.op.groups > 1 && layer.channels == layer.filters &&
-         layer.channels <= kWidestSlidingGroup && preparation.machine.kernels.lanes % layer.channels == 0;
+  const int lanes = preparation.machine.kernels.lanes;
+  return !layer.op.integer && layer.op.groups > 1 && layer.filters % layer.channels == 0 &&
+         layer.filters <= std::min(lanes, kWidestSlidingGroup) && lanes % layer.channels == 0;
 }
 
 bool suits_projection(const Preparation& preparation, const SeparableBlock& block, const Layer& project) {
@@ -210,7 +226,8 @@ bool suits_projection(const Preparation& preparation, const SeparableBlock& bloc
   const int64_t bytes = wide_channels(layer) * 4;
   const int64_t weights = (project.filters + (block.expand ? block.expand->channels : 0)) * bytes;
   int64_t lines = lines_at_once(preparation, layer) * layer.horizontal.output * bytes;
-  if (block.expand) lines += ring_lines(preparation, layer) * layer.horizontal.input * bytes;
+  if (block.expand || layer.filters > layer.channels)
+    lines += ring_lines(preparation, layer) * layer.horizontal.input * bytes;
   // The weights of both products are used again every few lines, so they must stay in the cache. So must the
   // lines, unless the whole tensor, which would otherwise be written and read, does not fit either.
   const int64_t room = preparation.machine.cache_bytes / 2;

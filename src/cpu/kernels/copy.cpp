@@ -76,6 +76,8 @@ void copy(Plane x, int64_t rows, int64_t columns, Destination y) {
               count);
       }
     }
+  } else if (x.row_stride == 1 && columns == 2 && y.pitch == 2) {
+    interleave<2>({x.data, x.column_stride}, rows, y.data);
   } else if (x.row_stride == 1 && columns == 3 && y.pitch == 3) {
     interleave<3>({x.data, x.column_stride}, rows, y.data);
   } else if (x.row_stride == 1 && least(rows, columns) >= kFewestToTranspose) {
@@ -87,6 +89,21 @@ void copy(Plane x, int64_t rows, int64_t columns, Destination y) {
     for (int64_t column = 0; column < columns; ++column) {
       copy_words(x.data + column * x.column_stride, x.row_stride, rows, y.data + column, y.pitch);
     }
+  }
+}
+
+void repeat_groups(Source x, int group_size, int times, int64_t rows, int64_t first, int64_t columns,
+                   Destination y) {
+  for (int64_t column = 0; column < columns; column += kLanes) {
+    const int64_t count = least(columns - column, kLanes);
+    const int64_t group = (first + column) / group_size;
+    const Ints sources =
+        (lane_numbers() / group_size + static_cast<int>(group % times)) / times * group_size +
+        lane_numbers() % group_size;
+    const Source from = x.from(0, group / times * group_size);
+    const Lanes read(sources[count - 1] + 1), written(count);
+    for (int64_t row = 0; row < rows; ++row)
+      written.store(y[row] + column, permute(read.load(from[row]), sources));
   }
 }
 

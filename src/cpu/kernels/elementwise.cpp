@@ -117,7 +117,7 @@ void scale(Source x, const float* factors, int64_t rows, int64_t columns, Destin
 void scale_rows(Source x, const float* factors, int64_t rows, int64_t columns, Destination y) {
   for (int64_t row = 0; row < rows; ++row) {
     for (int64_t column = 0; column < columns; column += kLanes)
-      store(y[row] + column, load(x[row] + column) * factors[row]);
+      store(y[row] + column, load(x[row] + column, columns - column) * factors[row], columns - column);
   }
 }
 

@@ -30,6 +30,8 @@ void integer_winograd_input(const WinogradTiles& tiles, Source x, int zero);
 void integer_winograd_output(const WinogradTiles& tiles, const float* starts,
                              const IntegerEpilogue& epilogue);
 void copy(Plane x, int64_t rows, int64_t columns, Destination y);
+void repeat_groups(Source x, int group_size, int times, int64_t rows, int64_t first, int64_t columns,
+                   Destination y);
 void scale(Source x, const float* factors, int64_t rows, int64_t columns, Destination y);
 void scale_rows(Source x, const float* factors, int64_t rows, int64_t columns, Destination y);
 bool link(const ir::Link& link, const float* x, const float* y, const float* z, int64_t count, float* result);
@@ -37,7 +39,8 @@ void blend(Source x, const int32_t* indices, const float* weights, int64_t taps,
            int64_t columns, Destination y);
 void fold_rows(Fold fold, Source x, int64_t rows, int64_t columns, float* y);
 void fold_columns(Fold fold, Source x, int64_t rows, int64_t columns, float* y);
-void attention_weights(Destination scores, float factor, Source bias, int64_t rows, int64_t columns);
+void attention_weights(Destination scores, float factor, Source bias, int64_t rows, int64_t columns,
+                       float* reciprocals);
 void softmax_row(const float* x, int64_t count, bool log, float* y);
 void softmax_columns(Source x, int64_t rows, int64_t columns, bool log, Destination y);
 void column_moments(Source x, int64_t rows, int64_t columns, float* means, float* squares);

@@ -130,9 +130,13 @@ DARTER_INLINE Vec error_function(Vec x) {
   return magnitude(x) < kNearZero ? near : with_sign_of(1 - erf_complement(magnitude(x)), x);
 }
 
+// relu(x) less |x| times the normal distribution's tail, whose logarithm is a minimax fit that keeps the
+// result within 2e-7. It turns back far beyond the bound.
 DARTER_INLINE Vec gelu(Vec x) {
-  const Vec tail = 0.5F * erf_complement(magnitude(x) * 0.70710678F);
-  return x * (x < 0 ? tail : 1 - tail);
+  const Vec distance = at_most(magnitude(x), splat(10));
+  const Vec exponent = polynomial(distance, -1.F, -1.15112184F, -0.459041522F, -0.053027656F, 7.82349764e-3F,
+                                  -6.89339327e-4F, 2.38613779e-5F);
+  return at_least(x, Vec{}) - distance * power_of_two(exponent);
 }
 
 // Within 1e-4, for a result in 8 bits: the normal distribution as a sigmoid of an odd polynomial, which is a

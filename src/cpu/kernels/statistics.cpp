@@ -81,40 +81,53 @@ void fold_columns(Fold fold, Source x, int64_t rows, int64_t columns, float* y) 
   });
 }
 
-void attention_weights(Destination scores, float factor, Source bias, int64_t rows, int64_t columns) {
+void attention_weights(Destination scores, float factor, Source bias, int64_t rows, int64_t columns,
+                       float* reciprocals) {
   // Weights this far below the peak change no sum. Masks make many, and as denormals they would be slow.
-  constexpr float kNegligible = -60;
+  constexpr float kNegligible = -86;
   // Each stage takes several rows, so that one row's wait for its lanes to combine overlaps the next row.
   constexpr int64_t kRowsAtOnce = 8;
+  const int64_t padded = parts_of(columns, kLanes) * kLanes;
+  // A positive factor keeps the peak where it is, so it can wait for the powers.
+  const bool scales_first = bias.data || !(factor > 0);
+  const float slope = (scales_first ? 1 : factor) * kLog2OfE;
+  // A NaN may get lost on the way to the peak, but not on the way to the sum.
+  const auto higher = [](Vec a, Vec b) { return at_least(a, b); };
   for (int64_t first = 0; first < rows; first += kRowsAtOnce) {
-    const Destination y = scores.from(first);
     const int64_t count = least(kRowsAtOnce, rows - first);
-    float statistics[kRowsAtOnce];
+    float peaks[kRowsAtOnce];
     for (int64_t row = 0; row < count; ++row) {
-      // A NaN may get lost on the way to the peak, but not on the way to the sum.
-      Vec peaks = splat(-kInfinity);
-      for (int64_t i = 0; i < columns; i += kLanes) {
-        Vec value = factor * load(y[row] + i);
-        if (bias.data) value += load(bias[first + row] + i, columns - i);
-        value = fill_rest(value, columns - i, -kInfinity);
-        store(y[row] + i, value);
-        peaks = at_least(peaks, value);
+      float* y = scores[first + row];
+      const auto score = [&](int64_t i) DARTER_INLINE_LAMBDA {
+        Vec value = load(y + i);
+        if (!scales_first) return value;
+        value = bias.data ? factor * value + load(bias[first + row] + i, columns - i) : factor * value;
+        store(y + i, value);
+        return value;
+      };
+      const int64_t last = padded - kLanes;
+      Vec even = fill_rest(score(last), columns - last, -kInfinity), odd = even;
+      store(y + last, even);
+      int64_t i = 0;
+      for (; i + kLanes < last; i += 2 * kLanes) {
+        even = higher(even, score(i));
+        odd = higher(odd, score(i + kLanes));
       }
-      statistics[row] = across(peaks, [](Vec a, Vec b) { return at_least(a, b); });
+      if (i < last) even = higher(even, score(i));
+      peaks[row] = across(higher(even, odd), higher);
     }
     for (int64_t row = 0; row < count; ++row) {
+      float* y = scores[first + row];
+      const Vec peak = splat(peaks[row]);
       Vec sums{};
-      for (int64_t i = 0; i < columns; i += kLanes) {
-        const Vec shifted = load(y[row] + i) - statistics[row];
-        const Vec power = power_of_two(at_least(shifted, splat(kNegligible)) * kLog2OfE);
-        const Vec weight = shifted < kNegligible ? Vec{} : power;
-        store(y[row] + i, weight);
+      for (int64_t i = 0; i < padded; i += kLanes) {
+        const Vec exponent = (load(y + i) - peak) * slope;
+        const Vec power = power_of_two(at_least(exponent, splat(kNegligible)));
+        const Vec weight = exponent < kNegligible ? Vec{} : power;
+        store(y + i, weight);
         sums += weight;
       }
-      statistics[row] = 1 / sum_across(sums);
-    }
-    for (int64_t row = 0; row < count; ++row) {
-      for (int64_t i = 0; i < columns; i += kLanes) store(y[row] + i, load(y[row] + i) * statistics[row]);
+      reciprocals[first + row] = 1 / sum_across(sums);
     }
   }
 }

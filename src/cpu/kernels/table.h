@@ -201,9 +201,13 @@ struct Kernels {
                                   const IntegerEpilogue& epilogue);
 
   void (*copy)(Plane x, int64_t rows, int64_t columns, Destination y);
+  // Gives each group of x `times` in a row, and of that the columns from `first` on, a multiple of the lanes.
+  // The size of a group divides the lanes.
+  void (*repeat_groups)(Source x, int group_size, int times, int64_t rows, int64_t first, int64_t columns,
+                        Destination y);
   // y[row, column] = x[row, column] * factors[column]
   void (*scale)(Source x, const float* factors, int64_t rows, int64_t columns, Destination y);
-  // y[row, column] = x[row, column] * factors[row], in whole vectors.
+  // y[row, column] = x[row, column] * factors[row]
   void (*scale_rows)(Source x, const float* factors, int64_t rows, int64_t columns, Destination y);
   // One link of a chain; false, with nothing done, for the rare functions that have no vector form.
   bool (*link)(const ir::Link& link, const float* x, const float* y, const float* z, int64_t count,
@@ -215,9 +219,10 @@ struct Kernels {
   // To one value for each row, or for each column.
   void (*fold_rows)(Fold fold, Source x, int64_t rows, int64_t columns, float* y);
   void (*fold_columns)(Fold fold, Source x, int64_t rows, int64_t columns, float* y);
-  // Turns rows of scores into the softmax of factor * scores + bias, where the bias may be null. The rows
-  // must have room for whole vectors.
-  void (*attention_weights)(Destination scores, float factor, Source bias, int64_t rows, int64_t columns);
+  // Turns rows of scores into the softmax of factor * scores + bias, where the bias may be null, but for a
+  // factor for each row that it leaves in `reciprocals`. The rows must have room for whole vectors.
+  void (*attention_weights)(Destination scores, float factor, Source bias, int64_t rows, int64_t columns,
+                            float* reciprocals);
   void (*softmax_row)(const float* x, int64_t count, bool log, float* y);
   void (*softmax_columns)(Source x, int64_t rows, int64_t columns, bool log, Destination y);
   // Each column's mean, and its sum of squared distances from that.
