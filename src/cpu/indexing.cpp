@@ -128,7 +128,7 @@ Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Gath
 
 Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Frames& op) {
   const RowsOperand x = preparation.rows(node.inputs[0]), y = preparation.rows(node.outputs[0]);
-  const Shape shape = preparation.shape(x.id);
+  const Shape& shape = preparation.shape(x.id);
   const int64_t width = shape[3], channels = shape[4];
   const Split lines = preparation.share(shape[0] * op.count * shape[2], width * op.window.size * channels);
   return {"frames", lines.parts, 0, [=](const Frame& frame, int64_t task) {
