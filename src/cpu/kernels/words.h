@@ -52,10 +52,17 @@ DARTER_INLINE Vec add_integers(Vec a, Vec b, Vec sum) {
 
 #else
 
+// Only the assembler learns of dot products, so the other kernels still run on processors without them.
+#ifdef __ARM_FEATURE_DOTPROD
+#define DARTER_ALLOW_DOT ""
+#else
+#define DARTER_ALLOW_DOT ".arch armv8.2-a+dotprod\n"
+#endif
+
 template <Word kWord>
 DARTER_INLINE Vec add_integers(Vec a, Vec b, Vec sum) {
   if constexpr (kWord == Word::dot_quads) {
-    asm(".arch_extension dotprod\n sdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(a), "w"(b));
+    asm(DARTER_ALLOW_DOT "sdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(a), "w"(b));
     return sum;
   } else {
     const auto low = [](Vec v) { return bits_of(v) << 16 >> 16; };
