@@ -55,6 +55,7 @@ def pixels_for(model: Path, photos: list[Path]) -> tuple[list[Any], bool]:
 
 def quantise_with_peers(model: Path, pixels: list[Any], files: dict[str, Path]) -> None:
     import nncf
+    import onnx
     import openvino
     from onnxruntime import quantization
 
@@ -67,8 +68,12 @@ def quantise_with_peers(model: Path, pixels: list[Any], files: dict[str, Path]) 
     openvino.save_model(quantised, files["openvino"], compress_to_fp16=False)
     feeds = iter([*({network.input().any_name: x} for x in pixels), None])
     reader: Any = types.SimpleNamespace(get_next=feeds.__next__)
+    proto = onnx.load(model)
+    # Scales for each channel need opset 13, and ONNX Runtime writes an invalid file rather than convert.
+    if any(entry.domain == "" and entry.version < 13 for entry in proto.opset_import):
+        proto = onnx.version_converter.convert_version(proto, 13)
     quantization.quantize_static(
-        model, files["onnxruntime"], reader, per_channel=True, activation_type=quantization.QuantType.QUInt8
+        proto, files["onnxruntime"], reader, per_channel=True, activation_type=quantization.QuantType.QUInt8
     )
 
 
