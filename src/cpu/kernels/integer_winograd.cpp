@@ -31,13 +31,7 @@ DARTER_INLINE void transform_taps(const Vec (&g)[3], Vec (&u)[6]) {
   u[5] = 12 * g[2];
 }
 
-DARTER_INLINE void transform_pixels(const Shorts (&d)[4], Shorts (&v)[4]) {
-  v[0] = d[0] - d[2];
-  v[1] = d[1] + d[2];
-  v[2] = d[2] - d[1];
-  v[3] = d[3] - d[1];
-}
-
+using DARTER_ISA::transform_pixels;
 DARTER_INLINE void transform_pixels(const Shorts (&d)[6], Shorts (&v)[6]) {
   const Shorts even_one = d[4] - 4 * d[2], odd_one = d[3] - 4 * d[1];
   const Shorts even_two = d[4] - d[2], odd_two = 2 * (d[3] - d[1]);
@@ -49,11 +43,7 @@ DARTER_INLINE void transform_pixels(const Shorts (&d)[6], Shorts (&v)[6]) {
   v[5] = d[5] - d[3] - 2 * odd_two;
 }
 
-DARTER_INLINE void transform_sums(const Wrapping (&s)[4], Wrapping (&y)[2]) {
-  y[0] = s[0] + s[1] + s[2];
-  y[1] = s[1] - s[2] + s[3];
-}
-
+using DARTER_ISA::transform_sums;
 DARTER_INLINE void transform_sums(const Wrapping (&s)[6], Wrapping (&y)[4]) {
   const Wrapping even_one = s[1] + s[2], odd_one = s[1] - s[2];
   const Wrapping even_two = s[3] + s[4], odd_two = 2 * (s[3] - s[4]);
@@ -78,14 +68,6 @@ DARTER_INLINE Ints unscaled(Vec sums) {
   constexpr uint32_t kInverseOfNine = 0x38e38e39;
   if constexpr (kM == 2) return bits_of(sums) >> 2;
   return reinterpret_cast<Ints>(reinterpret_cast<Wrapping>(sums) * kInverseOfNine) >> 6;
-}
-
-template <int kM>
-void transform_weights(Source taps, int64_t width, Destination points) {
-  for (int64_t lane = 0; lane < width; lane += kLanes) {
-    transform_square<3, kM + 2, transform_taps>(square_reader<3>(taps.data + lane, taps.pitch),
-                                                square_writer<kM + 2>(points.data + lane, points.pitch));
-  }
 }
 
 // One vector of a tile's channels, of which `count` are left. The zero point stays in, and the sums start
@@ -169,7 +151,7 @@ void transform_output(const WinogradTiles& tiles, const float* starts, const Int
 }  // namespace
 
 void integer_winograd_weights(int m, Source taps, int64_t width, Destination points) {
-  (m == 2 ? transform_weights<2> : transform_weights<4>)(taps, width, points);
+  (m == 2 ? transform_weights<2, transform_taps> : transform_weights<4, transform_taps>)(taps, width, points);
 }
 
 void integer_winograd_input(const WinogradTiles& tiles, Source x, int zero) {

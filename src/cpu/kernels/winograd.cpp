@@ -29,13 +29,7 @@ DARTER_INLINE void transform_taps(const Vec (&g)[3], Vec (&u)[6]) {
   u[5] = g[2];
 }
 
-DARTER_INLINE void transform_pixels(const Vec (&d)[4], Vec (&v)[4]) {
-  v[0] = d[0] - d[2];
-  v[1] = d[1] + d[2];
-  v[2] = d[2] - d[1];
-  v[3] = d[3] - d[1];
-}
-
+using DARTER_ISA::transform_pixels;
 DARTER_INLINE void transform_pixels(const Vec (&d)[6], Vec (&v)[6]) {
   const Vec even_a = d[4] - kBB * d[2];
   const Vec odd_a = d[3] - kBB * d[1];
@@ -49,11 +43,7 @@ DARTER_INLINE void transform_pixels(const Vec (&d)[6], Vec (&v)[6]) {
   v[5] = d[5] - kBB * d[3] - kAA * odd_a;
 }
 
-DARTER_INLINE void transform_sums(const Vec (&s)[4], Vec (&y)[2]) {
-  y[0] = s[0] + s[1] + s[2];
-  y[1] = s[1] - s[2] + s[3];
-}
-
+using DARTER_ISA::transform_sums;
 DARTER_INLINE void transform_sums(const Vec (&s)[6], Vec (&y)[4]) {
   const Vec even_a = s[1] + s[2];
   const Vec odd_a = s[1] - s[2];
@@ -63,14 +53,6 @@ DARTER_INLINE void transform_sums(const Vec (&s)[6], Vec (&y)[4]) {
   y[1] = kA * odd_a + kB * odd_b;
   y[2] = kAA * even_a + kBB * even_b;
   y[3] = s[5] + kAA * kA * odd_a + kBB * kB * odd_b;
-}
-
-template <int kM>
-void transform_weights(Source taps, int64_t width, Destination points) {
-  for (int64_t lane = 0; lane < width; lane += kLanes) {
-    transform_square<3, kM + 2, transform_taps>(square_reader<3>(taps.data + lane, taps.pitch),
-                                                square_writer<kM + 2>(points.data + lane, points.pitch));
-  }
 }
 
 template <int kM, bool kInside>
@@ -149,7 +131,7 @@ void transform_output(const WinogradTiles& tiles, const Epilogue& epilogue, Dest
 }  // namespace
 
 void winograd_weights(int m, Source taps, int64_t width, Destination points) {
-  (m == 2 ? transform_weights<2> : transform_weights<4>)(taps, width, points);
+  (m == 2 ? transform_weights<2, transform_taps> : transform_weights<4, transform_taps>)(taps, width, points);
 }
 
 void winograd_input(const WinogradTiles& tiles, Source x) {

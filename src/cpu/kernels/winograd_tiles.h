@@ -1,10 +1,25 @@
-// How Winograd's transforms walk over the tiles and through each one. Integers keep their bits in a Vec.
+// What Winograd's transforms in floats and in integers share. Integers keep their bits in a Vec.
 #pragma once
 
 #include "cpu/kernels/simd.h"
 #include "cpu/kernels/table.h"
 
 namespace darter::cpu::DARTER_ISA {
+
+// F(2) only adds and subtracts its pixels and sums, so these serve every kind of lane.
+template <class V>
+DARTER_INLINE void transform_pixels(const V (&d)[4], V (&v)[4]) {
+  v[0] = d[0] - d[2];
+  v[1] = d[1] + d[2];
+  v[2] = d[2] - d[1];
+  v[3] = d[3] - d[1];
+}
+
+template <class V>
+DARTER_INLINE void transform_sums(const V (&s)[4], V (&y)[2]) {
+  y[0] = s[0] + s[1] + s[2];
+  y[1] = s[1] - s[2] + s[3];
+}
 
 // From a square of kIn, whose columns read(column, values) gives, to one of kOut, whose rows write(row,
 // values) takes. Both go in order.
@@ -42,6 +57,14 @@ DARTER_INLINE auto square_writer(float* first, int64_t pitch) {
     DARTER_UNROLL
     for (int column = 0; column < kSide; ++column, to = opaque(to + pitch)) store(to, values[column]);
   };
+}
+
+template <int kM, void (*kTaps)(const Vec (&)[3], Vec (&)[kM + 2])>
+void transform_weights(Source taps, int64_t width, Destination points) {
+  for (int64_t lane = 0; lane < width; lane += kLanes) {
+    transform_square<3, kM + 2, kTaps>(square_reader<3>(taps.data + lane, taps.pitch),
+                                       square_writer<kM + 2>(points.data + lane, points.pitch));
+  }
 }
 
 // Where a tile's first output pixel is.
