@@ -103,6 +103,13 @@ struct Preparation {
   const Shape& shape(ir::ValueId id) const { return layout.graph.shape(id); }
   const Strides& strides(ir::ValueId id) const { return layout.placements[id].strides; }
   RowsOperand rows(ir::ValueId id) const { return {id, layout.pitch(id)}; }
+  // For a value in any layout: its pitch as rows of its last axis, or zero if it does not lie so.
+  int64_t row_pitch(ir::ValueId id) const {
+    const int64_t columns = shape(id).back(), count = element_count(shape(id)) / columns;
+    const std::optional<Strides> flat = reshape_strides(shape(id), strides(id), {count, columns});
+    if (!flat || (*flat)[1] != 1) return 0;
+    return count == 1 ? columns : (*flat)[0];
+  }
 
   // Enough tasks to even out threads that run at different speeds.
   int64_t wanted_tasks() const { return threads == 1 ? 1 : threads * 4; }

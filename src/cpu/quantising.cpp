@@ -17,19 +17,9 @@ int64_t factor_rows(const Preparation& preparation, ir::ValueId factors, const S
   return fits ? rows : 0;
 }
 
-// The pitch of the value as rows of its last axis, or zero.
-int64_t row_pitch(const Preparation& preparation, ir::ValueId id) {
-  const Shape& shape = preparation.shape(id);
-  const int64_t rows = element_count(shape) / shape.back();
-  const std::optional<Strides> strides =
-      reshape_strides(shape, preparation.strides(id), {rows, shape.back()});
-  if (!strides || (*strides)[1] != 1) return 0;
-  return rows == 1 ? shape.back() : (*strides)[0];
-}
-
-// The same for u8 whose rows are whole words.
+// The pitch of u8 whose rows are whole words, or zero.
 int64_t word_row_pitch(const Preparation& preparation, ir::ValueId id) {
-  const int64_t pitch = row_pitch(preparation, id);
+  const int64_t pitch = preparation.row_pitch(id);
   return (pitch | preparation.layout.placements[id].offset | preparation.shape(id).back()) % 4 == 0 ? pitch
                                                                                                     : 0;
 }
@@ -97,7 +87,7 @@ std::optional<Operation> prepare_quantising(const Preparation& preparation, cons
   if (!found) return std::nullopt;
   const ir::ValueId y = node.outputs[0];
   const int64_t columns = preparation.shape(y).back();
-  const int64_t x_pitch = row_pitch(preparation, found->x), y_pitch = word_row_pitch(preparation, y);
+  const int64_t x_pitch = preparation.row_pitch(found->x), y_pitch = word_row_pitch(preparation, y);
   if (x_pitch == 0 || y_pitch == 0 || (found->from && columns % 8 != 0)) return std::nullopt;
   const int64_t rows = element_count(preparation.shape(y)) / columns / found->images;
   const Split split = preparation.share(rows, columns);

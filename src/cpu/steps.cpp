@@ -97,15 +97,13 @@ class Fuser {
     if (reader < 0 || shape != preparation_.shape(node.outputs[0]) ||
         preparation_.graph().dtype(image) != DType::f32)
       return {};
-    const int64_t channels = shape.back();
-    const auto rows =
-        reshape_strides(shape, preparation_.strides(image), {element_count(shape) / channels, channels});
+    const int64_t channels = shape.back(), pitch = preparation_.row_pitch(image);
     const auto factors = by_channel(node.inputs[map->links[0].y], channels);
     const auto offsets = by_channel(node.inputs[map->links[1].y], channels);
-    if (!rows || (*rows)[1] != 1 || !factors || !offsets) return {};
+    if (pitch == 0 || !factors || !offsets) return {};
     const ir::Link& last = map->links[2];
     Layer layer(preparation_, nodes_[reader]);
-    layer.shift_input({image, (*rows)[0]}, {*factors, *offsets, {last.fn, last.a, last.b}});
+    layer.shift_input({image, pitch}, {*factors, *offsets, {last.fn, last.a, last.b}});
     return {{index, reader}, prepare_direct(preparation_, layer)};
   }
 
