@@ -75,9 +75,8 @@ Network::Network(const onnx::File& file) : file_(file) {
     layers_.push_back(std::move(*layer));
   }
   std::erase_if(layers_, [&](const Layer& layer) {
-    if (layer.groups > 1 && layer.group_channels() <= ir::kFewChannels) return true;
-    return !passes::pays_in_integers(kLayers, mobile, layer.filters() / layer.groups, layer.group_channels(),
-                                     layer.taps());
+    return !passes::pays_in_integers(kLayers, mobile, layer.groups, layer.filters() / layer.groups,
+                                     layer.group_channels(), layer.taps());
   });
 }
 
