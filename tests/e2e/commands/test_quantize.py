@@ -10,7 +10,7 @@ from onnx.helper import make_node as node
 from onnx_support import infer, make_model, oracle
 from PIL import Image, ImageDraw
 
-SIDE = 9  # On larger images, some processors would run the 3 x 3 layers in floats.
+SIDE = 32
 PLAIN = ["--resize", "stretch", "--mean", "0.5,0.5,0.5", "--std", "0.25,0.25,0.25"]
 
 
