@@ -183,7 +183,7 @@ class Rule {
     count(5, 5);
     const bool bytes = in_[0].dtype == DType::u8;
     require(shape(0).size() == 4 && (bytes || is_float(in_[0].dtype)),
-            "the image must be float and have rank 4");
+            "the image must be float or u8 and have rank 4");
     for (const int table : {Resize::kRows, Resize::kColumns}) {
       require(in_[table].dtype == DType::i32 && shape(table).size() == 2 &&
                   in_[table + 1] == Type{DType::f32, shape(table)},
