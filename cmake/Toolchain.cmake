@@ -60,5 +60,6 @@ if(DARTER_CUDA)
      (CUDAToolkit_VERSION MATCHES "^13\\.0" AND CMAKE_CUDA_ARCHITECTURES MATCHES "^(75-real;)?(80;)?90(-real)?$"))
     string(APPEND spills ,--warning-as-error)
   endif()
-  add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-Xptxas=${spills}>")
+  # By default the machine code is not compressed, and is then two fifths of the program.
+  add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;--compress-mode=size;-Xptxas=${spills}>")
 endif()
