@@ -62,6 +62,32 @@ Operation find_extremes(const Preparation& preparation, const ir::Node& node, co
   return line_by_line<T>(preparation, "arg_reduce", node.inputs[0], axes, work);
 }
 
+// Finds the extremes of a few lines, and then their positions while those lines are in the cache.
+Operation locate_extremes(const Preparation& preparation, const ir::Node& node, const AxisSplit& axes, Fold fold) {
+  const auto work = [=, x = node.inputs[0], y = node.outputs[0]](const Frame& frame, Lines lines) {
+    constexpr int64_t kAtOnce = 64;
+    const bool in_rows = axes.inner == 1;
+    const Range range = in_rows ? lines.outer : lines.inner;
+    for (int64_t outer = lines.outer.begin; outer < (in_rows ? lines.outer.begin + 1 : lines.outer.end); ++outer) {
+      for (int64_t first = range.begin; first < range.end; first += kAtOnce) {
+        const int64_t count = std::min(kAtOnce, range.end - first);
+        float extremes[kAtOnce];
+        if (in_rows) {
+          const Source rows{frame.at(x) + first * axes.extent, axes.extent};
+          frame.kernels.fold_rows(fold, rows, count, axes.extent, extremes);
+          frame.kernels.locate_in_rows(rows, count, axes.extent, extremes, frame.at<int64_t>(y) + first);
+        } else {
+          const Source columns{frame.at(x) + outer * axes.extent * axes.inner + first, axes.inner};
+          frame.kernels.fold_columns(fold, columns, axes.extent, count, extremes);
+          frame.kernels.locate_in_columns(columns, axes.extent, count, extremes,
+                                          frame.at<int64_t>(y) + outer * axes.inner + first);
+        }
+      }
+    }
+  };
+  return over_lines(preparation, "arg_reduce", axes, work);
+}
+
 Operation reduce_integers(const Preparation& preparation, const ir::Node& node, const AxisSplit& axes,
                           Kind kind) {
   const ir::Fn fn = kind == Kind::product ? ir::Fn::mul
@@ -126,6 +152,9 @@ Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Redu
   const AxisSplit axes = split_at(preparation.shape(x), op.first, op.last);
   const bool floats = is_float(preparation.graph().dtype(x));
   if (op.kind == Kind::arg_min || op.kind == Kind::arg_max) {
+    // A row of a few values takes longer to gather from its lanes than to walk.
+    if (floats && axes.extent >= (axes.inner == 1 ? 8 : 1) && axes.extent < 1 << 30)
+      return locate_extremes(preparation, node, axes, op.kind == Kind::arg_max ? Fold::max : Fold::min);
     return (floats ? find_extremes<float> : find_extremes<int64_t>)(preparation, node, axes,
                                                                     op.kind == Kind::arg_max);
   }

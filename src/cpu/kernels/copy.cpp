@@ -60,6 +60,13 @@ void copy_words(const float* x, int64_t x_stride, int64_t count, float* y, int64
   }
 }
 
+// As for the pixels of a colour image.
+template <int kColumns>
+void copy_short_rows(Plane x, int64_t rows, Destination y) {
+  for (int64_t row = 0; row < rows; ++row)
+    __builtin_memcpy(y[row], static_cast<const void*>(x.data + row * x.row_stride), kColumns * sizeof(float));
+}
+
 }  // namespace
 
 void copy(Plane x, int64_t rows, int64_t columns, Destination y) {
@@ -67,7 +74,9 @@ void copy(Plane x, int64_t rows, int64_t columns, Destination y) {
     columns *= rows;
     rows = 1;
   }
-  if (x.column_stride == 1 || x.column_stride == 0) {
+  if (x.column_stride == 1 && columns >= 2 && columns <= 4) {
+    (columns == 2 ? copy_short_rows<2> : columns == 3 ? copy_short_rows<3> : copy_short_rows<4>)(x, rows, y);
+  } else if (x.column_stride == 1 || x.column_stride == 0) {
     for (int64_t row = 0; row < rows; ++row) {
       const float* from = x.data + row * x.row_stride;
       for (int64_t column = 0; column < columns; column += kLanes) {

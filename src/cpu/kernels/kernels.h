@@ -39,6 +39,8 @@ void blend(Source x, const int32_t* indices, const float* weights, int64_t taps,
            int64_t columns, Destination y);
 void fold_rows(Fold fold, Source x, int64_t rows, int64_t columns, float* y);
 void fold_columns(Fold fold, Source x, int64_t rows, int64_t columns, float* y);
+void locate_in_rows(Source x, int64_t rows, int64_t columns, const float* values, int64_t* y);
+void locate_in_columns(Source x, int64_t rows, int64_t columns, const float* values, int64_t* y);
 void attention_weights(Destination scores, float factor, Source bias, int64_t rows, int64_t columns,
                        float* reciprocals);
 void softmax_row(const float* x, int64_t count, bool log, float* y);

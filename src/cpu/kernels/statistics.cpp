@@ -81,6 +81,32 @@ void fold_columns(Fold fold, Source x, int64_t rows, int64_t columns, float* y) 
   });
 }
 
+void locate_in_rows(Source x, int64_t rows, int64_t columns, const float* values, int64_t* y) {
+  for (int64_t row = 0; row < rows; ++row) {
+    Ints found = Ints{} + INT32_MAX;
+    // The zeros past the row's end may match, but lie after a real match.
+    for (int64_t column = (columns - 1) / kLanes * kLanes; column >= 0; column -= kLanes) {
+      const Vec v = load(x[row] + column, columns - column);
+      found = (v == values[row]) | is_nan(v) ? lane_numbers() + static_cast<int32_t>(column) : found;
+    }
+    const auto earlier = [](Vec a, Vec b) { return bits_of(a) < bits_of(b) ? a : b; };
+    y[row] = __builtin_bit_cast(int32_t, across(from_bits(found), earlier));
+  }
+}
+
+void locate_in_columns(Source x, int64_t rows, int64_t columns, const float* values, int64_t* y) {
+  for (int64_t column = 0; column < columns; column += kLanes) {
+    const int64_t count = least(columns - column, kLanes);
+    const Vec wanted = load(values + column, count);
+    Ints found{};
+    for (auto row = static_cast<int32_t>(rows); row-- > 0;) {
+      const Vec v = load(x[row] + column, count);
+      found = (v == wanted) | is_nan(v) ? Ints{} + row : found;
+    }
+    for (int lane = 0; lane < count; ++lane) y[column + lane] = found[lane];
+  }
+}
+
 void attention_weights(Destination scores, float factor, Source bias, int64_t rows, int64_t columns,
                        float* reciprocals) {
   // Weights this far below the peak change no sum. Masks make many, and as denormals they would be slow.

@@ -219,6 +219,9 @@ struct Kernels {
   // To one value for each row, or for each column.
   void (*fold_rows)(Fold fold, Source x, int64_t rows, int64_t columns, float* y);
   void (*fold_columns)(Fold fold, Source x, int64_t rows, int64_t columns, float* y);
+  // Where each row, or each column, first has its value or a NaN. Positions must fit 32 bits.
+  void (*locate_in_rows)(Source x, int64_t rows, int64_t columns, const float* values, int64_t* y);
+  void (*locate_in_columns)(Source x, int64_t rows, int64_t columns, const float* values, int64_t* y);
   // Turns rows of scores into the softmax of factor * scores + bias, where the bias may be null, but for a
   // factor for each row that it leaves in `reciprocals`. The rows must have room for whole vectors.
   void (*attention_weights)(Destination scores, float factor, Source bias, int64_t rows, int64_t columns,
