@@ -62,10 +62,31 @@ void layers(Maker& m) {
 
 // Each block then has several tiles, and both of its consumers more than one.
 void many_tiles(Maker& m) {
-  const Layer layer{{3, 160, 150, 16},
+  const Layer layer{{5, 160, 150, 16},
                     8,
                     {same_window(3), 1, {Fn::relu}, Residual::before, ir::Conv::Integer{40, {1, 3}, {2, 0}}}};
   m.output(add_layer(m, layer, bytes(m, layer.x)));
+}
+
+// The epilogues that Hopper has code for. Only results that stay inside the graph are 16-bit floats, and a
+// smooth function may round to the next step.
+void epilogue_forms(Maker& m) {
+  using Integer = ir::Conv::Integer;
+  const ir::Conv exact[] = {{{}, 1, {Fn::relu}, Residual::none, Integer{0, {}, {2, 0}}},
+                            {{}, 1, {Fn::clip, 0, 100}, Residual::none, Integer{0, {}, {2, 0}}},
+                            {{}, 1, {Fn::relu}, Residual::before, Integer{7, {}, {2, 0}}}};
+  const ir::Conv rounded[] = {{{}, 1, {Fn::silu, 1}, Residual::none, Integer{128, {}, {0.5F, 1}}},
+                              {{}, 1, {Fn::gelu}, Residual::none, Integer{128, {}, {0.5F, 1}}},
+                              {{}, 1, {}, Residual::none, Integer{128}},
+                              {{}, 1, {}, Residual::after, Integer{128}},
+                              {{}, 1, {Fn::relu}, Residual::before, Integer{0, {0.5F, 17}}}};
+  const Shape shape{2, 13, 11, 144};
+  const ValueId x = bytes(m, shape);
+  for (const ir::Conv& op : exact) m.output(add_layer(m, {shape, 328, op}, x));
+  for (const ir::Conv& op : rounded) {
+    const ir::Link after = op.integer.value().y ? ir::Link{.fn = Fn::dequantise, .a = 1} : ir::Link{Fn::neg};
+    m.output(m.add(ir::Map{{after}, DType::f32}, {add_layer(m, {shape, 328, op}, x)}));
+  }
 }
 
 // Instructions that add pairs of products in 16 bits would saturate.
@@ -198,9 +219,10 @@ void conversions(Maker& m) {
 const bool kRegistered = add_cases({
     {"integer_layers",
      layers,
-     {"hopper_int8_128x128", "hopper_int8_128x64", "mma_256x128", "mma_128x128", "mma_128x64", "mma_64x64",
+     {"hopper_int8_128x128_x1", "hopper_int8_128x64_x2", "hopper_int8_128x256", "mma_256x128", "mma_128x128", "mma_128x64", "mma_64x64",
       "mma_128x32", "mma_64x32", "mma_64x64_split2"}},
-    {"integer_many_tiles", many_tiles, {"hopper_int8_128x128", "hopper_int8_128x64", "mma_128x32"}, 1, true},
+    {"integer_many_tiles", many_tiles, {"hopper_int8_128x128_x2", "hopper_int8_128x64_x1", "hopper_int8_128x256_x1", "mma_128x32"}, 1, true},
+    {"integer_epilogue_forms", epilogue_forms, {"hopper_int8_128x128", "hopper_int8_128x64", "hopper_int8_128x256_x2"}},
     {"integer_extremes", extremes},
     {"integer_conversions", conversions},
     {.name = "integer_bounded_weights", .build = bounded_weights, .cpu_only = true},

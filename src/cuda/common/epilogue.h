@@ -21,8 +21,7 @@ struct Epilogue {
   ir::Residual order = ir::Residual::none;
   Kind kind = Kind::general;
   float low = 0, high = 0;  // The bounds of a clamp.
-  // For a Conv in 8 bits, which only the mma.sync kernels run: the factors of its sums, and the grids of u8
-  // operands.
+  // For a Conv in 8 bits: the factors of its sums, and the grids of u8 operands.
   const float* scale = nullptr;
   ir::Grid residual_grid;
   float y_per_step = 0;

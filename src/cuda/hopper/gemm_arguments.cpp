@@ -74,6 +74,19 @@ GemmArguments gemm_arguments(const Card& card, const GemmProblem& problem, const
   return arguments;
 }
 
+void set_tiling(GemmArguments& arguments, const GemmProblem& problem, const Tiling& tiling, bool backwards) {
+  arguments.stages = tiling.stages;
+  arguments.cluster = tiling.cluster;
+  if (tiling.shape().kind == GemmVariant::Kind::split) return;
+  const int row_jobs = tiling.row_tiles / tiling.cluster;
+  arguments.jobs = row_jobs * tiling.column_tiles;
+  arguments.band_columns = band_columns(problem, tiling);
+  arguments.band_jobs = int64_t{row_jobs} * arguments.band_columns.value();
+  arguments.backwards = backwards;
+  arguments.keeps_weights = tiling.keeps_weights;
+  arguments.reuses_pieces = tiling.deep;
+}
+
 BoundGemm bind_gemm(const Card& card, const GemmProblem& problem, const Tiling& tiling, Binder& binder,
                     bool backwards) {
   const PackedGemm packed = pack_gemm(binder, problem);
@@ -100,21 +113,10 @@ BoundGemm bind_gemm(const Card& card, const GemmProblem& problem, const Tiling& 
       arguments.prologue = gated->prologue;
     }
     if (prologue) arguments.prologue = prologue(addresses);
-    arguments.stages = tiling.stages;
-    arguments.cluster = tiling.cluster;
+    set_tiling(arguments, problem, tiling, backwards);
     const DType dtype = problem.last().storage();
-    if (is_split) {
-      launch_split_gemm(tiling.variant, dtype, arguments, stream);
-      return;
-    }
-    const int row_jobs = tiling.row_tiles / tiling.cluster;
-    arguments.jobs = row_jobs * tiling.column_tiles;
-    arguments.band_columns = band_columns(problem, tiling);
-    arguments.band_jobs = int64_t{row_jobs} * arguments.band_columns.value();
-    arguments.backwards = backwards;
-    arguments.keeps_weights = tiling.keeps_weights;
-    arguments.reuses_pieces = tiling.deep;
-    launch_persistent_gemm(tiling.variant, dtype, arguments, tiling.blocks, stream);
+    is_split ? launch_split_gemm(tiling.variant, dtype, arguments, stream)
+             : launch_persistent_gemm(tiling.variant, dtype, arguments, tiling.blocks, stream);
   };
 }
 

@@ -10,9 +10,12 @@ namespace darter::cuda {
 GemmSource source_of(const Card& card, void* data, const ImageView& image, const ir::Window& window,
                      int tap_steps, int rows, const Clips& clips = {});
 
-// Everything but the persistent kernel's order of work. A copy of A takes `rows` pixels.
+// Everything but the tiling. A copy of A takes `rows` pixels.
 GemmArguments gemm_arguments(const Card& card, const GemmProblem& problem, const PackedGemm& packed, int rows,
                              const Addresses& addresses);
+
+// The ring, the cluster, and the persistent kernels' order of work.
+void set_tiling(GemmArguments& arguments, const GemmProblem& problem, const Tiling& tiling, bool backwards);
 
 // What a role needs besides the graph's own tensors.
 struct GemmExtras {

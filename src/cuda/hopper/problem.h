@@ -13,7 +13,7 @@ namespace darter::cuda {
 int widest_tile_channels(const ConvSite& conv, int tile_filters);
 int channel_in_tile(const ConvSite& conv, int filter, int tile_filters);
 
-// A Conv, with its K counted in steps of 64 channels.
+// A Conv, with its K counted in steps of 128 bytes.
 class GemmTerm : public ConvSite {
  public:
   explicit GemmTerm(const ConvSite& conv);

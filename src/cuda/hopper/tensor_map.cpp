@@ -87,9 +87,9 @@ CUtensorMap box_map(const Card& card, void* data, const ImageView& image, const 
   return tiled_map(card, data, Axes(image), 4, box);
 }
 
-CUtensorMap matrix_map(const Card& card, void* data, const ImageView& image, int rows) {
+CUtensorMap matrix_map(const Card& card, void* data, const ImageView& image, int rows, int channels) {
   return tiled_map(card, data, Axes(ImageView{1, 1, image.pixels(), image.c, image.pitch}), 2,
-                   {kStepChannels, rows, 1, 1});
+                   {channels, rows, 1, 1});
 }
 
 CUtensorMap heads_map(const Card& card, void* data, const Shape& shape, const Strides& strides, int tokens) {

@@ -20,7 +20,7 @@ struct Box {
 
 CUtensorMap box_map(const Card& card, void* data, const ImageView& image, const Box& box);
 // The image as a matrix of pixels, copied `rows` at a time.
-CUtensorMap matrix_map(const Card& card, void* data, const ImageView& image, int rows);
+CUtensorMap matrix_map(const Card& card, void* data, const ImageView& image, int rows, int channels = 64);
 // A tensor [batch, token, head, channel] with positive strides, copied `tokens` of one head at a time. The
 // coordinates are channel, token, head and batch.
 CUtensorMap heads_map(const Card& card, void* data, const Shape& shape, const Strides& strides, int tokens);

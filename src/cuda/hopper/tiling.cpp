@@ -13,10 +13,11 @@ using Kind = GemmVariant::Kind;
 // Two blocks of the split kernel fit a multiprocessor, so that one kernel can start beside another.
 constexpr int kSplitSharedBytes = 113 << 10;
 
+// In elements of 16 bits.
 int64_t activation_elements(const GemmProblem& problem) {
   int64_t elements = int64_t{problem.pixels()} * problem.filters() * (problem.residual >= 0 ? 2 : 1);
   for (const GemmTerm& term : problem.terms) elements += term.in().pixels() * term.in().c;
-  return elements;
+  return elements * size_of(problem.last().storage()) / 2;
 }
 
 // What a prologue takes for each row of a step.

@@ -74,8 +74,7 @@ bool takes(const Card& card, const ir::Graph& graph, const ir::Node& node) {
 
 plan::Demand input_demand(const Card& /*card*/, const ir::Graph& graph, const ir::Node& node, int index) {
   if (const std::optional<Conv::Integer>& integer = node.as<Conv>()->integer; integer && !is_packed(index)) {
-    if (index == Conv::kX) return {Form::rows, 16, DType::u8};
-    if (integer->residual) return {Form::rows, kVector, DType::u8};
+    if (index == Conv::kX || integer->residual) return {Form::rows, 16, DType::u8};
     return {Form::rows, 16, node.precision == Precision::f16 ? DType::f16 : DType::bf16};
   }
   if (index == Conv::kResidual) return {Form::rows, 2, storage_type(node.precision)};

@@ -6,6 +6,7 @@
 
 #include "cuda/common/epilogue.cuh"
 #include "cuda/common/fast_activation.cuh"
+#include "cuda/common/steps.cuh"
 #include "cuda/mma/order.h"
 
 namespace darter::cuda {
@@ -38,36 +39,10 @@ __device__ __forceinline__ void fetch_ragged(const void* data, int index, int co
 
 __device__ __forceinline__ uint4 widened(uint2 bits) { return {bits.x, bits.y, 0, 0}; }
 
-// Steps of a grid, by way of the floats from 2^23 on, whose last bits are whole numbers. Converting is
-// slower.
-__device__ __forceinline__ void unpack_steps(const uint4& bits, const ir::Grid& grid, float* values) {
-#pragma unroll
-  for (int i = 0; i < kVector; ++i) {
-    const float shifted = __uint_as_float(__byte_perm(i < 4 ? bits.x : bits.y, 0x4b000000, 0x7440 + i % 4));
-    values[i] = (shifted - (0x1p23F + static_cast<float>(grid.zero))) * grid.step;
-  }
-}
-
-__device__ __forceinline__ uint2 pack_steps(const float* values, float per_step, int zero) {
-  const auto step = [&](int i) {
-    return __float_as_int(fmaxf(fmaf(values[i], per_step, 0x1.8p23F), 0)) + (zero - 0x4b400000);
-  };
-  const auto four = [&](int first) {
-    uint32_t bits;
-    asm("{ .reg .b32 high; cvt.pack.sat.u8.s32.b32 high, %4, %3, 0; cvt.pack.sat.u8.s32.b32 %0, %2, %1, "
-        "high; }"
-        : "=r"(bits)
-        : "r"(step(first)), "r"(step(first + 1)), "r"(step(first + 2)), "r"(step(first + 3)));
-    return bits;
-  };
-  return {four(0), four(4)};
-}
-
 // kType is that of the product's operands. Floats have their residual in that type too. In 8 bits the sums
 // hold the bits of integers, a residual is u8 or a 16-bit float, and all vectors are whole and aligned.
 // `pixel_of` takes a row of the warp's sums to its pixel in the result, or to -1.
-template <DType kType, int kRowTiles, int kColumnTiles, int kTilesAhead, class PixelOf,
-          bool kNoFloatResidual = false>
+template <DType kType, int kRowTiles, int kColumnTiles, int kTilesAhead, class PixelOf>
 class Finisher {
  public:
   // Asks for the bias, and for the residual of kTilesAhead tiles of rows.
@@ -112,7 +87,7 @@ class Finisher {
     return run % kVectors * kOrderedFilters + lane() % 4 * kVector;
   }
   __device__ __forceinline__ bool has_steps() const {
-    return kIsInteger && (kNoFloatResidual || epilogue_.residual_grid);
+    return kIsInteger && epilogue_.residual_grid;
   }
   __device__ __forceinline__ bool is_whole() const {
     return kIsInteger || __builtin_expect(channels_.aligned && (channels_.count >= 8 * kColumnTiles ||
@@ -223,7 +198,7 @@ class Finisher {
       add([](const Fetched<kVector>& run, float* terms) { run.unpack(kType, terms); });
     } else if (has_steps()) {
       add([&](const Fetched<kVector>& run, float* terms) {
-        unpack_steps(run.low, epilogue_.residual_grid, terms);
+        unpack_steps({run.low.x, run.low.y}, epilogue_.residual_grid, terms);
       });
     } else {
       const DType type = epilogue_.residual.dtype == DType::f16 ? DType::f16 : DType::bf16;

@@ -38,6 +38,12 @@ DARTER_DEVICE void pin(float (&values)[kCount]) {
   for (int i = 0; i < kCount; ++i) asm volatile("" : "+f"(values[i])::"memory");
 }
 
+template <int kCount>
+DARTER_DEVICE void pin(int (&values)[kCount]) {
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) asm volatile("" : "+r"(values[i])::"memory");
+}
+
 // An instruction names each of its registers. A and B come last, so that one list of names serves every N.
 #define DARTER_D4(i) "+f"(d[i]), "+f"(d[(i) + 1]), "+f"(d[(i) + 2]), "+f"(d[(i) + 3])
 #define DARTER_D8(i) DARTER_D4(i), DARTER_D4((i) + 4)

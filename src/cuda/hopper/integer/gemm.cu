@@ -1,236 +1,151 @@
-// Convolution in 8 bits, as a persistent implicit GEMM on wgmma.
+// Convolution in 8 bits, as a persistent implicit GEMM. A step is 128 channels of one tap.
 //
-// Shared memory holds a ring of stages, each 128 channels of one tap of the pixels and of the weights; the
-// barriers; and for each consumer warp, its tile's scales and biases.
-//
-// One thread of warpgroup 0 produces. Warpgroups 1 and 2 take alternate tiles, so that one's epilogue hides
-// behind the other's products. A warp's sums lie as those of mma.sync do, and leave as they do.
-//
-// The barriers are Ring's. A parity cannot tell laps apart, so a named barrier passes the ring between the
-// consumers.
-#include "cuda/hopper/gemm_parts.cuh"
-#include "cuda/hopper/integer/gemm.h"
-#include "cuda/mma/epilogue.cuh"
+// Where the residual and the result are both u8, a warp's tiles take the two halves of its pieces in turn.
+// The next tile's residual is then on its way during this one's epilogue.
+#include "cuda/hopper/integer/epilogue.cuh"
+#include "cuda/hopper/persistent.cuh"
 
 namespace darter::cuda {
 namespace {
 
-constexpr int kBlock = 384;
-constexpr int kProducts = kIntegerRows / 64;
-constexpr int kPixelBytes = kIntegerRows * kRowBytes;
-
 // D[64, N] += A[64, 32] B[N, 32]^T, of u8 and i8. See wgmma.cuh.
 #define DARTER_I4(i) "+r"(d[i]), "+r"(d[(i) + 1]), "+r"(d[(i) + 2]), "+r"(d[(i) + 3])
 #define DARTER_I16(i) DARTER_I4(i), DARTER_I4((i) + 4), DARTER_I4((i) + 8), DARTER_I4((i) + 12)
-
-DARTER_DEVICE void multiply_bytes(int (&d)[32], uint64_t a, uint64_t b) {
-  asm volatile("wgmma.mma_async.sync.aligned.m64n64k32.s32.u8.s8 {" DARTER_NAMES32 "}, %32, %33, 1;"
-               : DARTER_I16(0), DARTER_I16(16)
-               : "l"(a), "l"(b));
-}
-
-DARTER_DEVICE void multiply_bytes(int (&d)[64], uint64_t a, uint64_t b) {
-  asm volatile("wgmma.mma_async.sync.aligned.m64n128k32.s32.u8.s8 {" DARTER_NAMES64 "}, %64, %65, 1;"
-               : DARTER_I16(0), DARTER_I16(16), DARTER_I16(32), DARTER_I16(48)
-               : "l"(a), "l"(b));
-}
-
-struct Tile {
-  int pixel, filter;
-
-  DARTER_DEVICE Tile(const IntegerArguments& arguments, int job, int columns) {
-    if (arguments.gemm.backwards) job = arguments.gemm.jobs - 1 - job;
-    filter = arguments.column_tiles.peel(job) * columns;
-    pixel = job * kIntegerRows;
+#define DARTER_I32(i) DARTER_I16(i), DARTER_I16((i) + 16)
+#define DARTER_I64(i) DARTER_I32(i), DARTER_I32((i) + 32)
+#define DARTER_I128(i) DARTER_I64(i), DARTER_I64((i) + 64)
+#define DARTER_DEFINE_BYTES(n, count, operands)                                                     \
+  DARTER_DEVICE void multiply_bytes(int(&d)[count], uint64_t a, uint64_t b) {                       \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k32.s32.u8.s8 {" DARTER_NAMES##count "}, " \
+                 operands ", 1;"                                                                    \
+                 : DARTER_I##count(0)                                                               \
+                 : "l"(a), "l"(b));                                                                 \
   }
-};
+DARTER_DEFINE_BYTES(64, 32, "%32, %33")
+DARTER_DEFINE_BYTES(128, 64, "%64, %65")
+DARTER_DEFINE_BYTES(256, 128, "%128, %129")
 
-// Takes a row of a warp's two tiles of 16 rows to its pixel.
-struct PixelOf {
-  int first, end;
-
-  DARTER_DEVICE int operator()(int row) const {
-    const int pixel = first + row / 16 * 64 + row % 16;
-    return pixel < end ? pixel : -1;
-  }
-};
-
-template <int kColumns>
-DARTER_DEVICE void produce(const IntegerArguments& arguments, uint32_t stages, Ring ring) {
-  constexpr int kStageBytes = kPixelBytes + kColumns * kRowBytes;
-  const GemmArguments& gemm = arguments.gemm;
-  for (int job = block_index(); job < gemm.jobs; job += static_cast<int>(gridDim.x)) {
-    const Tile tile(arguments, job, kColumns);
-    PixelFeed feed(gemm, tile.pixel, 0);
-    const std::byte* weights = gemm.weights + tile.filter * kRowBytes;
-    for (int step = 0; step < gemm.steps; ++step, weights += gemm.step_bytes, ring.advance()) {
-      const uint32_t stage = stages + ring.stage * kStageBytes;
-      ring.wait_until_empty();
-      ptx::expect_bytes(ring.full(), kStageBytes);
-      feed.load_next(stage, ring.full());
-      ptx::load_bytes(stage + kPixelBytes, weights, kColumns * kRowBytes, ring.full());
-    }
-  }
-}
-
-template <int kCount>
-DARTER_DEVICE void start(const IntegerArguments& arguments, int (&sums)[kProducts][kCount], int filter,
-                         PixelOf pixel_of) {
+template <int kProducts, int kCount>
+DARTER_DEVICE void start(const IntegerArguments& arguments, int (&sums)[kProducts][kCount], int first_pixel,
+                         int filter) {
 #pragma unroll
   for (int i = 0; i < kProducts * kCount; ++i) sums[i / kCount][i % kCount] = 0;
   if (arguments.starts == nullptr) return;
-  filter += ptx::lane_index() % 4 * kVector;
 #pragma unroll
   for (int row = 0; row < 2 * kProducts; ++row) {
-    int pixel = max(pixel_of(8 * row + ptx::lane_index() / 4), 0);
+    int pixel = first_pixel + row / 2 * 64 + row % 2 * 8 + ptx::lane_index() / 4;
     const int across = arguments.columns.kind_of(arguments.gemm.width.peel(pixel));
     const int kind =
         arguments.rows.kind_of(arguments.gemm.height.peel(pixel)) * arguments.column_kinds + across;
-    const int* starts = arguments.starts + kind * arguments.gemm.filters + filter;
+    const int* starts =
+        arguments.starts + kind * arguments.starts_pitch + filter + ptx::lane_index() % 4 * kLaneFilters;
 #pragma unroll
-    for (int j = 0; j < kCount / 4; j += 2) {
-      if (filter + j / 4 * kOrderedFilters >= arguments.gemm.filters) continue;
-      const int4 four = __ldg(reinterpret_cast<const int4*>(starts + filter_at(8 * j)));
-      int* to = &sums[row / 2][4 * j + row % 2 * 2];
+    for (int j = 0; j < kCount / 8; ++j) {
+      const int4 four = __ldg(reinterpret_cast<const int4*>(starts + j / 4 * kPieceColumns + j % 4 * 4));
+      int* to = &sums[row / 2][8 * j + row % 2 * 2];
       to[0] = four.x, to[1] = four.y, to[4] = four.z, to[5] = four.w;
     }
   }
 }
 
-template <int kCount>
-DARTER_DEVICE void pin(int (&sums)[kProducts][kCount]) {
+// Calls copy(piece, column, row) for each of a warp's pieces. A tensor map of u8 counts pairs of columns.
+template <class Tile, class Copy>
+DARTER_DEVICE void for_each_piece(DType dtype, uint32_t pieces, int pixel, int filter, Copy copy) {
 #pragma unroll
-  for (int i = 0; i < kProducts * kCount; ++i)
-    asm volatile("" : "+r"(sums[i / kCount][i % kCount])::"memory");
-}
-
-template <int kSlices, int kCount>
-DARTER_DEVICE void multiply(int (&sums)[kProducts][kCount], int steps, uint32_t stages, Ring& ring,
-                            int next_turn) {
-  uint32_t previous = 0;
-  pin(sums);
-  // With a path around the loop, ptxas would wait for each product before it starts the next.
-  __builtin_assume(steps > 0);
-#pragma unroll 1
-  for (int step = 0; step < steps; ++step, ring.advance()) {
-    const uint32_t stage = stages + ring.stage * (kPixelBytes + 2 * kCount * kRowBytes);
-    const uint64_t a = wgmma::swizzled(stage), b = wgmma::swizzled(stage + kPixelBytes);
-    ring.wait_until_full();
-    wgmma::begin();
-#pragma unroll
-    for (int k = 0; k < 32 * kSlices; k += 32) {
-#pragma unroll
-      for (int i = 0; i < kProducts; ++i)
-        multiply_bytes(sums[i], wgmma::advanced(a, i * 64 * kRowBytes + k), wgmma::advanced(b, k));
-    }
-    wgmma::commit();
-    wgmma::wait<1>();
-    if (step > 0 && ptx::lane_index() == 0) ptx::arrive(previous);
-    previous = ring.empty();
+  for (int i = 0; i < Tile::kPieces; ++i) {
+    const int column = filter + i % Tile::kAcross * kPieceColumns;
+    copy(pieces + i * kPieceBytes, dtype == DType::u8 ? column / 2 : column, pixel + i / Tile::kAcross * 64);
   }
-  if (next_turn > 0) ptx::signal_threads(next_turn, 256);
-  wgmma::wait<0>();
-  pin(sums);
-  if (ptx::lane_index() == 0) ptx::arrive(previous);
 }
 
-// The sums of 64 columns, as the epilogue takes them.
-template <int kCount, class Finish>
-DARTER_DEVICE void finish_half(const int (&sums)[kProducts][kCount], int half, Finish&& finish) {
-  WarpSums<kProducts, 8> part;
-#pragma unroll
-  for (int i = 0; i < kProducts * 32; ++i)
-    part[i / 32][i % 32 / 4][i % 4] = __int_as_float(sums[i / 32][32 * half + i % 32]);
-  finish(part);
-}
-
-// A residual in floats is too large to be held while the products run.
-template <int kColumns, int kSlices, bool kFloatResidual>
-DARTER_DEVICE void consume(const IntegerArguments& arguments, uint32_t stages, Ring ring, int warp) {
-  constexpr int kTilesAhead = kFloatResidual ? 1 : kProducts;
-  using Finish = Finisher<DType::u8, kProducts, 8, kTilesAhead, PixelOf, !kFloatResidual>;
+template <int kDepth, class Tile>
+DARTER_DEVICE void consume(const IntegerArguments& arguments, Consumer<Tile> consumer) {
   const GemmArguments& gemm = arguments.gemm;
-  const int consumer = warp / 4, stride = static_cast<int>(gridDim.x);
-  const uint32_t tables = ring.barriers + Ring::kBarrierBytes + warp * kIntegerTableBytes;
-  const Ring::Hop hop = ring.hop(gemm.steps);
-  if (consumer == 1) ring.skip(hop);
+  const Epilogue& epilogue = gemm.epilogue;
+  const bool alternates =
+      epilogue.has_residual() && epilogue.residual.dtype == DType::u8 && epilogue.y.dtype == DType::u8;
+  const auto pieces_at = [&](int parity) { return consumer.pieces() + (alternates ? parity * kPieceBytes / 2 : 0); };
+  const auto ask_for_residual = [&](int job, int parity) {
+    if (job >= gemm.jobs || !ptx::elect()) return;
+    const Tile tile(gemm, job);
+    const DType dtype = epilogue.residual.dtype;
+    ptx::wait_for_store_reads();
+    ptx::expect_bytes(consumer.residual_barrier(), Tile::kWarpBytes / (dtype == DType::u8 ? 2 : 1));
+    for_each_piece<Tile>(dtype, pieces_at(parity), consumer.pixel(tile), tile.filter,
+                         [&](uint32_t piece, int column, int row) {
+                           ptx::load_tile(piece, gemm.residual_map, column, row, consumer.residual_barrier());
+                         });
+  };
+
 #pragma unroll 1
-  for (int job = block_index() + consumer * stride; job < gemm.jobs; job += 2 * stride, ring.skip(hop)) {
-    const Tile tile(arguments, job, kColumns);
-    const PixelOf pixel_of{tile.pixel + warp % 4 * 16, gemm.pixels};
-    // The stream of results would push them out of L1 between one use and the next.
-    __syncwarp();
-    if (const int own = 4 * ptx::lane_index(); own < min(kColumns, gemm.filters - tile.filter)) {
-      ptx::copy_async(tables + 4 * own, gemm.epilogue.scale + tile.filter + own);
-      ptx::copy_async(tables + 4 * (kColumns + own), gemm.epilogue.bias + tile.filter + own);
-    }
-    Epilogue epilogue = gemm.epilogue;
-    epilogue.scale = static_cast<const float*>(__cvta_shared_to_generic(tables)) - tile.filter;
-    epilogue.bias = epilogue.scale + kColumns;
-    const auto finisher = [&](int half) {
-      const int first = tile.filter + 64 * half;
-      return Finish(epilogue, {first, gemm.filters - first, true}, pixel_of);
-    };
-    int sums[kProducts][kColumns / 2];
-    start(arguments, sums, tile.filter, pixel_of);
-    auto first_half = finisher(0);
-    if (job != block_index()) ptx::sync_threads(1 + consumer, 256);
-    multiply<kSlices>(sums, gemm.steps, stages, ring, job + stride < gemm.jobs ? 2 - consumer : 0);
-    ptx::wait_for_copies();
-    __syncwarp();
-    if constexpr (kColumns == 64) {
-      finish_half(sums, 0, first_half);
-    } else if constexpr (kFloatResidual) {
-      finish_half(sums, 0, first_half);
-      finish_half(sums, 1, finisher(1));
+  for (int job = consumer.first(), parity = 0; job < gemm.jobs; job = consumer.after(job), parity ^= 1) {
+    const Tile tile(gemm, job);
+    const int pixel = consumer.pixel(tile);
+    if (alternates ? job == consumer.first() : epilogue.has_residual()) ask_for_residual(job, parity);
+    if (const int line = 32 * ptx::lane_index(); line < 2 * Tile::kColumns)
+      ptx::prefetch_to_l1(arguments.factors + 2 * tile.filter + line);
+    int sums[Tile::kProducts][Tile::kColumns / 2];
+    start(arguments, sums, pixel, tile.filter);
+    consumer.multiply(job, sums, [&](int /*step*/, uint32_t pixels, uint32_t weights) {
+      const uint64_t a = wgmma::swizzled(pixels), b = wgmma::swizzled(weights);
+      wgmma::begin();
+#pragma unroll
+      for (int k = 0; k < kDepth; k += 32) {
+#pragma unroll
+        for (int i = 0; i < Tile::kProducts; ++i)
+          multiply_bytes(sums[i], wgmma::advanced(a, i * 64 * kRowBytes + k), wgmma::advanced(b, k));
+      }
+    });
+
+    if (epilogue.has_residual()) {
+      ptx::wait(consumer.residual_barrier(), parity);
     } else {
-      auto second_half = finisher(1);
-      finish_half(sums, 0, first_half);
-      finish_half(sums, 1, second_half);
+      ptx::wait_for_store_reads();
     }
+    __syncwarp();
+    if (alternates) ask_for_residual(consumer.after(job), parity ^ 1);
+    auto* const places = static_cast<std::byte*>(__cvta_shared_to_generic(pieces_at(parity)));
+    with_recipe(arguments, [&](const IntegerRecipe& recipe) __attribute__((always_inline)) {
+#pragma unroll
+      for (int across = 0; across < Tile::kAcross; ++across) {
+        const IntegerPiece piece(arguments, tile.filter + across * kPieceColumns);
+#pragma unroll
+        for (int i = 0; i < Tile::kProducts; ++i)
+          piece.finish(recipe, &sums[i][32 * across], places + (i * Tile::kAcross + across) * kPieceBytes);
+      }
+    });
+    ptx::publish_shared();
+    __syncwarp();
+    if (ptx::elect()) {
+      for_each_piece<Tile>(epilogue.y.dtype, pieces_at(parity), pixel, tile.filter,
+                           [&](uint32_t piece, int column, int row) {
+                             ptx::store_tile(gemm.output_map, column, row, piece);
+                           });
+    }
+    __syncwarp();
   }
+  ptx::wait_for_store_reads();
 }
 
-template <int kColumns, int kSlices, bool kFloatResidual>
-__global__ void __launch_bounds__(kBlock, 1)
+template <int kVariant, int kDepth>
+__global__ void __launch_bounds__(kPersistentBlock, 1)
     integer_gemm(const __grid_constant__ IntegerArguments arguments) {
-  extern __shared__ __align__(1024) std::byte shared[];
-  const uint32_t stages = ptx::shared_address(shared);
-  const Ring ring{stages + arguments.gemm.stages * (kPixelBytes + kColumns * kRowBytes),
-                  arguments.gemm.stages};
-  const int warp = ptx::warp_index();
-  if (warp == 0) {
-    ring.init(4);
-    ptx::publish_barriers();
-  } else if (warp == 1 && ptx::lane_index() == 0) {
-    ptx::prefetch_map(arguments.gemm.sources[0].map);
-  }
-  __syncthreads();
-  release_dependents();
-  wait_for_inputs();
-  if (warp < 4) {
-    ptx::give_up_registers<24>();
-    if (warp == 0 && ptx::elect()) produce<kColumns>(arguments, stages, ring);
-  } else {
-    ptx::claim_registers<240>();
-    consume<kColumns, kSlices, kFloatResidual>(arguments, stages, ring, warp - 4);
-  }
-}
-
-template <int kColumns>
-auto* kernel_for(const IntegerArguments& arguments) {
-  const Epilogue& epilogue = arguments.gemm.epilogue;
-  if (epilogue.has_residual() && !epilogue.residual_grid) return integer_gemm<kColumns, 4, true>;
-  return arguments.slices <= 2 ? integer_gemm<kColumns, 2, false> : integer_gemm<kColumns, 4, false>;
+  run_persistent<PersistentTile<kVariant>, 240>(arguments.gemm,
+                                           [&](auto consumer) { consume<kDepth>(arguments, consumer); });
 }
 
 }  // namespace
 
-void launch_integer_gemm(int columns, const IntegerArguments& arguments, int blocks, cudaStream_t stream) {
-  const size_t shared_bytes =
-      arguments.gemm.stages * (kPixelBytes + columns * kRowBytes) + kIntegerFixedBytes;
-  launch(columns == 64 ? kernel_for<64>(arguments) : kernel_for<128>(arguments),
-         {dim3(blocks), dim3(kBlock), shared_bytes}, stream, arguments);
+void launch_integer_gemm(int variant, bool half_steps, const IntegerArguments& arguments, int blocks,
+                         cudaStream_t stream) {
+  dispatch_variant<std::size(kGemmVariants)>(variant, DType::f16, [&]<DType /*kType*/, int kVariant>() {
+    constexpr GemmVariant kShape = kGemmVariants[kVariant];
+    if constexpr (has_integer_kernel(kShape)) {
+      constexpr int kLeastDepth = kShape.columns == kWidestTile ? kRowBytes : kRowBytes / 2;
+      launch(half_steps ? integer_gemm<kVariant, kLeastDepth> : integer_gemm<kVariant, kRowBytes>,
+             persistent_launch(kShape, arguments.gemm, blocks), stream, arguments);
+    }
+  });
 }
 
 }  // namespace darter::cuda

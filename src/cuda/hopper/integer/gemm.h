@@ -1,13 +1,18 @@
-// What the host gives the 8-bit GEMM. To the copy engine its input is an image of 16-bit pairs of channels.
+// What the host gives the 8-bit GEMM. To the copy engine a u8 image has 16-bit pairs of channels.
 #pragma once
 
 #include "cuda/hopper/gemm.h"
 
 namespace darter::cuda {
 
-constexpr int kIntegerRows = 128;
-constexpr int kIntegerTableBytes = 2 * 128 * sizeof(float);
-constexpr int kIntegerFixedBytes = 512 + 8 * kIntegerTableBytes;  // Of shared memory, besides the stages.
+// Of each 64 filters a lane holds this many neighbours, so that it moves whole vectors of u8.
+constexpr int kLaneFilters = 16;
+
+// The column of the tensor cores' right operand that holds a filter. A lane gets columns 2q and 2q + 1 of
+// every eight.
+constexpr int column_of(int filter) {
+  return (filter & ~62) | (filter >> 4 & 3) << 1 | (filter >> 1 & 7) << 3;
+}
 
 // The copy engine pads with zeros rather than the zero point, so a window's sum must start from a value that
 // depends on which of its taps lie in the image. Along an axis, the results in the middle share one kind of
@@ -20,17 +25,36 @@ struct Borders {
   }
 };
 
+// The epilogues that have code of their own, without branches. `general` is right for all of them.
+enum class IntegerForm : uint8_t {
+  relu,          // To u8, with an activation that saturating does as well.
+  relu_of_u8,    // The same after a residual in u8,
+  relu_of_f16,   // or in f16.
+  silu,          // To u8.
+  gelu,          // To u8.
+  floats,        // To f16, with no activation.
+  added_floats,  // The same with a residual in f16.
+  general,
+};
+
+// Its tables are padded to whole tiles of every variant.
 struct IntegerArguments {
-  // Its weights are [step][filter][128 channels], swizzled, with the filters in the order of filter_at().
+  // Its weights are [step][column][128 channels], swizzled. The epilogue's scale and bias are not used.
   GemmArguments gemm;
-  int slices;  // Of 32 channels, that a step holds.
-  Divisor column_tiles;
-  const int* starts;  // [kinds of row][kinds of column][filters], or null for zeros.
+  IntegerForm form;
+  const float* factors;  // [filters / kLaneFilters][their scales, their biases]
+  const int* starts;     // [kinds of row][kinds of column][starts_pitch], or null for zeros.
+  int starts_pitch;
   Borders rows, columns;
   int column_kinds;
 };
 
-// A tile has 64 or 128 columns.
-void launch_integer_gemm(int columns, const IntegerArguments& arguments, int blocks, cudaStream_t stream);
+constexpr bool has_integer_kernel(const GemmVariant& shape) {
+  return shape.rows == 128 && shape.columns != 192;
+}
+
+// `variant` indexes kGemmVariants. With `half_steps`, only the first 64 channels of a step are multiplied.
+void launch_integer_gemm(int variant, bool half_steps, const IntegerArguments& arguments, int blocks,
+                         cudaStream_t stream);
 
 }  // namespace darter::cuda

@@ -1,0 +1,138 @@
+// The epilogue of one piece of integer sums.
+//
+// In shared memory, a piece of 16-bit floats lies as piece.cuh says. One of u8 has 64-byte rows under the
+// swizzle of that width, and so takes half the room. Either way a quarter of a warp meets no bank twice.
+#pragma once
+
+#include "cuda/common/element.cuh"
+#include "cuda/common/steps.cuh"
+#include "cuda/hopper/integer/gemm.h"
+#include "cuda/hopper/piece.cuh"
+
+namespace darter::cuda {
+
+// What an epilogue does. Given constants, the compiler leaves out all else.
+struct IntegerRecipe {
+  DType y, residual;
+  ir::Residual order;
+  ir::Fn fn;
+  bool saturates = false;  // The zero point is zero, so that rounding to u8 is also a ReLU.
+};
+
+// Calls function(recipe).
+template <class Function>
+DARTER_DEVICE void with_recipe(const IntegerArguments& arguments, Function function) {
+  using enum ir::Residual;
+  using ir::Fn;
+  constexpr DType kU8 = DType::u8, kF16 = DType::f16;
+  const Epilogue& epilogue = arguments.gemm.epilogue;
+  switch (arguments.form) {
+    case IntegerForm::relu: return function(IntegerRecipe{kU8, kU8, none, Fn::identity, true});
+    case IntegerForm::relu_of_u8: return function(IntegerRecipe{kU8, kU8, before, Fn::identity, true});
+    case IntegerForm::relu_of_f16: return function(IntegerRecipe{kU8, kF16, before, Fn::identity, true});
+    case IntegerForm::silu: return function(IntegerRecipe{kU8, kU8, none, Fn::silu});
+    case IntegerForm::gelu: return function(IntegerRecipe{kU8, kU8, none, Fn::gelu});
+    case IntegerForm::floats: return function(IntegerRecipe{kF16, kF16, none, Fn::identity});
+    case IntegerForm::added_floats: return function(IntegerRecipe{kF16, kF16, before, Fn::identity});
+    default:
+      function(IntegerRecipe{epilogue.y.dtype, epilogue.residual.dtype, epilogue.order, epilogue.activation.fn});
+  }
+}
+
+class IntegerPiece {
+ public:
+  // Of the lane's neighbouring filters, in each of its two rows.
+  static constexpr int kValues = 2 * kLaneFilters;
+
+  // Asks for the factors of the piece's columns.
+  DARTER_DEVICE IntegerPiece(const IntegerArguments& arguments, int filter) : epilogue_(arguments.gemm.epilogue) {
+    const auto* factors = reinterpret_cast<const float4*>(arguments.factors + 2 * filter) + quad() * kValues / 4;
+#pragma unroll
+    for (int i = 0; i < kValues / 4; ++i) reinterpret_cast<float4*>(factors_)[i] = __ldg(factors + i);
+  }
+
+  // `place` holds the residual, if there is one, and takes the results.
+  DARTER_DEVICE void finish(const IntegerRecipe& recipe, const int* sums,
+                                                        std::byte* place) const {
+    float values[kValues];
+#pragma unroll
+    for (int i = 0; i < kValues; ++i) {
+      const int filter = i % kLaneFilters;
+      const auto sum = static_cast<float>(sums[filter / 2 * 4 + i / kLaneFilters * 2 + filter % 2]);
+      values[i] = fmaf(sum, factors_[filter], factors_[kLaneFilters + filter]);
+    }
+    const auto add_residual = [&] {
+      float residual[kValues];
+      read(recipe.residual, place, residual);
+      const float step = recipe.residual == DType::u8 ? epilogue_.residual_grid.step : 1;
+#pragma unroll
+      for (int i = 0; i < kValues; ++i) values[i] = fmaf(residual[i], step, values[i]);
+    };
+    if (recipe.order == ir::Residual::before) add_residual();
+    activate_fast({recipe.fn, epilogue_.activation.a, epilogue_.activation.b}, values);
+    if (recipe.order == ir::Residual::after) add_residual();
+    // The results would lie where other lanes have their residual.
+    if (recipe.order != ir::Residual::none && recipe.residual != recipe.y) __syncwarp();
+    write(recipe, values, place);
+  }
+
+ private:
+  DARTER_DEVICE static int quad() { return ptx::lane_index() % 4; }
+  DARTER_DEVICE static int row() { return ptx::lane_index() / 4; }
+
+  DARTER_DEVICE static uint4& bytes_at(std::byte* place, int half) {
+    return *reinterpret_cast<uint4*>(place + (8 * half + row()) * 64 + (quad() ^ row() / 2) * 16);
+  }
+  // The lane's i-th vector of eight.
+  DARTER_DEVICE static uint4& floats_at(std::byte* place, int i) {
+    return *reinterpret_cast<uint4*>(place + (i / 2 * 8 + row()) * kRowBytes + ((2 * quad() + i % 2) ^ row()) * 16);
+  }
+
+  // A u8 residual comes as its steps from the zero point.
+  DARTER_DEVICE void read(DType dtype, std::byte* place, float (&values)[kValues]) const {
+    if (dtype == DType::u8) {
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const uint4 bits = bytes_at(place, half);
+        unpack_steps({bits.x, bits.y}, {1, epilogue_.residual_grid.zero}, &values[16 * half]);
+        unpack_steps({bits.z, bits.w}, {1, epilogue_.residual_grid.zero}, &values[16 * half + 8]);
+      }
+      return;
+    }
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const Fetched<kVector> run{floats_at(place, i)};
+      run.unpack(dtype == DType::f16 ? DType::f16 : DType::bf16, &values[kVector * i]);
+    }
+  }
+
+  DARTER_DEVICE void write(const IntegerRecipe& recipe, const float (&values)[kValues], std::byte* place) const {
+    if (recipe.y == DType::u8) {
+      const auto eight = [&](int first) {
+        return recipe.saturates ? pack_steps(&values[first], epilogue_.y_per_step)
+                                : pack_steps(&values[first], epilogue_.y_per_step, epilogue_.y_zero);
+      };
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const uint2 low = eight(16 * half), high = eight(16 * half + 8);
+        bytes_at(place, half) = {low.x, low.y, high.x, high.y};
+      }
+    } else if (recipe.y == DType::f16) {
+      write_floats<DType::f16>(values, place);
+    } else {
+      write_floats<DType::bf16>(values, place);
+    }
+  }
+
+  template <DType kType>
+  DARTER_DEVICE static void write_floats(const float (&values)[kValues], std::byte* place) {
+    const auto pair = [&](int i) { return pack_pair<kType>(values[2 * i], values[2 * i + 1]); };
+#pragma unroll
+    for (int i = 0; i < 4; ++i) floats_at(place, i) = {pair(4 * i), pair(4 * i + 1), pair(4 * i + 2), pair(4 * i + 3)};
+  }
+
+  const Epilogue& epilogue_;
+  alignas(16) float factors_[kValues];
+};
+
+}  // namespace darter::cuda
