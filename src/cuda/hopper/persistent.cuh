@@ -93,7 +93,9 @@ class Consumer {
   }
   DARTER_DEVICE int after(int job) const { return job + (Tile::kPingPong ? 2 : 1) * job_stride(arguments_); }
   // The first of the warp's rows in the tile. Those of each further product lie 64 on.
-  DARTER_DEVICE int pixel(const Tile& tile) const { return tile.pixel + first_row() + warp_ % 4 * kPieceRows; }
+  DARTER_DEVICE int pixel(const Tile& tile) const {
+    return tile.pixel + first_row() + warp_ % 4 * kPieceRows;
+  }
   DARTER_DEVICE uint32_t pieces() const {
     return stages_ + ring_.stages * Tile::kStageBytes + warp_ * Tile::warp_bytes(arguments_);
   }

@@ -139,8 +139,8 @@ DARTER_DEVICE void consume(const GemmArguments& arguments, Consumer<Tile> consum
 template <DType kType, int kVariant, GemmRole kRole>
 __global__ void __launch_bounds__(kPersistentBlock, 1)
     persistent_gemm(const __grid_constant__ GemmArguments arguments) {
-  run_persistent<PersistentTile<kVariant>>(arguments,
-                                           [&](auto consumer) { consume<kType, kRole>(arguments, consumer); });
+  run_persistent<PersistentTile<kVariant>>(
+      arguments, [&](auto consumer) { consume<kType, kRole>(arguments, consumer); });
 }
 
 }  // namespace
@@ -150,7 +150,8 @@ void launch_persistent_gemm(int variant, DType dtype, const GemmArguments& argum
   dispatch_gemm(variant, dtype, arguments.role, [&]<DType kType, int kVariant, GemmRole kRole>() {
     constexpr GemmVariant kShape = kGemmVariants[kVariant];
     if constexpr (kShape.kind != GemmVariant::Kind::split && kShape.plays(kRole))
-      launch(persistent_gemm<kType, kVariant, kRole>, persistent_launch(kShape, arguments, blocks), stream, arguments);
+      launch(persistent_gemm<kType, kVariant, kRole>, persistent_launch(kShape, arguments, blocks), stream,
+             arguments);
   });
 }
 

@@ -30,7 +30,8 @@ int channel_in_tile(const ConvSite& conv, int filter, int tile_filters) {
 }
 
 GemmTerm::GemmTerm(const ConvSite& conv)
-    : ConvSite(conv), tap_steps_(ceil_div(widest_tile_channels(*this, kGroupedTile) * size_of(storage()), kRowBytes)) {}
+    : ConvSite(conv),
+      tap_steps_(ceil_div(widest_tile_channels(*this, kGroupedTile) * size_of(storage()), kRowBytes)) {}
 
 std::vector<int> GemmProblem::nodes() const {
   std::vector<int> result(terms.size());

@@ -86,9 +86,7 @@ class Finisher {
   __device__ __forceinline__ static int channel(int run) {
     return run % kVectors * kOrderedFilters + lane() % 4 * kVector;
   }
-  __device__ __forceinline__ bool has_steps() const {
-    return kIsInteger && epilogue_.residual_grid;
-  }
+  __device__ __forceinline__ bool has_steps() const { return kIsInteger && epilogue_.residual_grid; }
   __device__ __forceinline__ bool is_whole() const {
     return kIsInteger || __builtin_expect(channels_.aligned && (channels_.count >= 8 * kColumnTiles ||
                                                                 channels_.count % kVector == 0),

@@ -35,7 +35,8 @@ DARTER_DEVICE void with_recipe(const IntegerArguments& arguments, Function funct
     case IntegerForm::floats: return function(IntegerRecipe{kF16, kF16, none, Fn::identity});
     case IntegerForm::added_floats: return function(IntegerRecipe{kF16, kF16, before, Fn::identity});
     default:
-      function(IntegerRecipe{epilogue.y.dtype, epilogue.residual.dtype, epilogue.order, epilogue.activation.fn});
+      function(
+          IntegerRecipe{epilogue.y.dtype, epilogue.residual.dtype, epilogue.order, epilogue.activation.fn});
   }
 }
 
@@ -45,15 +46,16 @@ class IntegerPiece {
   static constexpr int kValues = 2 * kLaneFilters;
 
   // Asks for the factors of the piece's columns.
-  DARTER_DEVICE IntegerPiece(const IntegerArguments& arguments, int filter) : epilogue_(arguments.gemm.epilogue) {
-    const auto* factors = reinterpret_cast<const float4*>(arguments.factors + 2 * filter) + quad() * kValues / 4;
+  DARTER_DEVICE IntegerPiece(const IntegerArguments& arguments, int filter)
+      : epilogue_(arguments.gemm.epilogue) {
+    const auto* factors =
+        reinterpret_cast<const float4*>(arguments.factors + 2 * filter) + quad() * kValues / 4;
 #pragma unroll
     for (int i = 0; i < kValues / 4; ++i) reinterpret_cast<float4*>(factors_)[i] = __ldg(factors + i);
   }
 
   // `place` holds the residual, if there is one, and takes the results.
-  DARTER_DEVICE void finish(const IntegerRecipe& recipe, const int* sums,
-                                                        std::byte* place) const {
+  DARTER_DEVICE void finish(const IntegerRecipe& recipe, const int* sums, std::byte* place) const {
     float values[kValues];
 #pragma unroll
     for (int i = 0; i < kValues; ++i) {
@@ -85,7 +87,8 @@ class IntegerPiece {
   }
   // The lane's i-th vector of eight.
   DARTER_DEVICE static uint4& floats_at(std::byte* place, int i) {
-    return *reinterpret_cast<uint4*>(place + (i / 2 * 8 + row()) * kRowBytes + ((2 * quad() + i % 2) ^ row()) * 16);
+    return *reinterpret_cast<uint4*>(place + (i / 2 * 8 + row()) * kRowBytes +
+                                     ((2 * quad() + i % 2) ^ row()) * 16);
   }
 
   // A u8 residual comes as its steps from the zero point.
@@ -106,7 +109,8 @@ class IntegerPiece {
     }
   }
 
-  DARTER_DEVICE void write(const IntegerRecipe& recipe, const float (&values)[kValues], std::byte* place) const {
+  DARTER_DEVICE void write(const IntegerRecipe& recipe, const float (&values)[kValues],
+                           std::byte* place) const {
     if (recipe.y == DType::u8) {
       const auto eight = [&](int first) {
         return recipe.saturates ? pack_steps(&values[first], epilogue_.y_per_step)
@@ -128,7 +132,8 @@ class IntegerPiece {
   DARTER_DEVICE static void write_floats(const float (&values)[kValues], std::byte* place) {
     const auto pair = [&](int i) { return pack_pair<kType>(values[2 * i], values[2 * i + 1]); };
 #pragma unroll
-    for (int i = 0; i < 4; ++i) floats_at(place, i) = {pair(4 * i), pair(4 * i + 1), pair(4 * i + 2), pair(4 * i + 3)};
+    for (int i = 0; i < 4; ++i)
+      floats_at(place, i) = {pair(4 * i), pair(4 * i + 1), pair(4 * i + 2), pair(4 * i + 3)};
   }
 
   const Epilogue& epilogue_;

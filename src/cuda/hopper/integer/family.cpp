@@ -65,7 +65,8 @@ Array pack_weights(const Problem& problem) {
 Array pack_starts(const Problem& problem) {
   const Array weights = problem.conv.weights().dense();
   const int channels = problem.conv.group_channels(), columns = problem.conv.window().size[1];
-  const Array starts = Array::full(DType::i32, {problem.kinds(0), problem.kinds(1), problem.padded_filters()}, 0);
+  const Array starts =
+      Array::full(DType::i32, {problem.kinds(0), problem.kinds(1), problem.padded_filters()}, 0);
   const auto first_of = [&](int axis, int kind) {
     const Borders& borders = problem.borders[axis];
     return kind <= borders.before ? kind : borders.after + kind - borders.before - 1;
@@ -123,8 +124,9 @@ ImageView in_pairs(ImageView image) {
 
 CUtensorMap pieces_map(const Card& card, const Tensor& tensor, ImageView image, int pitch) {
   image.pitch = pitch;
-  return tensor.dtype == DType::u8 ? matrix_map(card, tensor.data, in_pairs(image), kPieceRows, kPieceColumns / 2)
-                                   : matrix_map(card, tensor.data, image, kPieceRows);
+  return tensor.dtype == DType::u8
+             ? matrix_map(card, tensor.data, in_pairs(image), kPieceRows, kPieceColumns / 2)
+             : matrix_map(card, tensor.data, image, kPieceRows);
 }
 
 Launcher bind_integer(const Card& card, Binder& binder, int node, const Tiling& tiling) {
@@ -134,8 +136,8 @@ Launcher bind_integer(const Card& card, Binder& binder, int node, const Tiling& 
   const BoundEpilogue epilogue(binder, conv);
   const plan::Buffer weights =
       derived_weights(binder, conv, "hopper integer", [&] { return pack_weights(problem); });
-  const plan::Buffer factors =
-      derived_constant(binder, "hopper factors", {conv.scale(), conv.bias()}, [&] { return pack_factors(problem); });
+  const plan::Buffer factors = derived_constant(binder, "hopper factors", {conv.scale(), conv.bias()},
+                                                [&] { return pack_factors(problem); });
   plan::Buffer starts;
   if (problem.x_zero != 0) {
     const ir::Window& window = conv.window();
@@ -170,7 +172,8 @@ Launcher bind_integer(const Card& card, Binder& binder, int node, const Tiling& 
     if (bound.has_residual())
       gemm.residual_map = pieces_map(card, bound.residual, site.out(), bound.residual_pitch);
     set_tiling(gemm, GemmProblem::of(site), tiling, site.backwards());
-    launch_integer_gemm(tiling.variant, site.group_channels() <= kRowBytes / 2, arguments, tiling.blocks, stream);
+    launch_integer_gemm(tiling.variant, site.group_channels() <= kRowBytes / 2, arguments, tiling.blocks,
+                        stream);
   };
 }
 
@@ -187,11 +190,12 @@ Candidates offer(const Start& start) {
   for (const Tiling& tiling : tilings_of(start.card, gemm)) {
     const GemmVariant& shape = tiling.shape();
     if (!has_integer_kernel(shape) || tiling.deep) continue;
-    candidates.push_back({{{start.node}, text("hopper_int8_{}x{}_x{}", shape.rows, shape.columns, tiling.cluster)},
-                          [card = start.card, node = start.node, tiling](Binder& binder) {
-                            return bind_integer(card, binder, node, tiling);
-                          },
-                          microseconds_of(start.card, gemm, tiling)});
+    candidates.push_back(
+        {{{start.node}, text("hopper_int8_{}x{}_x{}", shape.rows, shape.columns, tiling.cluster)},
+         [card = start.card, node = start.node, tiling](Binder& binder) {
+           return bind_integer(card, binder, node, tiling);
+         },
+         microseconds_of(start.card, gemm, tiling)});
   }
   return candidates;
 }

@@ -14,12 +14,12 @@ namespace {
 #define DARTER_I32(i) DARTER_I16(i), DARTER_I16((i) + 16)
 #define DARTER_I64(i) DARTER_I32(i), DARTER_I32((i) + 32)
 #define DARTER_I128(i) DARTER_I64(i), DARTER_I64((i) + 64)
-#define DARTER_DEFINE_BYTES(n, count, operands)                                                     \
-  DARTER_DEVICE void multiply_bytes(int(&d)[count], uint64_t a, uint64_t b) {                       \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k32.s32.u8.s8 {" DARTER_NAMES##count "}, " \
-                 operands ", 1;"                                                                    \
-                 : DARTER_I##count(0)                                                               \
-                 : "l"(a), "l"(b));                                                                 \
+#define DARTER_DEFINE_BYTES(n, count, operands)                                                              \
+  DARTER_DEVICE void multiply_bytes(int(&d)[count], uint64_t a, uint64_t b) {                                \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k32.s32.u8.s8 {" DARTER_NAMES##count "}, " operands \
+                                                                                              ", 1;"         \
+                 : DARTER_I##count(0)                                                                        \
+                 : "l"(a), "l"(b));                                                                          \
   }
 DARTER_DEFINE_BYTES(64, 32, "%32, %33")
 DARTER_DEFINE_BYTES(128, 64, "%64, %65")
@@ -64,7 +64,9 @@ DARTER_DEVICE void consume(const IntegerArguments& arguments, Consumer<Tile> con
   const Epilogue& epilogue = gemm.epilogue;
   const bool alternates =
       epilogue.has_residual() && epilogue.residual.dtype == DType::u8 && epilogue.y.dtype == DType::u8;
-  const auto pieces_at = [&](int parity) { return consumer.pieces() + (alternates ? parity * kPieceBytes / 2 : 0); };
+  const auto pieces_at = [&](int parity) {
+    return consumer.pieces() + (alternates ? parity * kPieceBytes / 2 : 0);
+  };
   const auto ask_for_residual = [&](int job, int parity) {
     if (job >= gemm.jobs || !ptx::elect()) return;
     const Tile tile(gemm, job);
@@ -105,22 +107,23 @@ DARTER_DEVICE void consume(const IntegerArguments& arguments, Consumer<Tile> con
     __syncwarp();
     if (alternates) ask_for_residual(consumer.after(job), parity ^ 1);
     auto* const places = static_cast<std::byte*>(__cvta_shared_to_generic(pieces_at(parity)));
-    with_recipe(arguments, [&](const IntegerRecipe& recipe) __attribute__((always_inline)) {
+    with_recipe(
+        arguments, [&](const IntegerRecipe& recipe) __attribute__((always_inline)) {
 #pragma unroll
-      for (int across = 0; across < Tile::kAcross; ++across) {
-        const IntegerPiece piece(arguments, tile.filter + across * kPieceColumns);
+          for (int across = 0; across < Tile::kAcross; ++across) {
+            const IntegerPiece piece(arguments, tile.filter + across * kPieceColumns);
 #pragma unroll
-        for (int i = 0; i < Tile::kProducts; ++i)
-          piece.finish(recipe, &sums[i][32 * across], places + (i * Tile::kAcross + across) * kPieceBytes);
-      }
-    });
+            for (int i = 0; i < Tile::kProducts; ++i)
+              piece.finish(recipe, &sums[i][32 * across],
+                           places + (i * Tile::kAcross + across) * kPieceBytes);
+          }
+        });
     ptx::publish_shared();
     __syncwarp();
     if (ptx::elect()) {
-      for_each_piece<Tile>(epilogue.y.dtype, pieces_at(parity), pixel, tile.filter,
-                           [&](uint32_t piece, int column, int row) {
-                             ptx::store_tile(gemm.output_map, column, row, piece);
-                           });
+      for_each_piece<Tile>(
+          epilogue.y.dtype, pieces_at(parity), pixel, tile.filter,
+          [&](uint32_t piece, int column, int row) { ptx::store_tile(gemm.output_map, column, row, piece); });
     }
     __syncwarp();
   }
@@ -131,7 +134,7 @@ template <int kVariant, int kDepth>
 __global__ void __launch_bounds__(kPersistentBlock, 1)
     integer_gemm(const __grid_constant__ IntegerArguments arguments) {
   run_persistent<PersistentTile<kVariant>, 240>(arguments.gemm,
-                                           [&](auto consumer) { consume<kDepth>(arguments, consumer); });
+                                                [&](auto consumer) { consume<kDepth>(arguments, consumer); });
 }
 
 }  // namespace
