@@ -63,12 +63,14 @@ Operation find_extremes(const Preparation& preparation, const ir::Node& node, co
 }
 
 // Finds the extremes of a few lines, and then their positions while those lines are in the cache.
-Operation locate_extremes(const Preparation& preparation, const ir::Node& node, const AxisSplit& axes, Fold fold) {
+Operation locate_extremes(const Preparation& preparation, const ir::Node& node, const AxisSplit& axes,
+                          Fold fold) {
   const auto work = [=, x = node.inputs[0], y = node.outputs[0]](const Frame& frame, Lines lines) {
     constexpr int64_t kAtOnce = 64;
     const bool in_rows = axes.inner == 1;
     const Range range = in_rows ? lines.outer : lines.inner;
-    for (int64_t outer = lines.outer.begin; outer < (in_rows ? lines.outer.begin + 1 : lines.outer.end); ++outer) {
+    for (int64_t outer = lines.outer.begin; outer < (in_rows ? lines.outer.begin + 1 : lines.outer.end);
+         ++outer) {
       for (int64_t first = range.begin; first < range.end; first += kAtOnce) {
         const int64_t count = std::min(kAtOnce, range.end - first);
         float extremes[kAtOnce];
