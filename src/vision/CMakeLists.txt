@@ -14,6 +14,8 @@ endif()
 
 # ISO C++ mode would keep multiplications and additions apart.
 set_property(SOURCE preprocess/cpu.cpp PROPERTY COMPILE_OPTIONS -ffp-contract=fast)
+# Its loops become vector code only if they may compute both sides of a choice.
+set_property(SOURCE preprocess/tables.cpp PROPERTY COMPILE_OPTIONS -O3 -fno-trapping-math)
 set_property(SOURCE draw/font_file.cpp PROPERTY COMPILE_DEFINITIONS "DARTER_FONT=\"${DARTER_FONT}\"")
 set_property(SOURCE draw/text.cpp PROPERTY COMPILE_OPTIONS -isystem "${STB_INCLUDE_DIR}" -Wno-unused-function)
 # These run once, and the JSON parser takes four times as long to compile when optimised.

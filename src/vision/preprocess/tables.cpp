@@ -1,6 +1,7 @@
 #include "vision/preprocess/tables.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numbers>
 
@@ -17,83 +18,99 @@ constexpr double radius_of(Filter filter) {
   return filter == Filter::bicubic ? 2 : 1;
 }
 
-[[gnu::always_inline]] inline double weight_at(Filter filter, double signed_distance) {
-  if (radius_of(filter) < 1) return signed_distance > -0.5 && signed_distance <= 0.5 ? 1 : 0;
-  const double x = std::abs(signed_distance);
-  if (x >= radius_of(filter)) return 0;
-  switch (filter) {
-    case Filter::hamming: return sinc(x) * (0.54 + 0.46 * std::cos(std::numbers::pi * x));
-    // Keys' cubic with a = -0.5.
-    case Filter::bicubic: return x < 1 ? (1.5 * x - 2.5) * x * x + 1 : ((2.5 - 0.5 * x) * x - 4) * x + 2;
-    case Filter::lanczos: return sinc(x) * sinc(x / 3);
-    default: return 1 - x;
-  }
+template <Filter kFilter, class Real>
+[[gnu::always_inline]] inline Real weight_at(Real signed_distance) {
+  const Real x = std::abs(signed_distance);
+  if constexpr (kFilter == Filter::nearest) return 1;
+  if constexpr (kFilter == Filter::box) return signed_distance > -0.5 && signed_distance <= 0.5 ? 1 : 0;
+  Real weight = 1 - x;
+  if constexpr (kFilter == Filter::hamming) weight = sinc(x) * (0.54 + 0.46 * std::cos(std::numbers::pi * x));
+  if constexpr (kFilter == Filter::lanczos) weight = sinc(x) * sinc(x / 3);
+  // Keys' cubic with a = -0.5.
+  if constexpr (kFilter == Filter::bicubic)
+    weight = x < 1 ? (1.5F * x - 2.5F) * x * x + 1 : ((2.5F - 0.5F * x) * x - 4) * x + 2;
+  return x < static_cast<Real>(radius_of(kFilter)) ? weight : 0;
 }
 
-// The pixels that one output mixes. Those beyond the edge are left out, and the rest made to sum to one.
-struct Window {
-  int first, count;
-  const float* weights;
+// Appends the filter of an axis. Each region of a second model has a size of its own and needs new ones, so
+// the loops run along the outputs, where the compiler can use vectors.
+template <Filter kFilter>
+[[gnu::always_inline]] inline Taps append_taps(const Tables::Axis axis, std::vector<float>& values) {
+  // A box's weights jump, so they need the exact distance.
+  using Real = std::conditional_t<kFilter == Filter::box, double, float>;
+  const double scale = static_cast<double>(axis.source) / axis.scaled;
+  const double width = kFilter <= Filter::plain_bilinear ? 1 : std::max(scale, 1.0);
+  const double radius = radius_of(kFilter) * width, narrowing = 1 / width;
+  const int outputs = axis.count, step = axis.flip ? -1 : 1;
+  const int origin = axis.flip ? axis.whole - 1 - axis.origin : axis.origin;
+  const auto sample_of = [&](int pixel) { return (origin + step * pixel) >> axis.shift; };
+  const auto edge = [&](double at) { return std::clamp(static_cast<int>(at + 0.5), 0, axis.source); };
 
-  int last() const { return first + count - 1; }
-};
-
-// Of the outputs begin..begin+count-1. Every region of a second model has a size of its own and needs new
-// ones, so they are made without allocating, and the chroma planes take those of the luma.
-class Windows {
- public:
-  const std::vector<Window>& of(Filter filter, int source, int scaled, int begin, int count) {
-    const std::array key{static_cast<int>(filter), source, scaled, begin, count};
-    if (key == key_) return windows_;
-    key_ = {};
-    windows_.resize(count);
-    switch (filter) {
-      case Filter::plain_bilinear: fill<Filter::plain_bilinear>(source, scaled, begin); break;
-      case Filter::bilinear: fill<Filter::bilinear>(source, scaled, begin); break;
-      case Filter::bicubic: fill<Filter::bicubic>(source, scaled, begin); break;
-      case Filter::nearest: fill<Filter::nearest>(source, scaled, begin); break;
-      case Filter::box: fill<Filter::box>(source, scaled, begin); break;
-      case Filter::hamming: fill<Filter::hamming>(source, scaled, begin); break;
-      case Filter::lanczos: fill<Filter::lanczos>(source, scaled, begin);
-    }
-    key_ = key;
-    return windows_;
+  // The pixels that each output mixes. Those beyond the edge are left out, and the rest made to sum to one.
+  std::vector<int> firsts(outputs);
+  std::vector<Real> offsets(outputs), counts(outputs), places(outputs);
+  int reach = 0;
+  for (int i = 0; i < outputs; ++i) {
+    const double centre = (axis.begin + i + 0.5) * scale;
+    const int first = kFilter == Filter::nearest ? std::min(static_cast<int>(centre), axis.source - 1)
+                                                 : edge(centre - radius);
+    int last = kFilter == Filter::nearest ? first : edge(centre + radius) - 1;
+    // Whole ratios give taps that weigh nothing, whose rows then need not be read.
+    const auto trim = [&] {
+      const auto distance = static_cast<Real>((last + 0.5 - centre) * narrowing);
+      last = std::max(first, weight_at<kFilter>(distance) == 0 ? last - 1 : last);
+    };
+    trim();
+    if constexpr (kFilter == Filter::bicubic) trim();
+    firsts[i] = first;
+    offsets[i] = static_cast<Real>(first + 0.5 - centre);
+    counts[i] = static_cast<Real>(last - first + 1);
+    reach = std::max(reach, step * (sample_of(last) - sample_of(first)));
   }
+  const Taps taps{static_cast<int>(values.size()), reach + 1};
 
- private:
-  template <Filter kFilter>
-  void fill(int source, int scaled, int output) {
-    const double scale = static_cast<double>(source) / scaled;
-    const double width = kFilter <= Filter::plain_bilinear ? 1 : std::max(scale, 1.0);
-    const double radius = radius_of(kFilter) * width, narrowing = 1 / width;
-    const auto edge = [&](double at) { return static_cast<int>(std::clamp<double>(at + 0.5, 0, source)); };
-    weights_.resize(std::max(weights_.size(), windows_.size() * static_cast<size_t>(2 * radius + 2)));
-    float* next = weights_.data();
-    for (Window& window : windows_) {
-      const double centre = (output++ + 0.5) * scale;
-      if constexpr (kFilter == Filter::nearest) {
-        *next = 1;
-        window = {std::min(static_cast<int>(centre), source - 1), 1, next};
-        continue;
-      }
-      const int first = edge(centre - radius);
-      int count = edge(centre + radius) - first;
-      float sum = 0;
-      for (int i = 0; i < count; ++i)
-        sum += next[i] = static_cast<float>(weight_at(kFilter, (first + i + 0.5 - centre) * narrowing));
-      const float share = 1 / sum;
-      for (int i = 0; i < count; ++i) next[i] *= share;
-      // Whole ratios give taps that weigh nothing, whose rows then need not be read.
-      while (count > 1 && next[count - 1] == 0) --count;
-      window = {first, count, next};
-      next += count;
+  values.resize(values.size() + static_cast<size_t>(outputs) * (taps.count + 1));
+  float* const table = values.data() + taps.offset;
+  const int last_start = ((axis.whole - 1) >> axis.shift) + 1 - taps.count;
+  for (int i = 0; i < outputs; ++i) {
+    // Anchored at the window's first pixel, since its last one may step back where zeros were dropped.
+    const int start = std::clamp(sample_of(firsts[i]) - (axis.flip ? taps.count - 1 : 0), 0, last_start);
+    table[i] = static_cast<float>(start);
+    places[i] = static_cast<Real>(step * ((start << axis.shift) - origin) - firsts[i]);
+  }
+  std::vector<float> sums(outputs);
+  for (int pixel = 0; pixel < taps.count << axis.shift; ++pixel) {
+    float* const weights = table + static_cast<ptrdiff_t>(1 + (pixel >> axis.shift)) * outputs;
+    for (int i = 0; i < outputs; ++i) {
+      const Real place = places[i] + static_cast<Real>(step * pixel);
+      const auto weight =
+          static_cast<float>(weight_at<kFilter>((offsets[i] + place) * static_cast<Real>(narrowing)));
+      const float inside = place >= 0 ? weight : 0, kept = place < counts[i] ? inside : 0;
+      weights[i] += kept;
+      sums[i] += kept;
     }
   }
+  for (float& sum : sums) sum = 1 / sum;
+  for (ptrdiff_t tap = 1; tap <= taps.count; ++tap) {
+    for (int i = 0; i < outputs; ++i) table[tap * outputs + i] *= sums[i];
+  }
+  return taps;
+}
 
-  std::array<int, 5> key_{};
-  std::vector<Window> windows_;
-  std::vector<float> weights_;
-};
+#ifdef __x86_64__
+template <Filter kFilter>
+[[gnu::target("avx2")]] Taps append_taps_with_avx2(const Tables::Axis& axis, std::vector<float>& values) {
+  return append_taps<kFilter>(axis, values);
+}
+#endif
+
+template <Filter kFilter>
+Taps make_taps(const Tables::Axis& axis, std::vector<float>& values) {
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx2")) return append_taps_with_avx2<kFilter>(axis, values);
+#endif
+  return append_taps<kFilter>(axis, values);
+}
 
 // Of red and blue in luma, by ITU-R BT.601, BT.709 and BT.2020.
 constexpr float kLumaShares[3][2] = {{0.299F, 0.114F}, {0.2126F, 0.0722F}, {0.2627F, 0.0593F}};
@@ -141,38 +158,15 @@ std::span<const int> channels_by_plane(Picture::Format format) {
   return {channels, std::find(channels, channels + 3, 0)};
 }
 
-Taps Tables::taps_for(const Axis& axis, bool vertical) {
+Taps Tables::taps_for(const Axis& axis) {
   for (const auto& [known, taps] : known_) {
     if (known == axis) return taps;
   }
-
-  const auto sample_of = [&](int pixel) {
-    return (axis.flip ? axis.whole - 1 - axis.origin - pixel : axis.origin + pixel) >> axis.shift;
-  };
-  thread_local Windows latest[2];
-  const std::vector<Window>& windows =
-      latest[vertical].of(axis.filter, axis.source, axis.scaled, axis.begin, axis.count);
-  Taps taps{.offset = static_cast<int>(values_.size())};
-  for (const Window& window : windows) {
-    taps.count = std::max(taps.count, std::abs(sample_of(window.last()) - sample_of(window.first)) + 1);
-  }
-
-  const int samples = ((axis.whole - 1) >> axis.shift) + 1;
-  values_.resize(values_.size() + static_cast<size_t>(axis.count) * (taps.count + 1));
-  float* firsts = values_.data() + taps.offset;
-  float* weights = firsts + axis.count;
-  for (int i = 0; i < axis.count; ++i) {
-    const Window& window = windows[i];
-    // Anchored at the window's first pixel, since its last one may step back where zeros were dropped.
-    const int anchor = sample_of(window.first) - (axis.flip ? taps.count - 1 : 0);
-    const int first = std::clamp(anchor, 0, samples - taps.count);
-    firsts[i] = static_cast<float>(first);
-    for (int pixel = window.first; pixel <= window.last(); ++pixel) {
-      weights[(sample_of(pixel) - first) * axis.count + i] += window.weights[pixel - window.first];
-    }
-  }
-  known_.emplace_back(axis, taps);
-  return taps;
+  using enum Filter;
+  constexpr std::array kByFilter{make_taps<nearest>,  make_taps<plain_bilinear>, make_taps<box>,
+                                 make_taps<bilinear>, make_taps<hamming>,        make_taps<bicubic>,
+                                 make_taps<lanczos>};
+  return known_.emplace_back(axis, kByFilter[static_cast<size_t>(axis.filter)](axis, values_)).second;
 }
 
 int Tables::curves_for(Picture::Transfer transfer) {
@@ -209,11 +203,9 @@ Resampling Tables::resampling_for(const Picture& picture, const Geometry& geomet
         .pitch = picture.pitches[plane],
         .channels = channels,
         .x = taps_for({filter, picture.width, window.left, window.width, scaled.width, resampling.left - left,
-                       resampling.width, picture.flip_x, plane > 0 ? picture.chroma_shift_x : 0},
-                      false),
+                       resampling.width, picture.flip_x, plane > 0 ? picture.chroma_shift_x : 0}),
         .y = taps_for({filter, picture.height, window.top, window.height, scaled.height, resampling.top - top,
-                       resampling.height, picture.flip_y, plane > 0 ? picture.chroma_shift_y : 0},
-                      true),
+                       resampling.height, picture.flip_y, plane > 0 ? picture.chroma_shift_y : 0}),
     };
   }
   return resampling;

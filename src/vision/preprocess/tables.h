@@ -19,7 +19,6 @@ class Tables {
   std::span<const float> values() const { return values_; }
   void clear();
 
- private:
   struct Axis {
     Filter filter;
     int whole, origin;   // The stored extent, and where the source starts in it.
@@ -29,7 +28,9 @@ class Tables {
     int shift;  // A sample stands for 2^shift pixels.
     bool operator==(const Axis&) const = default;
   };
-  Taps taps_for(const Axis& axis, bool vertical);
+
+ private:
+  Taps taps_for(const Axis& axis);
   int curves_for(Picture::Transfer transfer);
 
   std::vector<std::pair<Axis, Taps>> known_;
