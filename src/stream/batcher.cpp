@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "base/format.h"
+#include "media/jpeg/device_decoder.h"
 #include "runtime/warning.h"
 #include "vision/postprocess/postprocessor.h"
 
@@ -91,6 +92,7 @@ struct Batcher::Flight {
   std::vector<Picture> pictures;
   std::vector<vision::Subject> subjects;
   std::vector<media::Frame> uploads;
+  std::optional<media::DeviceJpegDecoder> jpegs;
   Clock::time_point launched;
   std::array<StageTime, kLegs.size()> times;
   std::string error;
@@ -121,6 +123,7 @@ Batcher::Batcher(plan::Context& context, vision::Task& task, Scheduler& schedule
       flights_(depth) {
   for (Flight& flight : flights_) {
     flight.runner = task.make_runner();
+    flight.jpegs.emplace(context, device_pool_);
     for (auto& mark : flight.marks) mark = context.lanes().make_event();
     if (context.device().capabilities().slow_first_run && task.traits().fixed_size &&
         task.largest_batch() > 1)
@@ -194,10 +197,26 @@ media::Frame Batcher::on_device(const media::Frame& frame) {
   return copy;
 }
 
+void Batcher::queue_jpegs(Flight& flight) {
+  std::vector<const media::CodedJpeg*> group;
+  for (const Item& item : flight.items) {
+    if (item.coded && !item.uploaded) group.push_back(&*item.coded);
+  }
+  if (group.empty()) return;
+  std::vector<media::Frame> frames = flight.jpegs->queue(group);
+  auto frame = frames.begin();
+  for (Item& item : flight.items) {
+    if (!item.coded) continue;
+    frame->arrived = item.frame.arrived;
+    item.uploaded = item.frame = std::move(*frame++);
+  }
+}
+
 void Batcher::launch(Flight& flight) {
   const auto& marks = flight.marks;
   flight.launched = Clock::now();
   marks[uploading]->record(Lane::upload);
+  queue_jpegs(flight);
   flight.pictures.clear();
   for (Item& item : flight.items) {
     for (const media::Frame& frame : item.earlier)
@@ -263,12 +282,17 @@ void Batcher::land(Flight& flight) {
   for (Client* client : clients_of(flight.items)) {
     if (flight.error.empty()) client->note_batch(flight.times, static_cast<int>(flight.items.size()));
   }
-  for (int index = 0; index < flight.items.size(); ++index) {
+  for (int index = 0, jpegs = 0; index < flight.items.size(); ++index) {
     const Item& item = flight.items[index];
     Client& client = *item.client;
+    const bool is_unread = item.coded && flight.error.empty() && !flight.jpegs->is_sound(jpegs++);
     if (client.has_ended()) continue;
     if (!flight.error.empty()) {
       flight.pictures_at_fault ? client.reject(item, flight.error) : client.abort(flight.error);
+      continue;
+    }
+    if (is_unread) {
+      client.reject(item, "the device could not decode it");
       continue;
     }
     Reading reading = read(*flight.runner, index, item);

@@ -40,6 +40,7 @@ class Batcher {
   void launch_batches();
   void try_to_launch(Flight& flight);
   media::Frame on_device(const media::Frame& frame);
+  static void queue_jpegs(Flight& flight);
   void launch(Flight& flight);
   void land_batches();
   void wait_for(Flight& flight);

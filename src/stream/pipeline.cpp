@@ -22,6 +22,7 @@ namespace darter {
 namespace {
 
 constexpr Seconds kLongestWait{3600};
+constexpr size_t kFewestForTheDevice = 8;  // Fewer JPEGs are done sooner on a core each.
 
 void check(const RunOptions& options) {
   analytics::check(options.tracking);
@@ -116,6 +117,7 @@ struct Pipeline::State {
   // The tests set DARTER_JPEG_KERNELS to run the device's code on a CPU.
   bool decodes_jpegs =
       first.engine.device().capabilities().cuda_ordinal || std::getenv("DARTER_JPEG_KERNELS");
+  std::atomic<size_t> predictions = 0;  // That are under way.
 };
 
 struct Run::State {
@@ -187,6 +189,51 @@ struct Run::State {
     return context;
   }
 
+  bool can_decode_on_device(const stream::FeedContext& context) const {
+    return pipeline->decodes_jpegs && !context.decoding.host_frames && !run->options.snapshots;
+  }
+
+  // With `on_device`, it gives nothing for a picture that the CPU must decode.
+  static std::optional<std::vector<Result>> predict(const std::shared_ptr<Pipeline::State>& pipeline,
+                                                    const Image& image, const RunOptions& options,
+                                                    bool on_device) {
+    std::optional<State> state;
+    std::vector<stream::Item> items;
+    try {
+      std::vector<Notice> unused;
+      const std::vector<stream::EntryPointer> entries = stream::expand({image}, unused);
+      const std::shared_ptr<stream::RunState> run = state.emplace(pipeline, options, entries, SIZE_MAX).run;
+      run->add_source(entries[0]);
+      const stream::FeedContext context = state->feed_context();
+      if (!on_device) {
+        items = stream::decode_pages(context, entries[0]);
+      } else if (state->can_decode_on_device(context)) {
+        items = stream::leave_to_the_batch(context, entries[0], pipeline->first.task->largest_batch());
+      }
+      // The run ends when the last item is gone.
+      const std::shared_ptr<void> token(nullptr, [run](void* /*nothing*/) { run->end(); });
+      for (stream::Item& item : items) {
+        item.client = context.client;
+        item.token = token;
+      }
+    } catch (const Error& error) {
+      throw InputError(error.what());
+    }
+    const size_t count = items.size();
+    pipeline->first.scheduler.submit(std::move(items));
+    std::vector<Result> results;
+    for (std::optional<Result> result; results.size() < count && (result = state->run->next());)
+      results.push_back(std::move(*result));
+    if (on_device && results.empty()) return std::nullopt;
+    // Closing a sink may still fail.
+    state->run->end();
+    state->run->next();
+    for (const Notice& notice : state->run->take_notices()) {
+      if (notice.failed) throw InputError(notice.message);
+    }
+    return results;
+  }
+
   stream::RunState& own_run() const {
     require_own(process);
     return *run;
@@ -242,11 +289,8 @@ Run Pipeline::run(const std::vector<Source>& sources, const RunOptions& options)
   for (const stream::EntryPointer& entry : entries)
     entry->stopped = run.finished_frame(*entry) == std::numeric_limits<int64_t>::max();
   stream::FeedContext context = state->feed_context();
-  constexpr size_t kFewestForTheDevice = 8;  // Fewer are done sooner on a core each.
-  if (state_->decodes_jpegs && !context.decoding.host_frames && !options.snapshots &&
-      entries.size() >= kFewestForTheDevice) {
+  if (state->can_decode_on_device(context) && entries.size() >= kFewestForTheDevice)
     context.jpeg_device = &state_->first.engine.context();
-  }
   state->feeders = std::make_unique<stream::Feeders>(std::move(context), state_->cores);
   state->feeders->add(entries);
   state->feeders->finish();
@@ -254,37 +298,14 @@ Run Pipeline::run(const std::vector<Source>& sources, const RunOptions& options)
 }
 
 std::vector<Result> Pipeline::predict(const Image& image, const RunOptions& options) {
-  constexpr int64_t kMostPages = 100;
   require_own(state_->process);
-  std::optional<Run::State> state;
-  std::vector<stream::Item> items;
-  try {
-    std::vector<Notice> unused;
-    const std::vector<stream::EntryPointer> entries = stream::expand({image}, unused);
-    const std::shared_ptr<stream::RunState> run = state.emplace(state_, options, entries, SIZE_MAX).run;
-    run->add_source(entries[0]);
-    const stream::FeedContext context = state->feed_context();
-    // The run ends when the last item is gone.
-    const std::shared_ptr<void> token(nullptr, [run](void* /*nothing*/) { run->end(); });
-    int64_t pixels = 0;
-    stream::decode_pictures(context, entries[0], {}, [&](stream::Item item) {
-      pixels += int64_t{item.frame.picture.display_width} * item.frame.picture.display_height;
-      if (options.max_pixels > 0 && (pixels > options.max_pixels || item.number >= kMostPages))
-        fail("its pages are beyond the limit of {}, or of {} pixels in all", kMostPages, options.max_pixels);
-      item.client = context.client;
-      item.token = token;
-      items.push_back(std::move(item));
-    });
-  } catch (const Error& error) {
-    throw InputError(error.what());
+  const auto count_down = [](std::atomic<size_t>* count) { --*count; };
+  const std::unique_ptr<std::atomic<size_t>, decltype(count_down)> counted(&state_->predictions, count_down);
+  const bool writes_files = !options.annotate.empty() || !options.output_dir.empty();
+  if (++state_->predictions >= kFewestForTheDevice && state_->decodes_jpegs && !writes_files) {
+    if (auto results = Run::State::predict(state_, image, options, true)) return std::move(*results);
   }
-  state_->first.scheduler.submit(std::move(items));
-  std::vector<Result> results;
-  while (std::optional<Result> result = state->run->next()) results.push_back(std::move(*result));
-  for (const Notice& notice : state->run->take_notices()) {
-    if (notice.failed) throw InputError(notice.message);
-  }
-  return results;
+  return Run::State::predict(state_, image, options, false).value_or(std::vector<Result>{});
 }
 
 Run::Run(std::unique_ptr<State> state) : state_(std::move(state)) {}

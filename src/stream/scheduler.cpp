@@ -22,8 +22,10 @@ bool can_give(const Channel& channel) {
 
 }  // namespace
 
-Scheduler::Scheduler(int largest_batch, Seconds max_latency)
-    : largest_batch_(largest_batch), max_latency_(max_latency) {}
+Scheduler::Scheduler(int largest_batch, Seconds max_latency, std::vector<int> smaller_batches)
+    : largest_batch_(largest_batch),
+      max_latency_(max_latency),
+      smaller_batches_(std::move(smaller_batches)) {}
 
 std::shared_ptr<Channel> Scheduler::open(std::shared_ptr<Client> client) {
   auto channel = std::make_shared<Channel>();
@@ -91,7 +93,7 @@ void Scheduler::close(Channel& channel) {
 void Scheduler::submit(std::vector<Item> items) {
   const std::lock_guard lock(mutex_);
   for (Item& item : items) submitted_->waiting.push_back(std::move(item));
-  work_.notify_one();
+  if (submitted_are_due()) work_.notify_one();
 }
 
 std::shared_ptr<void> Scheduler::hold(const Item& item) {
@@ -107,9 +109,31 @@ std::shared_ptr<void> Scheduler::hold(const Item& item) {
   return {nullptr, let_go};
 }
 
+// A small batch takes the device almost as long as a larger one. So under load the batches only grow, and
+// clients that each wait for their answer fall into groups that take turns.
+bool Scheduler::submitted_are_due() const {
+  const size_t needed = batches_out_ == 0 ? 1 : batches_out_ == 1 ? last_batch_ : largest_batch_;
+  return submitted_->waiting.size() >= needed;
+}
+
+// Where much of a batch would be padding, a smaller one is filled and the rest go with the next.
+size_t Scheduler::next_batch_size() const {
+  constexpr size_t kFewestWorthABatch = 16;
+  const size_t waiting = submitted_->waiting.size();
+  if (std::ranges::count_if(channels_, [](const auto& channel) { return can_give(*channel); }) > 1)
+    return largest_batch_;
+  size_t padded = largest_batch_;
+  for (const size_t smaller : smaller_batches_) {
+    if (smaller < waiting)
+      return smaller >= kFewestWorthABatch && 4 * waiting < 3 * padded ? smaller : padded;
+    padded = smaller;
+  }
+  return largest_batch_;
+}
+
 Clock::time_point Scheduler::next_batch_time() const {
   constexpr auto kNow = Clock::time_point::min(), kNever = Clock::time_point::max();
-  if (!submitted_->waiting.empty()) return kNow;
+  if (submitted_are_due()) return kNow;
   size_t frames = 0;
   bool more_is_near = false;
   Clock::time_point oldest = kNever;
@@ -137,8 +161,9 @@ std::vector<Item> Scheduler::take_batch() {
       work_.wait_until(lock, due);
       continue;
     }
+    const size_t most = next_batch_size();
     size_t passed_over = 0;
-    while (passed_over < channels_.size() && batch.size() < largest_batch_) {
+    while (passed_over < channels_.size() && batch.size() < most) {
       channels_.splice(channels_.end(), channels_, channels_.begin());
       Channel& channel = *channels_.back();
       if (!can_give(channel)) {
@@ -153,6 +178,8 @@ std::vector<Item> Scheduler::take_batch() {
       passed_over = 0;
     }
   }
+  ++batches_out_;
+  last_batch_ = batch.size();
   return batch;
 }
 
@@ -169,6 +196,8 @@ void Scheduler::release(std::vector<Item> batch, Seconds service_time) {
     --item.channel->in_batches;
     item.channel->changed.notify_all();
   }
+  --batches_out_;
+  if (submitted_are_due()) work_.notify_one();
 }
 
 void Scheduler::wake() {

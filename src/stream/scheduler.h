@@ -27,7 +27,8 @@ struct Channel {
 // Any thread may call it.
 class Scheduler {
  public:
-  Scheduler(int largest_batch, Seconds max_latency);
+  // `smaller_batches` are the other sizes that need no padding, the largest first.
+  Scheduler(int largest_batch, Seconds max_latency, std::vector<int> smaller_batches = {});
 
   Seconds max_latency() const { return max_latency_; }
 
@@ -39,8 +40,8 @@ class Scheduler {
   // Waits until the channel's frames have all become results, or its client has ended.
   void close(Channel& channel);
 
-  // For items that name their own client, whose number the caller bounds. It never waits, and neither do they
-  // for a batch to fill. Together they take turns as one channel.
+  // For items that name their own client, whose number the caller bounds. It never waits, and they wait for a
+  // batch to fill only while the device has other work. Together they take turns as one channel.
   void submit(std::vector<Item> items);
   // Keeps an item's place in its channel, after its batch, until the result is dropped.
   std::shared_ptr<void> hold(const Item& item);
@@ -57,15 +58,19 @@ class Scheduler {
  private:
   size_t limit_for(const media::Frame& frame) const;
   void enqueue(Channel& channel, Item item);
+  bool submitted_are_due() const;
   Clock::time_point next_batch_time() const;
+  size_t next_batch_size() const;
 
   const size_t largest_batch_;
   const Seconds max_latency_;
+  const std::vector<int> smaller_batches_;
   std::mutex mutex_;
   std::condition_variable work_;
   const std::shared_ptr<Channel> submitted_ = std::make_shared<Channel>();  // It has no client.
   std::list<std::shared_ptr<Channel>> channels_{submitted_};                // Whose turn it is comes first.
   Seconds service_time_{0};
+  size_t batches_out_ = 0, last_batch_ = 0;
   bool stopped_ = false;
 };
 

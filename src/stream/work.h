@@ -6,6 +6,7 @@
 #include <span>
 
 #include "media/frame.h"
+#include "media/jpeg/coded.h"
 #include "stream/entry.h"
 #include "stream/meter.h"
 #include "vision/region.h"
@@ -32,6 +33,8 @@ struct Item {
   std::vector<media::Frame> earlier;     // The frames of its clip that come before `frame`.
   std::optional<media::Frame> uploaded;  // The copy of `frame` on the device, which second models share.
   std::optional<vision::Region> region;
+  // In place of the frame's pixels, for its batch to decode. The item is rejected if the device cannot.
+  std::optional<media::CodedJpeg> coded;
   // Whatever its client wants back with it. It is released after the frames, and under no lock of a
   // Scheduler.
   std::shared_ptr<void> token;
@@ -40,6 +43,7 @@ struct Item {
     frame = {};
     earlier.clear();
     uploaded.reset();
+    coded.reset();
   }
 };
 

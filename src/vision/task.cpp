@@ -72,6 +72,7 @@ class ModelTask : public Task {
     plans_.push_back(make_plan(batches_.back(), setup_.first_size, traits_.selection));
     lasting_plans_ = traits_.fixed_size ? plans_.size() : 0;
     largest_batch_ = shares ? batches_.front() : 1;
+    if (shares) traits_.smaller_batches.assign(batches_.begin() + 1, batches_.end());
   }
 
   std::vector<std::string> notes() const override { return setup_.notes; }

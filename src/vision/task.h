@@ -51,6 +51,7 @@ struct Traits {
   Selection selection;      // As the options have it.
   bool fixed_size = false;  // Every picture gives an input of one size.
   int clip_length = 1;
+  std::vector<int> smaller_batches;  // That are planned besides the largest, in falling order.
   bool needs_host_pictures = false;  // See Subject::on_host.
   // The recipe, if it averages away whatever detail its input has no room for.
   std::optional<Recipe> smoothing_recipe;

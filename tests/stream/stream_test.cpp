@@ -48,6 +48,25 @@ TEST(Scheduler, TakesFromEachChannelInTurnAcrossBatches) {
   EXPECT_EQ(take_numbers(scheduler), (Numbers{33}));
 }
 
+TEST(Scheduler, SubmittedItemsFillTheirBatchesWhileTheDeviceIsBusy) {
+  Scheduler scheduler(64, {}, {32, 16, 8});
+  scheduler.submit(std::vector<Item>(40));
+  std::vector<Item> first = scheduler.take_batch();
+  EXPECT_EQ(first.size(), 32);
+  auto second = std::async(std::launch::async, [&] { return scheduler.take_batch(); });
+  EXPECT_EQ(second.wait_for(Seconds(0.05)), std::future_status::timeout);
+  scheduler.submit(std::vector<Item>(50));
+  std::vector<Item> taken = second.get();
+  EXPECT_EQ(taken.size(), 58);
+
+  scheduler.submit(std::vector<Item>(3));
+  auto third = std::async(std::launch::async, [&] { return scheduler.take_batch(); });
+  scheduler.release(std::move(first), {});
+  EXPECT_EQ(third.wait_for(Seconds(0.05)), std::future_status::timeout);
+  scheduler.release(std::move(taken), {});
+  EXPECT_EQ(third.get().size(), 3);
+}
+
 TEST(Scheduler, WaitsForMoreFramesUntilTheBudgetIsSpent) {
   constexpr Seconds kBudget{0.05};
   Scheduler scheduler(8, kBudget);

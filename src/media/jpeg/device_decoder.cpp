@@ -71,7 +71,7 @@ std::byte* DeviceJpegDecoder::reserve(Growing& memory, size_t bytes, plan::Resid
   return memory.buffer.get();
 }
 
-std::vector<std::optional<Frame>> DeviceJpegDecoder::decode(std::span<const CodedJpeg* const> group) {
+std::vector<Frame> DeviceJpegDecoder::queue(std::span<const CodedJpeg* const> group) {
   // The jobs and then their outcomes lie at the start of both buffers.
   const size_t job_bytes = group.size() * sizeof(Job), outcome_bytes = group.size() * sizeof(Outcome);
   size_t bytes = aligned(job_bytes + outcome_bytes);
@@ -82,7 +82,7 @@ std::vector<std::optional<Frame>> DeviceJpegDecoder::decode(std::span<const Code
   for (const CodedJpeg* coded : group) pixels.push_back(pool_.take(coded->pixel_bytes()));
 
   plan::Lanes& lanes = context_.lanes();
-  auto* const outcomes = reinterpret_cast<Outcome*>(staged + job_bytes);
+  outcomes_ = reinterpret_cast<Outcome*>(staged + job_bytes);
   std::byte* next = scratch + aligned(job_bytes + outcome_bytes);
   const auto take = [&](size_t size) { return std::exchange(next, next + aligned(size)); };
   for (size_t i = 0; i < group.size(); ++i) {
@@ -93,23 +93,32 @@ std::vector<std::optional<Frame>> DeviceJpegDecoder::decode(std::span<const Code
                                          reinterpret_cast<uint8_t*>(take(coded.sample_bytes)),
                                          pixels[i].get(),
                                          reinterpret_cast<Outcome*>(scratch + job_bytes) + i};
-    outcomes[i] = {};
+    outcomes_[i] = {};
   }
   lanes.copy(scratch, staged, job_bytes + outcome_bytes, kLane);
   queue_jobs(context_, reinterpret_cast<const Job*>(scratch), group);
-  lanes.copy(outcomes, scratch + job_bytes, outcome_bytes, kLane);
-  const std::unique_ptr<plan::Event> done = lanes.make_event();
-  done->record(kLane);
-  done->wait();
+  lanes.copy(outcomes_, scratch + job_bytes, outcome_bytes, kLane);
 
-  std::vector<std::optional<Frame>> frames(group.size());
+  std::vector<Frame> frames;
   for (size_t i = 0; i < group.size(); ++i) {
-    if (!outcomes[i].is_sound()) continue;
-    frames[i] = Frame{.picture = group[i]->picture, .owner = pixels[i], .arrived = Clock::now()};
-    frames[i]->picture.planes[0] = pixels[i].get();
-    frames[i]->device_bytes = group[i]->pixel_bytes();
+    Frame& frame = frames.emplace_back(Frame{.picture = group[i]->picture, .owner = pixels[i]});
+    frame.picture.planes[0] = pixels[i].get();
+    frame.device_bytes = group[i]->pixel_bytes();
   }
   return frames;
+}
+
+std::vector<std::optional<Frame>> DeviceJpegDecoder::decode(std::span<const CodedJpeg* const> group) {
+  std::vector<Frame> frames = queue(group);
+  const std::unique_ptr<plan::Event> done = context_.lanes().make_event();
+  done->record(kLane);
+  done->wait();
+  std::vector<std::optional<Frame>> sound(group.size());
+  for (size_t i = 0; i < group.size(); ++i) {
+    frames[i].arrived = Clock::now();
+    if (is_sound(i)) sound[i] = std::move(frames[i]);
+  }
+  return sound;
 }
 
 }  // namespace darter::media

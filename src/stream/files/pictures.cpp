@@ -26,6 +26,23 @@ media::Frame copy_image(const Image& image, const media::BufferPool& pool) {
   return std::move(blank.frame);
 }
 
+// Only what can be read again, in case the device refuses it.
+std::optional<media::CodedJpeg> prepare(const FeedContext& context, const Entry& source,
+                                        std::string_view file) {
+  if (source.image) {
+    file = {reinterpret_cast<const char*>(source.image->pixels), source.image->encoded_bytes};
+  } else if (source.location.kind != media::Location::Kind::file) {
+    return std::nullopt;
+  }
+  Meter& meter = context.run->meter;
+  const Decoding decoding(meter);
+  const media::PixelLimit limit(context.run->options.max_pixels);
+  const auto start = Clock::now();
+  std::optional<media::CodedJpeg> coded = media::prepare_jpeg(file, context.decoding.rendering, context.pool);
+  if (coded) meter.add_time(Stage::decode, start, Clock::now() - start, 0);
+  return coded;
+}
+
 }  // namespace
 
 void decode_pictures(const FeedContext& context, const EntryPointer& source, std::string_view file,
@@ -54,6 +71,33 @@ void decode_pictures(const FeedContext& context, const EntryPointer& source, std
   }
   if (image) file = {reinterpret_cast<const char*>(image->pixels), image->encoded_bytes};
   media::decode_stills(file, rendering, context.pool, take_still);
+}
+
+std::vector<Item> decode_pages(const FeedContext& context, const EntryPointer& source) {
+  constexpr int64_t kMostPages = 100;
+  const int64_t most_pixels = context.run->options.max_pixels;
+  std::vector<Item> items;
+  int64_t pixels = 0;
+  decode_pictures(context, source, {}, [&](Item item) {
+    pixels += int64_t{item.frame.picture.display_width} * item.frame.picture.display_height;
+    if (most_pixels > 0 && (pixels > most_pixels || item.number >= kMostPages))
+      fail("its pages are beyond the limit of {}, or of {} pixels in all", kMostPages, most_pixels);
+    items.push_back(std::move(item));
+  });
+  return items;
+}
+
+std::vector<Item> leave_to_the_batch(const FeedContext& context, const EntryPointer& source, int batch) {
+  constexpr size_t kMostBytes = 1 << 20;  // The whole batch waits for its longest file.
+  if (!source->image || source->image->encoded_bytes == 0 || source->image->encoded_bytes > kMostBytes)
+    return {};
+  std::optional<media::CodedJpeg> coded = prepare(context, *source, {});
+  if (!coded || media::DeviceJpegDecoder::bytes_for(*coded) * batch > context.spare_device_bytes / 2)
+    return {};
+  return {{.frame = {.arrived = Clock::now()},
+           .source = source,
+           .kind = Item::Kind::picture,
+           .coded = std::move(coded)}};
 }
 
 size_t Pictures::Arrival::bytes() const { return coded ? coded->bytes : item ? item->frame.bytes() : 0; }
@@ -85,7 +129,7 @@ void Pictures::feed(size_t ticket, const EntryPointer& source, std::string_view 
   // Each item waits for the next, so that the last is known to be that.
   Arrival held{source};
   try {
-    if (tries_device && !source->stopped) held.coded = prepare(*source, file);
+    if (tries_device && !source->stopped) held.coded = prepare(context_, *source, file);
     const auto take = [&](Item item) {
       if (held.item) hand_in(ticket, {source, std::move(held.item), std::nullopt, false});
       held.item = std::move(item);
@@ -101,23 +145,6 @@ void Pictures::feed(size_t ticket, const EntryPointer& source, std::string_view 
 }
 
 void Pictures::give_up(size_t ticket) { hand_in(ticket, {}); }
-
-// Only what can be read again, in case the device refuses it.
-std::optional<media::CodedJpeg> Pictures::prepare(const Entry& source, std::string_view file) const {
-  if (source.image) {
-    file = {reinterpret_cast<const char*>(source.image->pixels), source.image->encoded_bytes};
-  } else if (source.location.kind != media::Location::Kind::file) {
-    return std::nullopt;
-  }
-  Meter& meter = context_.run->meter;
-  const Decoding decoding(meter);
-  const media::PixelLimit limit(context_.run->options.max_pixels);
-  const auto start = Clock::now();
-  std::optional<media::CodedJpeg> coded =
-      media::prepare_jpeg(file, context_.decoding.rendering, context_.pool);
-  if (coded) meter.add_time(Stage::decode, start, Clock::now() - start, 0);
-  return coded;
-}
 
 void Pictures::hand_in(size_t ticket, Arrival arrival) {
   std::unique_lock lock(mutex_);

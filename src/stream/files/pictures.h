@@ -14,6 +14,11 @@ namespace darter::stream {
 void decode_pictures(const FeedContext& context, const EntryPointer& source, std::string_view file,
                      const std::function<void(Item)>& take);
 
+// The items of one image in memory, within the run's limit on pixels.
+std::vector<Item> decode_pages(const FeedContext& context, const EntryPointer& source);
+// An item for a batch of up to `batch` to decode, or none unless the image is a small JPEG of the usual kind.
+std::vector<Item> leave_to_the_batch(const FeedContext& context, const EntryPointer& source, int batch);
+
 // The way into the model for all of a run's picture files. They are decoded side by side, and enter one
 // channel in the order of their tickets. No thread waits for its turn: whichever hands in the next picture
 // passes on all that are ready, and has the device decode the JPEGs among them as one group. Any thread may
@@ -41,7 +46,6 @@ class Pictures {
     size_t bytes() const;
   };
 
-  std::optional<media::CodedJpeg> prepare(const Entry& source, std::string_view file) const;
   void hand_in(size_t ticket, Arrival arrival);
   std::vector<Arrival> take_group();
   void decode_on_device(std::vector<Arrival>& group);

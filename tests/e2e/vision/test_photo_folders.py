@@ -3,15 +3,18 @@
 On a CPU, DARTER_JPEG_KERNELS runs the device's code thread by thread.
 """
 
+import contextlib
 import io
 import itertools
 import json
 import os
+import signal
 
 import numpy as np
 import pytest
 from media_kit import MIRROR_FLAGS, mirror_model, scene
 from PIL import Image
+from serve_kit import Server
 
 KERNELS = {**os.environ, "DARTER_JPEG_KERNELS": "1"}
 
@@ -101,3 +104,34 @@ def test_damaged_files_are_reported_as_on_the_cpu(darter, device, tmp_path):
             (folder / f"{number:02}.jpg").write_bytes(data)
         lines, prepared = compare(darter, device, model, folder, status=1)
         assert len(lines) >= 8 and prepared > 0
+
+
+def test_a_crowded_server_answers_as_it_does_a_lone_request(darter, device, tmp_path):
+    """Under load each batch decodes its own JPEGs."""
+    files = [
+        jpeg_of(photo(120 + n, 90, n), progressive=n == 0, restart_marker_blocks=n % 2) for n in range(12)
+    ]
+    files += [files[1][:900] + files[1][940:], files[2][:900] + files[2][940:], files[3][:-200]]
+    model = mirror_model(tmp_path)
+    flags = *MIRROR_FLAGS, "--precision", "f32", "--batch", 8
+    with Server(darter, model, *flags, device=device, env=KERNELS) as server:
+
+        def answer(number):
+            response = server.send("POST", f"/v1/models/{model.stem}/predict", files[number % len(files)])
+            return response.status, response.body
+
+        alone = [answer(number) for number in range(len(files))]
+        assert [status for status, _ in alone] == [200] * 14 + [400]
+        with contextlib.ExitStack() as stack:
+            # All bodies end at once, which a client in Python could not otherwise bring about.
+            links = [stack.enter_context(server.connect()) for _ in files * 4]
+            for link, file in zip(links, files * 4, strict=True):
+                link.request(
+                    "POST", f"/v1/models/{model.stem}/predict", file[:-1], {"Content-Length": len(file)}
+                )
+            server.process.send_signal(signal.SIGSTOP)
+            for link, file in zip(links, files * 4, strict=True):
+                link.send(file[-1:])
+            server.process.send_signal(signal.SIGCONT)
+            responses = [link.getresponse() for link in links]
+            assert [(response.status, json.load(response)) for response in responses] == alone * 4
