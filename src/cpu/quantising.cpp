@@ -3,20 +3,6 @@
 namespace darter::cpu {
 namespace {
 
-ir::Grid grid_of(const ir::Link& link) { return {link.a, static_cast<int>(link.b)}; }
-
-// How many rows of dense factors there are: one, or one for each image. Zero if they are anything else.
-int64_t factor_rows(const Preparation& preparation, ir::ValueId factors, const Shape& shape) {
-  const Shape own = broadcast_shapes(preparation.shape(factors), Shape(shape.size(), 1));
-  const int64_t rows = element_count(own) / shape.back();
-  const Array& constant = preparation.graph().constant(factors);
-  const bool fits =
-      preparation.graph().dtype(factors) == DType::f32 && own.back() == shape.back() &&
-      (rows == 1 || rows == own[0]) &&
-      is_dense(preparation.shape(factors), constant ? constant.strides() : preparation.strides(factors));
-  return fits ? rows : 0;
-}
-
 // The pitch of u8 whose rows are whole words, or zero.
 int64_t word_row_pitch(const Preparation& preparation, ir::ValueId id) {
   const int64_t pitch = preparation.row_pitch(id);
@@ -27,28 +13,8 @@ int64_t word_row_pitch(const Preparation& preparation, ir::ValueId id) {
 }  // namespace
 
 std::optional<Quantising> match_quantising(const Preparation& preparation, const ir::Node& node) {
-  const auto* map = node.as<ir::Map>();
-  const Shape& shape = preparation.shape(node.outputs[0]);
-  if (map == nullptr || map->links.empty() || map->links.size() > 2 ||
-      map->links.back().fn != ir::Fn::quantise || map->links.back().swapped ||
-      preparation.graph().dtype(node.outputs[0]) != DType::u8 || shape.empty()) {
-    return std::nullopt;
-  }
-  Quantising found{.x = node.inputs[0], .to = grid_of(map->links.back())};
-  const ir::Link& first = map->links[0];
-  if (first.fn == ir::Fn::dequantise && !first.swapped) {
-    found.from = grid_of(first);
-  } else if (first.fn == ir::Fn::mul) {
-    found.factors = node.inputs[first.y];
-    if (preparation.shape(found.x) != shape) std::swap(found.x, found.factors);
-    found.images = factor_rows(preparation, found.factors, shape);
-  } else if (map->links.size() > 1) {
-    return std::nullopt;
-  }
-  const bool fits = found.images > 0 && preparation.shape(found.x) == shape &&
-                    !preparation.graph().constant(found.x) &&
-                    preparation.graph().dtype(found.x) == (found.from ? DType::u8 : DType::f32);
-  return fits ? std::optional(found) : std::nullopt;
+  const std::optional<Quantising> found = plan::match_quantising(preparation.layout, node);
+  return found && (found->from || preparation.graph().dtype(found->x) == DType::f32) ? found : std::nullopt;
 }
 
 std::optional<QuantisingReader> match_quantising_reader(const Preparation& preparation,

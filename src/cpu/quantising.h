@@ -1,19 +1,16 @@
-// The Maps that lead into a layer in 8 bits, which are too frequent to interpret.
+// The steps that write u8 for a layer in 8 bits.
 #pragma once
 
 #include <optional>
 
 #include "cpu/operation.h"
+#include "plan/quantising.h"
 
 namespace darter::cpu {
 
-// u8 from floats, from floats times a factor for each channel, or from u8 on another grid.
-struct Quantising {
-  ir::ValueId x, factors = -1;
-  ir::Grid from, to;
-  int64_t images = 1;  // Each has its own factors.
-};
+using plan::Quantising;
 
+// Its floats are f32.
 std::optional<Quantising> match_quantising(const Preparation& preparation, const ir::Node& node);
 
 // The same for the one reader of a node's result, if the node could write the u8 in its place: the factors

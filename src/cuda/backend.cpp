@@ -113,12 +113,12 @@ class Context final : public plan::Context {
   plan::Lanes& lanes() const override { return *workspace_->lanes; }
 
   ir::IntegerLayers integer_layers() const override {
-    // Narrower layers gain more from the patch kernels. On Hopper so do all but the largest products from its
-    // fusions, which exist only in 16 bits.
+    // Narrower layers gain more from the patch kernels. On Hopper so do small batches from its fusions and
+    // its split GEMM, which exist only in 16 bits.
     return {.any = true,
             .channel_multiple = 64,
             .least_mobile_intensity = 256,
-            .least_products = card_.hopper_kernels && !variant_.starts_with("hopper_int8") ? 3e10 : 0};
+            .least_products = card_.hopper_kernels && !variant_.starts_with("hopper_int8") ? 8e9 : 0};
   }
 
   std::unique_ptr<plan::Program> compile(ir::Graph graph) override {

@@ -18,7 +18,7 @@ struct Layer {
 
 ValueId bytes(Maker& m, const Shape& shape) { return m.input(m.random_integers(DType::u8, shape, 0, 255)); }
 
-ValueId add_layer(Maker& m, const Layer& layer, ValueId x, Array weights = {}) {
+ValueId add_layer(Maker& m, const Layer& layer, ValueId x, Array weights = {}, ValueId residual = -1) {
   const ir::Conv& op = layer.op;
   const Shape filters{layer.filters, op.window.size[0], op.window.size[1], layer.x.back() / op.groups};
   std::vector<float> scales(layer.filters, layer.scale);
@@ -27,7 +27,9 @@ ValueId add_layer(Maker& m, const Layer& layer, ValueId x, Array weights = {}) {
       x, m.constant(weights ? weights : m.random_integers(DType::i8, filters, -128, 127)),
       m.constant(Array::of<float>({layer.filters}, scales)),
       m.constant(m.random_integers(DType::i32, {layer.filters}, -20, 20).to(DType::f32))};
-  if (op.residual != Residual::none) {
+  if (residual >= 0) {
+    inputs.push_back(residual);
+  } else if (op.residual != Residual::none) {
     Shape y = layer.x;
     y.back() = layer.filters;
     inputs.push_back(op.integer.value().residual
@@ -87,6 +89,40 @@ void epilogue_forms(Maker& m) {
     const ir::Link after = op.integer.value().y ? ir::Link{.fn = Fn::dequantise, .a = 1} : ir::Link{Fn::neg};
     m.output(m.add(ir::Map{{after}, DType::f32}, {add_layer(m, {shape, 328, op}, x)}));
   }
+}
+
+// A layer whose floats another adds, with either one first. They are whole numbers that any precision holds.
+void shortcuts(Maker& m) {
+  using Integer = ir::Conv::Integer;
+  const Layer strided{{3, 98, 126, 32}, 200, {same_window(3, 2), 1, {}, Residual::none, Integer{100}}},
+      pointwise{{3, 49, 63, 160}, 200, {{}, 1, {}, Residual::none, Integer{100}}};
+  for (auto [first, adder] : {std::pair(strided, pointwise), std::pair(pointwise, strided)}) {
+    first.scale = 2;
+    const int side = first.op.window.size[0];
+    const ValueId term =
+        add_layer(m, first, m.input(m.random_integers(DType::u8, first.x, 99, 101)),
+                  m.random_integers(DType::i8, {first.filters, side, side, first.x.back()}, -1, 1));
+    adder.op.activation = {Fn::relu};
+    adder.op.residual = Residual::before;
+    adder.op.integer.value().y = {1, 0};
+    m.output(add_layer(m, adder, bytes(m, adder.x), {}, term));
+  }
+}
+
+// Rounding floats, by itself and as part of a Norm. A normalised value may land on the step beside the exact
+// one's, so those steps are compared as floats.
+void rounded_rows(Maker& m) {
+  const ir::Link quantise{.fn = Fn::quantise, .a = 0x1p-7F, .b = 99};
+  const auto whole = [&](int most) {
+    return m.constant(m.random_integers(DType::i32, {72}, -most, most).to(DType::f32));
+  };
+  const ValueId x = m.input({5, 67, 72});
+  m.output(m.add(ir::Map{{quantise}, DType::u8}, {x}));
+  m.output(m.add(ir::Map{{{Fn::mul, 1}, quantise}, DType::u8}, {x, whole(2)}));
+  const ValueId normed = m.add(ir::Norm{}, {m.input({5, 7, 72}), whole(2), whole(2)});
+  const ValueId steps = m.add(ir::Map{{{Fn::mul, 1}, {.fn = Fn::quantise, .a = 0.125F, .b = 200}}, DType::u8},
+                              {normed, whole(2)});
+  m.output(m.add(ir::Map{{{.fn = Fn::dequantise, .a = 1}}}, {steps}));
 }
 
 // Instructions that add pairs of products in 16 bits would saturate.
@@ -229,6 +265,12 @@ const bool kRegistered = add_cases({
     {"integer_epilogue_forms",
      epilogue_forms,
      {"hopper_int8_128x128", "hopper_int8_128x64", "hopper_int8_128x256_x2"}},
+    {"integer_shortcuts",
+     shortcuts,
+     {"hopper_int8_128x128_x1", "hopper_int8_128x64_x2", "hopper_int8_128x256"},
+     1,
+     true},
+    {"integer_rounded_rows", rounded_rows, {"quantise_rows"}},
     {"integer_extremes", extremes},
     {"integer_conversions", conversions},
     {.name = "integer_bounded_weights", .build = bounded_weights, .cpu_only = true},

@@ -136,6 +136,20 @@ TEST(HopperChoice, ChainsLayersOnlyWhenTheyFillTheCard) {
   EXPECT_EQ(chains(64), 1);
 }
 
+TEST(HopperChoice, FusesRoundingsAndShortcutsInEightBits) {
+  using Integer = ir::Conv::Integer;
+  Maker m(Precision::f16, DType::f16);
+  const ValueId ones = m.constant(Array::full(DType::f32, {128}, 1));
+  const ValueId weights = m.constant(Array::full(DType::i8, {128, 1, 1, 128}, 1));
+  const ir::Map rounding{{{.fn = ir::Fn::quantise, .a = 1}}, DType::u8};
+  const ValueId x = input(m, DType::f16, {64, 28, 28, 128});
+  const ValueId plain = m.add(rounding, {x}), normed = m.add(rounding, {m.add(ir::Norm{}, {x, ones, ones})});
+  const ValueId term = m.add(ir::Conv{.integer = Integer{}}, {plain, weights, ones, ones});
+  m.output(m.add(ir::Conv{.residual = ir::Residual::before, .integer = Integer{0, {}, {1, 0}}},
+                 {normed, weights, ones, ones, term}));
+  EXPECT_EQ(kernels_of(m, {}), (Kernels{"quantise_rows", "norm_vectors+u8", "hopper_int8"}));
+}
+
 TEST(HopperChoice, GatesAProjectionAsItReads) {
   EXPECT_TRUE(kernels_of(ExcitedBlock(64).m, {}).back().starts_with("gated_hopper"));
 }

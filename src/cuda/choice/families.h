@@ -39,6 +39,7 @@ extern const Family kScalarConv, kScalarMatMul, kScalarAttention;
 extern const Family kMap, kReduce, kScan, kPool, kNorm, kGroupNorm, kSumOfSquares, kSoftmax, kResize,
     kGridSample, kGather, kFrames, kScatter, kTopK, kNms, kRecurrent, kCustom;
 extern const Family kFusedNorm;      // A Norm with the sums and moves of rows beside it.
+extern const Family kQuantise;       // A Map that leads into a layer in 8 bits.
 extern const Family kHeldGroupNorm;  // One whose groups fit a block.
 
 }  // namespace darter::cuda

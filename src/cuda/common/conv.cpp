@@ -80,7 +80,7 @@ int conv_that_adds(const ConvSite& first) {
   const ir::ValueId result = first.output().id();
   const int reader = first.layout().sole_reader(result);
   if (reader < 0 || first.op().activation.fn != ir::Fn::identity || first.residual() >= 0 ||
-      first.op().groups > 1 || first.op().integer ||
+      first.op().groups > 1 || first.output().dtype() == DType::u8 ||
       first.layout().graph.nodes[reader].as<Conv>() == nullptr) {
     return -1;
   }

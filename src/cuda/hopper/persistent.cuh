@@ -101,19 +101,22 @@ class Consumer {
   }
   DARTER_DEVICE uint32_t residual_barrier() const { return ring_.barriers + Ring::kBarrierBytes + 8 * warp_; }
 
-  // Calls queue(step, a, b) with the addresses of the warpgroup's operands in each stage, and waits for the
-  // products that it queues into `sums`.
-  template <class Sums, class Queue>
-  DARTER_DEVICE void multiply(int job, Sums& sums, Queue queue) {
-    // A parity cannot tell laps apart, so a ping-pong consumer waits for its turn at the ring.
+  // A parity cannot tell laps apart, so a ping-pong consumer waits for its turn at the ring.
+  DARTER_DEVICE void start_tile(int job) const {
     if (Tile::kPingPong && job != first_job(arguments_)) ptx::sync_threads(1 + group(), 256);
+  }
+
+  // Calls queue(step, a, b) with the addresses of the warpgroup's operands in so many stages, and waits for
+  // the products that it queues into `sums`.
+  template <class Sums, class Queue>
+  DARTER_DEVICE void multiply(int job, int steps, bool ends_tile, Sums& sums, Queue queue) {
     uint32_t previous = 0;
 #pragma unroll
     for (auto& product : sums) wgmma::pin(product);
     // With a path around the loop, ptxas may wait for each product before it starts the next.
-    __builtin_assume(arguments_.steps > 0);
+    __builtin_assume(steps > 0);
 #pragma unroll 1
-    for (int step = 0; step < arguments_.steps; ++step, ring_.advance()) {
+    for (int step = 0; step < steps; ++step, ring_.advance()) {
       const uint32_t stage = stages_ + ring_.stage * Tile::kStageBytes;
       ring_.wait_until_full();
       queue(step, stage + first_row() * kRowBytes, stage + Tile::kRows * kRowBytes);
@@ -122,13 +125,13 @@ class Consumer {
       if (step > 0) release(previous);
       previous = ring_.empty();
     }
-    if (Tile::kPingPong && job + job_stride(arguments_) < arguments_.jobs)
+    if (Tile::kPingPong && ends_tile && job + job_stride(arguments_) < arguments_.jobs)
       ptx::signal_threads(2 - group(), 256);
     wgmma::wait<0>();
 #pragma unroll
     for (auto& product : sums) wgmma::pin(product);
     release(previous);
-    if (Tile::kPingPong) ring_.skip(hop_);
+    if (Tile::kPingPong && ends_tile) ring_.skip(hop_);
   }
 
  private:

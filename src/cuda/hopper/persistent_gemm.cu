@@ -99,7 +99,8 @@ DARTER_DEVICE void consume(const GemmArguments& arguments, Consumer<Tile> consum
       if constexpr (kRole == GemmRole::scales) scaled[i].start(arguments, pixel + 64 * i, 0);
     }
 
-    consumer.multiply(job, sums, [&](int step, uint32_t pixels, uint32_t weights) {
+    consumer.start_tile(job);
+    consumer.multiply(job, arguments.steps, true, sums, [&](int step, uint32_t pixels, uint32_t weights) {
       if constexpr (kRole == GemmRole::scales) {
 #pragma unroll
         for (int i = 0; i < Tile::kProducts; ++i)

@@ -152,7 +152,7 @@ bool can_be_shortcut(const ConvSite& conv) {
 void offer_with_shortcut(const Start& start, Candidates& candidates) {
   const ConvSite first(start.site());
   const int adder = conv_that_adds(first);
-  if (adder < 0 || start.taken[adder]) return;
+  if (adder < 0 || start.taken[adder] || first.op().integer) return;
   const ConvSite second(start.layout, adder);
   const auto suits = [&](const ConvSite& conv) {
     const Operand x = conv.input();

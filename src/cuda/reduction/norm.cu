@@ -1,6 +1,7 @@
 // A team shares a row. The variance is taken about the mean, in a second pass, since the difference of two
 // large sums would cancel.
 #include "cuda/common/team.cuh"
+#include "cuda/elementwise/rounding.cuh"
 #include "cuda/reduction/norm.h"
 
 namespace darter::cuda {
@@ -11,7 +12,7 @@ __device__ __forceinline__ float team_mean(const NormArguments& args, int team, 
 }
 
 // The row stays in registers: a thread holds every team-th vector of it.
-template <bool kAdds>
+template <bool kAdds, bool kRounds = false>
 __global__ void __launch_bounds__(kThreads)
     norm_vectors(const __grid_constant__ NormArguments args, int team) {
   const Member member(team, args.backwards);
@@ -83,7 +84,11 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll
       for (int i = 0; i < kVector; ++i) results[i] = values[v][i];
     }
-    store_floats<kVector>(args.y, member.row * args.y_pitch + channel, results);
+    if constexpr (kRounds) {
+      store_rounded(args.rounding, args.y, member.row * args.y_pitch + channel, channel, results);
+    } else {
+      store_floats<kVector>(args.y, member.row * args.y_pitch + channel, results);
+    }
   });
 }
 
@@ -116,9 +121,12 @@ void launch_norm(const NormArguments& args, bool vectors, cudaStream_t stream) {
   constexpr int kElementsPerThread = 8;
   const int team = power_of_two_for(
       ceil_div(args.channels, vectors ? kNormVectorsPerThread * kVector : kElementsPerThread), kThreads);
-  const auto kernel = !vectors                           ? norm_elements
-                      : args.order == ir::Residual::none ? norm_vectors<false>
-                                                         : norm_vectors<true>;
+  const bool adds = args.order != ir::Residual::none;
+  const auto kernel = !vectors ? norm_elements
+                      : args.y.dtype == DType::u8
+                          ? (adds ? norm_vectors<true, true> : norm_vectors<false, true>)
+                      : adds ? norm_vectors<true>
+                             : norm_vectors<false>;
   launch(kernel, {blocks_for(int64_t{args.rows} * team), kThreads}, stream, args, team);
 }
 

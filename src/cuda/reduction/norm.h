@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cuda/common/divisor.h"
-#include "cuda/common/site.h"
+#include "cuda/elementwise/quantise.h"
 
 namespace darter::cuda {
 
@@ -24,6 +24,7 @@ struct NormArguments {
 
   Tensor y;
   int y_pitch;
+  Rounding rounding;  // For a y in u8.
   const float *scale, *bias;
   int rows, channels;
   float epsilon;

@@ -1,5 +1,6 @@
 // A Norm takes in its neighbours: a Gather or copy of whole rows on either side, and one sum before or after
-// it. That is all that stands between the GEMMs of a transformer with windows.
+// it, and the rounding for a layer in 8 bits. That is all that stands between the GEMMs of a transformer with
+// windows.
 #include <algorithm>
 
 #include "cuda/choice/families.h"
@@ -15,7 +16,8 @@ using ir::Residual;
 struct Fusion {
   int first, norm, last;
   int move = -1, sum = -1;
-  int addend = -1;  // Which input of the sum comes from outside the step.
+  bool rounds = false;  // The last node does.
+  int addend = -1;      // Which input of the sum comes from outside the step.
 };
 
 bool has_vector_rows(const Operand& operand, int channels) {
@@ -83,6 +85,7 @@ class Finder {
     const int channels = site(fusion.norm).input().channels();
     if (fusion.first < fusion.norm && !take_lead(fusion, channels)) return std::nullopt;
     take_next(fusion, channels);
+    take_rounding(fusion, channels);
     return fusion.last > fusion.first ? std::optional(fusion) : std::nullopt;
   }
 
@@ -134,6 +137,15 @@ class Finder {
     fusion.addend = 1 - input;
   }
 
+  void take_rounding(Fusion& fusion, int channels) const {
+    const int next = fusion.last + 1;
+    if (!is_free(next)) return;
+    const std::optional<plan::Quantising> map = match_quantising(site(next));
+    const int input = map && site(next).output().channels() == channels ? passes_on(fusion.last) : -1;
+    fusion.rounds = map && input >= 0 && site(next).input(input).id() == map->x;
+    if (fusion.rounds) fusion.last = next;
+  }
+
   const Start& start_;
 };
 
@@ -175,8 +187,12 @@ Launcher bind_norm(Binder& binder, const Fusion& fusion) {
   binder.use(x.id());
   const plan::Buffer scale = float_constant(binder, norm.input(ir::Norm::kScale).constant());
   const plan::Buffer bias = float_constant(binder, norm.input(ir::Norm::kBias).constant());
+  const std::optional<plan::Quantising> map =
+      fusion.rounds ? match_quantising({binder, fusion.last}) : std::nullopt;
+  const std::function<Rounding()> rounding = map ? bind_rounding(binder, *map) : nullptr;
   return [=](const Addresses& addresses, cudaStream_t stream) {
     NormArguments args = fixed;
+    if (rounding) args.rounding = rounding();
     args.x = x.at(addresses);
     args.y = y.at(addresses);
     args.table = as<int>(table);
@@ -193,7 +209,8 @@ Launcher bind_norm(Binder& binder, const Fusion& fusion) {
 Candidate candidate_for(const Start& start, const Fusion& fusion) {
   plan::Step step{{}, fits_registers({start.layout, fusion.norm}) ? "norm_vectors" : "norm_elements"};
   for (int node = fusion.first; node <= fusion.last; ++node) step.nodes.push_back(node);
-  step.kernel += std::string(fusion.move >= 0 ? "+rows" : "") + (fusion.sum >= 0 ? "+add" : "");
+  step.kernel += std::string(fusion.move >= 0 ? "+rows" : "") + (fusion.sum >= 0 ? "+add" : "") +
+                 (fusion.rounds ? "+u8" : "");
   return {std::move(step), [=](Binder& binder) { return bind_norm(binder, fusion); }};
 }
 

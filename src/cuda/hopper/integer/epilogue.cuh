@@ -21,12 +21,11 @@ struct IntegerRecipe {
 
 // Calls function(recipe).
 template <class Function>
-DARTER_DEVICE void with_recipe(const IntegerArguments& arguments, Function function) {
+DARTER_DEVICE void with_recipe(IntegerForm form, const Epilogue& epilogue, Function function) {
   using enum ir::Residual;
   using ir::Fn;
   constexpr DType kU8 = DType::u8, kF16 = DType::f16;
-  const Epilogue& epilogue = arguments.gemm.epilogue;
-  switch (arguments.form) {
+  switch (form) {
     case IntegerForm::relu: return function(IntegerRecipe{kU8, kU8, none, Fn::identity, true});
     case IntegerForm::relu_of_u8: return function(IntegerRecipe{kU8, kU8, before, Fn::identity, true});
     case IntegerForm::relu_of_f16: return function(IntegerRecipe{kU8, kF16, before, Fn::identity, true});
@@ -46,10 +45,9 @@ class IntegerPiece {
   static constexpr int kValues = 2 * kLaneFilters;
 
   // Asks for the factors of the piece's columns.
-  DARTER_DEVICE IntegerPiece(const IntegerArguments& arguments, int filter)
-      : epilogue_(arguments.gemm.epilogue) {
-    const auto* factors =
-        reinterpret_cast<const float4*>(arguments.factors + 2 * filter) + quad() * kValues / 4;
+  DARTER_DEVICE IntegerPiece(const IntegerTerm& term, const Epilogue& epilogue, int filter)
+      : epilogue_(epilogue) {
+    const auto* factors = reinterpret_cast<const float4*>(term.factors + 2 * filter) + quad() * kValues / 4;
 #pragma unroll
     for (int i = 0; i < kValues / 4; ++i) reinterpret_cast<float4*>(factors_)[i] = __ldg(factors + i);
   }

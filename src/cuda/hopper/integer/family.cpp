@@ -14,13 +14,13 @@ namespace {
 
 constexpr int kMostKinds = 64;  // Of windows. See Borders.
 
-struct Problem {
+struct Term {
   GemmTerm conv;
   int x_zero;
   std::array<Borders, 2> borders;
 
-  explicit Problem(const Site& site)
-      : conv(ConvSite(site)), x_zero(conv.op().integer.value_or(ir::Conv::Integer{}).x_zero) {
+  explicit Term(const GemmTerm& site)
+      : conv(site), x_zero(conv.op().integer.value_or(ir::Conv::Integer{}).x_zero) {
     for (int axis = 0; axis < 2; ++axis) {
       Borders& own = borders[axis] = {0, results(axis)};
       if (x_zero == 0) continue;
@@ -44,41 +44,45 @@ struct Problem {
   }
 };
 
-Array pack_weights(const Problem& problem) {
-  const Array weights = problem.conv.weights().dense();
-  const Array packed = Array::full(DType::i8, {problem.conv.steps(), problem.padded_filters(), kRowBytes}, 0);
-  const std::byte* from = weights.data();
-  for (int filter = 0; filter < problem.filters(); ++filter) {
-    const int row = column_of(filter);
-    for (int tap = 0; tap < problem.taps(); ++tap) {
-      for (int channel = 0; channel < problem.conv.group_channels(); channel += 16, from += 16) {
-        const int64_t step = tap * problem.conv.tap_steps() + channel / kRowBytes;
-        std::copy_n(from, 16,
-                    packed.data() + (step * problem.padded_filters() + row) * kRowBytes +
-                        (channel % kRowBytes ^ row % 8 * 16));
+Array pack_weights(const GemmProblem& problem) {
+  const int padded_filters = round_up(problem.filters(), kWidestTile);
+  const Array packed = Array::full(DType::i8, {problem.steps(), padded_filters, kRowBytes}, 0);
+  int64_t first_step = 0;
+  for (const GemmTerm& conv : problem.terms) {
+    const Array weights = conv.weights().dense();
+    const std::byte* from = weights.data();
+    for (int filter = 0; filter < problem.filters(); ++filter) {
+      const int row = column_of(filter);
+      for (int tap = 0; tap < conv.steps(); tap += conv.tap_steps()) {
+        for (int channel = 0; channel < conv.group_channels(); channel += 16, from += 16) {
+          const int64_t step = first_step + tap + channel / kRowBytes;
+          std::copy_n(from, 16,
+                      packed.data() + (step * padded_filters + row) * kRowBytes +
+                          (channel % kRowBytes ^ row % 8 * 16));
+        }
       }
     }
+    first_step += conv.steps();
   }
   return packed;
 }
 
-Array pack_starts(const Problem& problem) {
-  const Array weights = problem.conv.weights().dense();
-  const int channels = problem.conv.group_channels(), columns = problem.conv.window().size[1];
-  const Array starts =
-      Array::full(DType::i32, {problem.kinds(0), problem.kinds(1), problem.padded_filters()}, 0);
+Array pack_starts(const Term& term) {
+  const Array weights = term.conv.weights().dense();
+  const int channels = term.conv.group_channels(), columns = term.conv.window().size[1];
+  const Array starts = Array::full(DType::i32, {term.kinds(0), term.kinds(1), term.padded_filters()}, 0);
   const auto first_of = [&](int axis, int kind) {
-    const Borders& borders = problem.borders[axis];
+    const Borders& borders = term.borders[axis];
     return kind <= borders.before ? kind : borders.after + kind - borders.before - 1;
   };
   const int8_t* from = weights.values<const int8_t>().data();
-  for (int filter = 0; filter < problem.filters(); ++filter) {
-    for (int tap = 0; tap < problem.taps(); ++tap, from += channels) {
-      const int sum = problem.x_zero * std::accumulate(from, from + channels, 0);
-      for (int kind = 0; kind < problem.kinds(0) * problem.kinds(1); ++kind) {
-        if (problem.meets_image(0, first_of(0, kind / problem.kinds(1)), tap / columns) &&
-            problem.meets_image(1, first_of(1, kind % problem.kinds(1)), tap % columns)) {
-          starts.values<int32_t>()[kind * problem.padded_filters() + filter] -= sum;
+  for (int filter = 0; filter < term.filters(); ++filter) {
+    for (int tap = 0; tap < term.taps(); ++tap, from += channels) {
+      const int sum = term.x_zero * std::accumulate(from, from + channels, 0);
+      for (int kind = 0; kind < term.kinds(0) * term.kinds(1); ++kind) {
+        if (term.meets_image(0, first_of(0, kind / term.kinds(1)), tap / columns) &&
+            term.meets_image(1, first_of(1, kind % term.kinds(1)), tap % columns)) {
+          starts.values<int32_t>()[kind * term.padded_filters() + filter] -= sum;
         }
       }
     }
@@ -86,10 +90,10 @@ Array pack_starts(const Problem& problem) {
   return starts;
 }
 
-Array pack_factors(const Problem& problem) {
-  const Array factors = Array::full(DType::f32, {2 * problem.padded_filters()}, 0);
-  const std::vector<float> scales = problem.conv.scale().floats(), biases = problem.conv.bias().floats();
-  for (int filter = 0; filter < problem.filters(); ++filter) {
+Array pack_factors(const Term& term) {
+  const Array factors = Array::full(DType::f32, {2 * term.padded_filters()}, 0);
+  const std::vector<float> scales = term.conv.scale().floats(), biases = term.conv.bias().floats();
+  for (int filter = 0; filter < term.filters(); ++filter) {
     float* to = &factors.values<float>()[2 * filter - filter % kLaneFilters];
     to[0] = scales[filter];
     to[kLaneFilters] = biases[filter];
@@ -129,73 +133,104 @@ CUtensorMap pieces_map(const Card& card, const Tensor& tensor, ImageView image, 
              : matrix_map(card, tensor.data, image, kPieceRows);
 }
 
-Launcher bind_integer(const Card& card, Binder& binder, int node, const Tiling& tiling) {
-  const Problem problem(Site(binder, node));
-  const GemmTerm& conv = problem.conv;
-  binder.use(conv.input().id());
-  const BoundEpilogue epilogue(binder, conv);
-  const plan::Buffer weights =
-      derived_weights(binder, conv, "hopper integer", [&] { return pack_weights(problem); });
-  const plan::Buffer factors = derived_constant(binder, "hopper factors", {conv.scale(), conv.bias()},
-                                                [&] { return pack_factors(problem); });
-  plan::Buffer starts;
-  if (problem.x_zero != 0) {
-    const ir::Window& window = conv.window();
-    std::string form = text("hopper starts {}", problem.x_zero);
-    for (int axis = 0; axis < 2 && !window.is_pointwise(); ++axis) {
-      form += text(" {} {} {} {} {}", problem.results(axis), axis == 0 ? conv.sizes().h : conv.sizes().w,
-                   window.stride[axis], window.dilation[axis], window.pad_begin[axis]);
+// A term, with its constants on the device.
+struct BoundTerm {
+  IntegerTerm term;
+  plan::Buffer factors, starts;
+
+  BoundTerm(Binder& binder, const Term& own) {
+    const GemmTerm& conv = own.conv;
+    binder.use(conv.input().id());
+    factors = derived_constant(binder, "hopper factors", {conv.scale(), conv.bias()},
+                               [&] { return pack_factors(own); });
+    if (own.x_zero != 0) {
+      const ir::Window& window = conv.window();
+      std::string form = text("hopper starts {}", own.x_zero);
+      for (int axis = 0; axis < 2 && !window.is_pointwise(); ++axis) {
+        form += text(" {} {} {} {} {}", own.results(axis), axis == 0 ? conv.sizes().h : conv.sizes().w,
+                     window.stride[axis], window.dilation[axis], window.pad_begin[axis]);
+      }
+      starts = derived_weights(binder, conv, form, [&] { return pack_starts(own); });
     }
-    starts = derived_weights(binder, conv, form, [&] { return pack_starts(problem); });
+    term = {as<float>(factors), as<int>(starts), own.results(0), own.results(1),
+            own.borders[0],     own.borders[1],  own.kinds(1),   IntegerForm::floats};
   }
-  return [=](const Addresses& addresses, cudaStream_t stream) {
-    const GemmTerm& site = problem.conv;
-    IntegerArguments arguments{.factors = as<float>(factors),
-                               .starts = as<int>(starts),
-                               .starts_pitch = problem.padded_filters(),
-                               .rows = problem.borders[0],
-                               .columns = problem.borders[1],
-                               .column_kinds = problem.kinds(1)};
+};
+
+Launcher bind_integer(const Card& card, Binder& binder, const GemmProblem& problem, const Tiling& tiling) {
+  std::vector<BoundTerm> terms;
+  std::vector<Array> sources;
+  for (const GemmTerm& conv : problem.terms) {
+    terms.emplace_back(binder, Term(conv));
+    sources.push_back(conv.weights());
+  }
+  const plan::Buffer weights =
+      derived_constant(binder, "hopper integer", sources, [&] { return pack_weights(problem); });
+  const BoundEpilogue epilogue(binder, problem.last(), nullptr, problem.residual);
+  return [=, backwards = binder.backwards()](const Addresses& addresses, cudaStream_t stream) {
+    IntegerArguments arguments{.term_count = static_cast<int>(terms.size()),
+                               .starts_pitch = round_up(problem.filters(), kWidestTile)};
     GemmArguments& gemm = arguments.gemm;
-    gemm.sources[0] = source_of(card, site.input().at(addresses).data, in_pairs(site.in()), site.window(),
-                                site.tap_steps(), tiling.shape().rows);
+    bool half_steps = true;
+    for (size_t i = 0; i < terms.size(); ++i) {
+      const GemmTerm& conv = problem.terms[i];
+      arguments.terms[i] = terms[i].term;
+      gemm.sources[i] = source_of(card, conv.input().at(addresses).data, in_pairs(conv.in()), conv.window(),
+                                  conv.tap_steps(), tiling.shape().rows);
+      half_steps &= conv.group_channels() <= kRowBytes / 2;
+      if (conv.window().is_pointwise()) continue;
+      gemm.height = conv.sizes().p;
+      gemm.width = conv.sizes().q;
+    }
     gemm.weights = weights.get();
-    gemm.step_bytes = problem.padded_filters() * kRowBytes;
-    gemm.pixels = static_cast<int>(site.out().pixels());
+    gemm.step_bytes = arguments.starts_pitch * kRowBytes;
+    gemm.pixels = problem.pixels();
     gemm.filters = problem.filters();
-    gemm.steps = site.steps();
-    gemm.height = problem.results(0);
-    gemm.width = problem.results(1);
-    const Epilogue& bound = gemm.epilogue = epilogue.at(addresses);
-    arguments.form = form_of(bound);
-    gemm.output_map = pieces_map(card, bound.y, site.out(), bound.y_pitch);
-    if (bound.has_residual())
-      gemm.residual_map = pieces_map(card, bound.residual, site.out(), bound.residual_pitch);
-    set_tiling(gemm, GemmProblem::of(site), tiling, site.backwards());
-    launch_integer_gemm(tiling.variant, site.group_channels() <= kRowBytes / 2, arguments, tiling.blocks,
-                        stream);
+    gemm.steps = problem.steps();
+    const ConvSite& last = problem.last();
+    Epilogue& bound = gemm.epilogue = epilogue.at(addresses);
+    gemm.output_map = pieces_map(card, bound.y, last.out(), bound.y_pitch);
+    if (terms.size() > 1) {
+      bound.order = last.op().residual;
+      bound.kind = Epilogue::of(bound.activation, bound.order).kind;
+      bound.residual.dtype = DType::f16;
+    } else if (bound.has_residual()) {
+      gemm.residual_map = pieces_map(card, bound.residual, last.out(), bound.residual_pitch);
+    }
+    arguments.terms[terms.size() - 1].form = form_of(bound);
+    set_tiling(gemm, problem, tiling, backwards);
+    launch_integer_gemm(tiling.variant, half_steps, arguments, tiling.blocks, stream);
   };
 }
 
+bool suits(const Site& site) {
+  const auto* op = site.node().as<ir::Conv>();
+  if (op == nullptr || !op->integer || op->groups > 1 || !fits_im2col(op->window) ||
+      site.output().dtype() == DType::f32)
+    return false;
+  const Term term{GemmTerm(ConvSite(site))};
+  return int64_t{term.kinds(0)} * term.kinds(1) <= kMostKinds;
+}
+
 Candidates offer(const Start& start) {
-  const auto* op = start.site().node().as<ir::Conv>();
-  if (!start.card.hopper_kernels || op == nullptr || !op->integer || op->groups > 1 ||
-      !fits_im2col(op->window) || start.site().output().dtype() == DType::f32)
-    return {};
-  const Problem problem(start.site());
-  if (int64_t{problem.kinds(0)} * problem.kinds(1) > kMostKinds) return {};
-  // A step takes as long as one of the GEMM in 16 bits.
-  const GemmProblem gemm = GemmProblem::of(problem.conv);
+  if (!start.card.hopper_kernels || !suits(start.site())) return {};
+  const GemmTerm first(start.layout, start.node);
+  GemmProblem problem = GemmProblem::of(first);
+  const int adder = conv_that_adds(first);
+  if (adder >= 0 && !start.taken[adder] && first.output().dtype() == DType::f16 &&
+      suits({start.layout, adder}))
+    problem.terms.emplace_back(start.layout, adder);
   Candidates candidates;
-  for (const Tiling& tiling : tilings_of(start.card, gemm)) {
+  for (const Tiling& tiling : tilings_of(start.card, problem)) {
     const GemmVariant& shape = tiling.shape();
     if (!has_integer_kernel(shape) || tiling.deep) continue;
+    // A step takes as long as one of the GEMM in 16 bits.
     candidates.push_back(
-        {{{start.node}, text("hopper_int8_{}x{}_x{}", shape.rows, shape.columns, tiling.cluster)},
-         [card = start.card, node = start.node, tiling](Binder& binder) {
-           return bind_integer(card, binder, node, tiling);
+        {{problem.nodes(), text("hopper_int8_{}x{}_x{}", shape.rows, shape.columns, tiling.cluster)},
+         [card = start.card, problem, tiling](Binder& binder) {
+           return bind_integer(card, binder, problem, tiling);
          },
-         microseconds_of(start.card, gemm, tiling)});
+         microseconds_of(start.card, problem, tiling)});
   }
   return candidates;
 }

@@ -26,19 +26,17 @@ DARTER_DEFINE_BYTES(128, 64, "%64, %65")
 DARTER_DEFINE_BYTES(256, 128, "%128, %129")
 
 template <int kProducts, int kCount>
-DARTER_DEVICE void start(const IntegerArguments& arguments, int (&sums)[kProducts][kCount], int first_pixel,
+DARTER_DEVICE void start(const IntegerTerm& term, int pitch, int (&sums)[kProducts][kCount], int first_pixel,
                          int filter) {
 #pragma unroll
   for (int i = 0; i < kProducts * kCount; ++i) sums[i / kCount][i % kCount] = 0;
-  if (arguments.starts == nullptr) return;
+  if (term.starts == nullptr) return;
 #pragma unroll
   for (int row = 0; row < 2 * kProducts; ++row) {
     int pixel = first_pixel + row / 2 * 64 + row % 2 * 8 + ptx::lane_index() / 4;
-    const int across = arguments.columns.kind_of(arguments.gemm.width.peel(pixel));
-    const int kind =
-        arguments.rows.kind_of(arguments.gemm.height.peel(pixel)) * arguments.column_kinds + across;
-    const int* starts =
-        arguments.starts + kind * arguments.starts_pitch + filter + ptx::lane_index() % 4 * kLaneFilters;
+    const int across = term.columns.kind_of(term.width.peel(pixel));
+    const int kind = term.rows.kind_of(term.height.peel(pixel)) * term.column_kinds + across;
+    const int* starts = term.starts + kind * pitch + filter + ptx::lane_index() % 4 * kLaneFilters;
 #pragma unroll
     for (int j = 0; j < kCount / 8; ++j) {
       const int4 four = __ldg(reinterpret_cast<const int4*>(starts + j / 4 * kPieceColumns + j % 4 * 4));
@@ -46,6 +44,36 @@ DARTER_DEVICE void start(const IntegerArguments& arguments, int (&sums)[kProduct
       to[0] = four.x, to[1] = four.y, to[4] = four.z, to[5] = four.w;
     }
   }
+}
+
+template <int kDepth, int kProducts, int kCount>
+DARTER_DEVICE void queue_step(int (&sums)[kProducts][kCount], uint32_t pixels, uint32_t weights) {
+  const uint64_t a = wgmma::swizzled(pixels), b = wgmma::swizzled(weights);
+  wgmma::begin();
+#pragma unroll
+  for (int k = 0; k < kDepth; k += 32) {
+#pragma unroll
+    for (int i = 0; i < kProducts; ++i)
+      multiply_bytes(sums[i], wgmma::advanced(a, i * 64 * kRowBytes + k), wgmma::advanced(b, k));
+  }
+}
+
+template <int kProducts, int kCount>
+DARTER_DEVICE void finish(const IntegerTerm& term, const Epilogue& epilogue,
+                          const int (&sums)[kProducts][kCount], uint32_t pieces, int filter) {
+  constexpr int kAcross = kCount / IntegerPiece::kValues;
+  auto* const places = static_cast<std::byte*>(__cvta_shared_to_generic(pieces));
+  with_recipe(
+      term.form, epilogue, [&](const IntegerRecipe& recipe) __attribute__((always_inline)) {
+#pragma unroll
+        for (int across = 0; across < kAcross; ++across) {
+          const IntegerPiece piece(term, epilogue, filter + across * kPieceColumns);
+#pragma unroll
+          for (int i = 0; i < kProducts; ++i)
+            piece.finish(recipe, &sums[i][IntegerPiece::kValues * across],
+                         places + (i * kAcross + across) * kPieceBytes);
+        }
+      });
 }
 
 // Calls copy(piece, column, row) for each of a warp's pieces. A tensor map of u8 counts pairs of columns.
@@ -62,8 +90,9 @@ template <int kDepth, class Tile>
 DARTER_DEVICE void consume(const IntegerArguments& arguments, Consumer<Tile> consumer) {
   const GemmArguments& gemm = arguments.gemm;
   const Epilogue& epilogue = gemm.epilogue;
+  const bool loads_residual = epilogue.has_residual() && arguments.term_count == 1;
   const bool alternates =
-      epilogue.has_residual() && epilogue.residual.dtype == DType::u8 && epilogue.y.dtype == DType::u8;
+      loads_residual && epilogue.residual.dtype == DType::u8 && epilogue.y.dtype == DType::u8;
   const auto pieces_at = [&](int parity) {
     return consumer.pieces() + (alternates ? parity * kPieceBytes / 2 : 0);
   };
@@ -83,41 +112,28 @@ DARTER_DEVICE void consume(const IntegerArguments& arguments, Consumer<Tile> con
   for (int job = consumer.first(), parity = 0; job < gemm.jobs; job = consumer.after(job), parity ^= 1) {
     const Tile tile(gemm, job);
     const int pixel = consumer.pixel(tile);
-    if (alternates ? job == consumer.first() : epilogue.has_residual()) ask_for_residual(job, parity);
-    if (const int line = 32 * ptx::lane_index(); line < 2 * Tile::kColumns)
-      ptx::prefetch_to_l1(arguments.factors + 2 * tile.filter + line);
-    int sums[Tile::kProducts][Tile::kColumns / 2];
-    start(arguments, sums, pixel, tile.filter);
-    consumer.multiply(job, sums, [&](int /*step*/, uint32_t pixels, uint32_t weights) {
-      const uint64_t a = wgmma::swizzled(pixels), b = wgmma::swizzled(weights);
-      wgmma::begin();
-#pragma unroll
-      for (int k = 0; k < kDepth; k += 32) {
-#pragma unroll
-        for (int i = 0; i < Tile::kProducts; ++i)
-          multiply_bytes(sums[i], wgmma::advanced(a, i * 64 * kRowBytes + k), wgmma::advanced(b, k));
+    if (alternates ? job == consumer.first() : loads_residual) ask_for_residual(job, parity);
+#pragma unroll 1
+    for (int index = 0; index < arguments.term_count; ++index) {
+      const IntegerTerm& term = arguments.terms[index];
+      if (const int line = 32 * ptx::lane_index(); line < 2 * Tile::kColumns)
+        ptx::prefetch_to_l1(term.factors + 2 * tile.filter + line);
+      int sums[Tile::kProducts][Tile::kColumns / 2];
+      start(term, arguments.starts_pitch, sums, pixel, tile.filter);
+      if (index == 0) consumer.start_tile(job);
+      consumer.multiply(job, gemm.sources[index].steps, index + 1 == arguments.term_count, sums,
+                        [&](int /*step*/, uint32_t pixels, uint32_t weights) {
+                          queue_step<kDepth>(sums, pixels, weights);
+                        });
+      if (loads_residual) {
+        ptx::wait(consumer.residual_barrier(), parity);
+      } else {
+        ptx::wait_for_store_reads();
       }
-    });
-
-    if (epilogue.has_residual()) {
-      ptx::wait(consumer.residual_barrier(), parity);
-    } else {
-      ptx::wait_for_store_reads();
+      __syncwarp();
+      if (alternates) ask_for_residual(consumer.after(job), parity ^ 1);
+      finish(term, epilogue, sums, pieces_at(parity), tile.filter);
     }
-    __syncwarp();
-    if (alternates) ask_for_residual(consumer.after(job), parity ^ 1);
-    auto* const places = static_cast<std::byte*>(__cvta_shared_to_generic(pieces_at(parity)));
-    with_recipe(
-        arguments, [&](const IntegerRecipe& recipe) __attribute__((always_inline)) {
-#pragma unroll
-          for (int across = 0; across < Tile::kAcross; ++across) {
-            const IntegerPiece piece(arguments, tile.filter + across * kPieceColumns);
-#pragma unroll
-            for (int i = 0; i < Tile::kProducts; ++i)
-              piece.finish(recipe, &sums[i][32 * across],
-                           places + (i * Tile::kAcross + across) * kPieceBytes);
-          }
-        });
     ptx::publish_shared();
     __syncwarp();
     if (ptx::elect()) {

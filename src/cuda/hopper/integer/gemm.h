@@ -37,16 +37,22 @@ enum class IntegerForm : uint8_t {
   general,
 };
 
-// Its tables are padded to whole tiles of every variant.
+// One convolution. Its tables are padded to whole tiles of every variant.
+struct IntegerTerm {
+  const float* factors;  // [filters / kLaneFilters][their scales, their biases]
+  const int* starts;     // [kinds of row][kinds of column][starts_pitch], or null for zeros.
+  Divisor height, width;
+  Borders rows, columns;
+  int column_kinds;
+  IntegerForm form;
+};
+
 struct IntegerArguments {
   // Its weights are [step][column][128 channels], swizzled. The epilogue's scale and bias are not used.
   GemmArguments gemm;
-  IntegerForm form;
-  const float* factors;  // [filters / kLaneFilters][their scales, their biases]
-  const int* starts;     // [kinds of row][kinds of column][starts_pitch], or null for zeros.
-  int starts_pitch;
-  Borders rows, columns;
-  int column_kinds;
+  // Of two, the first has the form `floats`. Its results stay in shared memory as the second one's residual.
+  IntegerTerm terms[2];
+  int term_count, starts_pitch;
 };
 
 constexpr bool has_integer_kernel(const GemmVariant& shape) {
