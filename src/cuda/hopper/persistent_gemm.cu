@@ -141,7 +141,8 @@ template <DType kType, int kVariant, GemmRole kRole>
 __global__ void __launch_bounds__(kPersistentBlock, 1)
     persistent_gemm(const __grid_constant__ GemmArguments arguments) {
   run_persistent<PersistentTile<kVariant>>(
-      arguments, [&](auto consumer) { consume<kType, kRole>(arguments, consumer); });
+      arguments, [&](auto consumer)
+                     __attribute__((always_inline)) { consume<kType, kRole>(arguments, consumer); });
 }
 
 }  // namespace

@@ -1,7 +1,8 @@
 // The epilogue of one piece of integer sums.
 //
-// In shared memory, a piece of 16-bit floats lies as piece.cuh says. One of u8 has 64-byte rows under the
-// swizzle of that width, and so takes half the room. Either way a quarter of a warp meets no bank twice.
+// In shared memory, a piece of 16-bit floats lies as piece.cuh says. The copy engine's time goes by rows, so
+// two pieces of u8 lie side by side in the same form. A tile of one piece across has 64-byte rows under the
+// swizzle of that width.
 #pragma once
 
 #include "cuda/common/element.cuh"
@@ -39,6 +40,12 @@ DARTER_DEVICE void with_recipe(IntegerForm form, const Epilogue& epilogue, Funct
   }
 }
 
+// Where a piece's residual and results lie.
+struct IntegerPlaces {
+  std::byte *floats, *residual_steps, *result_steps;
+  int row_bytes, first_vector;  // Of the steps.
+};
+
 class IntegerPiece {
  public:
   // Of the lane's neighbouring filters, in each of its two rows.
@@ -52,8 +59,7 @@ class IntegerPiece {
     for (int i = 0; i < kValues / 4; ++i) reinterpret_cast<float4*>(factors_)[i] = __ldg(factors + i);
   }
 
-  // `place` holds the residual, if there is one, and takes the results.
-  DARTER_DEVICE void finish(const IntegerRecipe& recipe, const int* sums, std::byte* place) const {
+  DARTER_DEVICE void finish(const IntegerRecipe& recipe, const int* sums, const IntegerPlaces& places) const {
     float values[kValues];
 #pragma unroll
     for (int i = 0; i < kValues; ++i) {
@@ -63,7 +69,7 @@ class IntegerPiece {
     }
     const auto add_residual = [&] {
       float residual[kValues];
-      read(recipe.residual, place, residual);
+      read(recipe.residual, places, residual);
       const float step = recipe.residual == DType::u8 ? epilogue_.residual_grid.step : 1;
 #pragma unroll
       for (int i = 0; i < kValues; ++i) values[i] = fmaf(residual[i], step, values[i]);
@@ -73,15 +79,16 @@ class IntegerPiece {
     if (recipe.order == ir::Residual::after) add_residual();
     // The results would lie where other lanes have their residual.
     if (recipe.order != ir::Residual::none && recipe.residual != recipe.y) __syncwarp();
-    write(recipe, values, place);
+    write(recipe, values, places);
   }
 
  private:
   DARTER_DEVICE static int quad() { return ptx::lane_index() % 4; }
   DARTER_DEVICE static int row() { return ptx::lane_index() / 4; }
 
-  DARTER_DEVICE static uint4& bytes_at(std::byte* place, int half) {
-    return *reinterpret_cast<uint4*>(place + (8 * half + row()) * 64 + (quad() ^ row() / 2) * 16);
+  DARTER_DEVICE static uint4& bytes_at(const IntegerPlaces& places, std::byte* first, int half) {
+    const int vector = (places.first_vector + quad()) ^ row() * places.row_bytes / kRowBytes;
+    return *reinterpret_cast<uint4*>(first + (8 * half + row()) * places.row_bytes + vector * 16);
   }
   // The lane's i-th vector of eight.
   DARTER_DEVICE static uint4& floats_at(std::byte* place, int i) {
@@ -90,11 +97,11 @@ class IntegerPiece {
   }
 
   // A u8 residual comes as its steps from the zero point.
-  DARTER_DEVICE void read(DType dtype, std::byte* place, float (&values)[kValues]) const {
+  DARTER_DEVICE void read(DType dtype, const IntegerPlaces& places, float (&values)[kValues]) const {
     if (dtype == DType::u8) {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        const uint4 bits = bytes_at(place, half);
+        const uint4 bits = bytes_at(places, places.residual_steps, half);
         unpack_steps({bits.x, bits.y}, {1, epilogue_.residual_grid.zero}, &values[16 * half]);
         unpack_steps({bits.z, bits.w}, {1, epilogue_.residual_grid.zero}, &values[16 * half + 8]);
       }
@@ -102,13 +109,13 @@ class IntegerPiece {
     }
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      const Fetched<kVector> run{floats_at(place, i)};
+      const Fetched<kVector> run{floats_at(places.floats, i)};
       run.unpack(dtype == DType::f16 ? DType::f16 : DType::bf16, &values[kVector * i]);
     }
   }
 
   DARTER_DEVICE void write(const IntegerRecipe& recipe, const float (&values)[kValues],
-                           std::byte* place) const {
+                           const IntegerPlaces& places) const {
     if (recipe.y == DType::u8) {
       const auto eight = [&](int first) {
         return recipe.saturates ? pack_steps(&values[first], epilogue_.y_per_step)
@@ -117,12 +124,12 @@ class IntegerPiece {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         const uint2 low = eight(16 * half), high = eight(16 * half + 8);
-        bytes_at(place, half) = {low.x, low.y, high.x, high.y};
+        bytes_at(places, places.result_steps, half) = {low.x, low.y, high.x, high.y};
       }
     } else if (recipe.y == DType::f16) {
-      write_floats<DType::f16>(values, place);
+      write_floats<DType::f16>(values, places.floats);
     } else {
-      write_floats<DType::bf16>(values, place);
+      write_floats<DType::bf16>(values, places.floats);
     }
   }
 

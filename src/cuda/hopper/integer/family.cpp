@@ -126,11 +126,12 @@ ImageView in_pairs(ImageView image) {
   return image;
 }
 
-CUtensorMap pieces_map(const Card& card, const Tensor& tensor, ImageView image, int pitch) {
+CUtensorMap pieces_map(const Card& card, const Tensor& tensor, ImageView image, int pitch,
+                       const Tiling& tiling) {
+  const int row_bytes = std::min(tiling.shape().columns, kRowBytes);
   image.pitch = pitch;
-  return tensor.dtype == DType::u8
-             ? matrix_map(card, tensor.data, in_pairs(image), kPieceRows, kPieceColumns / 2)
-             : matrix_map(card, tensor.data, image, kPieceRows);
+  return tensor.dtype == DType::u8 ? matrix_map(card, tensor.data, in_pairs(image), kPieceRows, row_bytes / 2)
+                                   : matrix_map(card, tensor.data, image, kPieceRows);
 }
 
 // A term, with its constants on the device.
@@ -189,13 +190,13 @@ Launcher bind_integer(const Card& card, Binder& binder, const GemmProblem& probl
     gemm.steps = problem.steps();
     const ConvSite& last = problem.last();
     Epilogue& bound = gemm.epilogue = epilogue.at(addresses);
-    gemm.output_map = pieces_map(card, bound.y, last.out(), bound.y_pitch);
+    gemm.output_map = pieces_map(card, bound.y, last.out(), bound.y_pitch, tiling);
     if (terms.size() > 1) {
       bound.order = last.op().residual;
       bound.kind = Epilogue::of(bound.activation, bound.order).kind;
       bound.residual.dtype = DType::f16;
     } else if (bound.has_residual()) {
-      gemm.residual_map = pieces_map(card, bound.residual, last.out(), bound.residual_pitch);
+      gemm.residual_map = pieces_map(card, bound.residual, last.out(), bound.residual_pitch, tiling);
     }
     arguments.terms[terms.size() - 1].form = form_of(bound);
     set_tiling(gemm, problem, tiling, backwards);

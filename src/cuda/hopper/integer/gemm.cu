@@ -1,6 +1,6 @@
 // Convolution in 8 bits, as a persistent implicit GEMM. A step is 128 channels of one tap.
 //
-// Where the residual and the result are both u8, a warp's tiles take the two halves of its pieces in turn.
+// Where the residual and the result are both u8, a warp's tiles take the two rooms of its pieces in turn.
 // The next tile's residual is then on its way during this one's epilogue.
 #include "cuda/hopper/integer/epilogue.cuh"
 #include "cuda/hopper/persistent.cuh"
@@ -58,32 +58,54 @@ DARTER_DEVICE void queue_step(int (&sums)[kProducts][kCount], uint32_t pixels, u
   }
 }
 
-template <int kProducts, int kCount>
+// A warp's pieces. Each holds 16-bit floats of its own, or u8 in one of two rooms. Those are the two pieces
+// of a pair, or the halves of a piece that has no neighbour.
+template <class Tile>
+struct Pieces {
+  static constexpr int kShared = Tile::kAcross > 1 ? 2 : 1;  // The pieces whose u8 make one row.
+  uint32_t first;
+  int residual_room, result_room;
+
+  DARTER_DEVICE uint32_t at(int piece, DType dtype, int room) const {
+    if (dtype != DType::u8) return first + piece * kPieceBytes;
+    return first + (piece - piece % kShared) * kPieceBytes + room * kShared * kPieceBytes / 2;
+  }
+
+  DARTER_DEVICE IntegerPlaces places(int piece) const {
+    const auto pointer = [](uint32_t address) {
+      return static_cast<std::byte*>(__cvta_shared_to_generic(address));
+    };
+    return {pointer(at(piece, DType::f16, 0)), pointer(at(piece, DType::u8, residual_room)),
+            pointer(at(piece, DType::u8, result_room)), kShared * kPieceColumns, piece % kShared * 4};
+  }
+
+  // Calls copy(address, column, row) for each box. A tensor map of u8 counts pairs of columns.
+  template <class Copy>
+  DARTER_DEVICE void for_each_box(DType dtype, int room, int pixel, int filter, Copy copy) const {
+#pragma unroll
+    for (int i = 0; i < Tile::kPieces; ++i) {
+      if (dtype == DType::u8 && i % kShared > 0) continue;
+      const int column = filter + i % Tile::kAcross * kPieceColumns;
+      copy(at(i, dtype, room), dtype == DType::u8 ? column / 2 : column, pixel + i / Tile::kAcross * 64);
+    }
+  }
+};
+
+template <class Tile>
 DARTER_DEVICE void finish(const IntegerTerm& term, const Epilogue& epilogue,
-                          const int (&sums)[kProducts][kCount], uint32_t pieces, int filter) {
-  constexpr int kAcross = kCount / IntegerPiece::kValues;
-  auto* const places = static_cast<std::byte*>(__cvta_shared_to_generic(pieces));
+                          const int (&sums)[Tile::kProducts][Tile::kColumns / 2], const Pieces<Tile>& pieces,
+                          int filter) {
   with_recipe(
       term.form, epilogue, [&](const IntegerRecipe& recipe) __attribute__((always_inline)) {
 #pragma unroll
-        for (int across = 0; across < kAcross; ++across) {
+        for (int across = 0; across < Tile::kAcross; ++across) {
           const IntegerPiece piece(term, epilogue, filter + across * kPieceColumns);
 #pragma unroll
-          for (int i = 0; i < kProducts; ++i)
+          for (int i = 0; i < Tile::kProducts; ++i)
             piece.finish(recipe, &sums[i][IntegerPiece::kValues * across],
-                         places + (i * kAcross + across) * kPieceBytes);
+                         pieces.places(i * Tile::kAcross + across));
         }
       });
-}
-
-// Calls copy(piece, column, row) for each of a warp's pieces. A tensor map of u8 counts pairs of columns.
-template <class Tile, class Copy>
-DARTER_DEVICE void for_each_piece(DType dtype, uint32_t pieces, int pixel, int filter, Copy copy) {
-#pragma unroll
-  for (int i = 0; i < Tile::kPieces; ++i) {
-    const int column = filter + i % Tile::kAcross * kPieceColumns;
-    copy(pieces + i * kPieceBytes, dtype == DType::u8 ? column / 2 : column, pixel + i / Tile::kAcross * 64);
-  }
 }
 
 template <int kDepth, class Tile>
@@ -93,19 +115,21 @@ DARTER_DEVICE void consume(const IntegerArguments& arguments, Consumer<Tile> con
   const bool loads_residual = epilogue.has_residual() && arguments.term_count == 1;
   const bool alternates =
       loads_residual && epilogue.residual.dtype == DType::u8 && epilogue.y.dtype == DType::u8;
+  // Beside floats, u8 takes the room in which no result meets a residual that is yet to be read.
   const auto pieces_at = [&](int parity) {
-    return consumer.pieces() + (alternates ? parity * kPieceBytes / 2 : 0);
+    return Pieces<Tile>{consumer.pieces(), alternates ? parity : 1, alternates ? parity : 0};
   };
   const auto ask_for_residual = [&](int job, int parity) {
     if (job >= gemm.jobs || !ptx::elect()) return;
     const Tile tile(gemm, job);
     const DType dtype = epilogue.residual.dtype;
+    const Pieces<Tile> pieces = pieces_at(parity);
     ptx::wait_for_store_reads();
     ptx::expect_bytes(consumer.residual_barrier(), Tile::kWarpBytes / (dtype == DType::u8 ? 2 : 1));
-    for_each_piece<Tile>(dtype, pieces_at(parity), consumer.pixel(tile), tile.filter,
-                         [&](uint32_t piece, int column, int row) {
-                           ptx::load_tile(piece, gemm.residual_map, column, row, consumer.residual_barrier());
-                         });
+    pieces.for_each_box(dtype, pieces.residual_room, consumer.pixel(tile), tile.filter,
+                        [&](uint32_t to, int column, int row) {
+                          ptx::load_tile(to, gemm.residual_map, column, row, consumer.residual_barrier());
+                        });
   };
 
 #pragma unroll 1
@@ -137,9 +161,10 @@ DARTER_DEVICE void consume(const IntegerArguments& arguments, Consumer<Tile> con
     ptx::publish_shared();
     __syncwarp();
     if (ptx::elect()) {
-      for_each_piece<Tile>(
-          epilogue.y.dtype, pieces_at(parity), pixel, tile.filter,
-          [&](uint32_t piece, int column, int row) { ptx::store_tile(gemm.output_map, column, row, piece); });
+      const Pieces<Tile> pieces = pieces_at(parity);
+      pieces.for_each_box(
+          epilogue.y.dtype, pieces.result_room, pixel, tile.filter,
+          [&](uint32_t from, int column, int row) { ptx::store_tile(gemm.output_map, column, row, from); });
     }
     __syncwarp();
   }
@@ -149,8 +174,9 @@ DARTER_DEVICE void consume(const IntegerArguments& arguments, Consumer<Tile> con
 template <int kVariant, int kDepth>
 __global__ void __launch_bounds__(kPersistentBlock, 1)
     integer_gemm(const __grid_constant__ IntegerArguments arguments) {
-  run_persistent<PersistentTile<kVariant>, 240>(arguments.gemm,
-                                                [&](auto consumer) { consume<kDepth>(arguments, consumer); });
+  run_persistent<PersistentTile<kVariant>, 240>(
+      arguments.gemm, [&](auto consumer)
+                          __attribute__((always_inline)) { consume<kDepth>(arguments, consumer); });
 }
 
 }  // namespace
