@@ -72,6 +72,14 @@ int Feed::restart(media::VideoDecoder& decoder) {
   return frames;
 }
 
+int Feed::hand_over(media::VideoDecoder& decoder, media::VideoDecoder successor) {
+  const int frames = restart(decoder);
+  note_damage(decoder.damage());
+  successor.take_over_from(decoder);
+  decoder = std::move(successor);
+  return frames;
+}
+
 std::optional<Item> Feed::to_item(media::Frame frame, bool restarted, bool stamped) {
   int64_t number = 0;
   if (foreseen_) {

@@ -64,12 +64,15 @@ class Feed {
   int finish(std::optional<media::VideoDecoder>& decoder);
   // Takes the frames that a decoder still holds, and lets it start afresh.
   int restart(media::VideoDecoder& decoder);
+  // Takes the frames that a decoder still holds, and puts its successor in its place.
+  int hand_over(media::VideoDecoder& decoder, media::VideoDecoder successor);
   // Leaves a gap in the numbers for frames that were dropped before they were decoded.
   void skip(int64_t frames);
 
   // Numbers the next frame before it is decoded, and says whether it is wanted. From then on only the frames
   // that were wanted here are taken, until a decoder is finished.
   bool foresee(int64_t stamp, double time, bool key);
+  bool foresees() const { return foreseen_.has_value(); }
   // Passes on the last clip, though it is short.
   void finish_clip();
 

@@ -78,13 +78,7 @@ class LiveDecoder {
   void start_decoder(const media::Packet& packet, std::optional<StandIn::Making>& making) {
     media::DecoderOptions options = context_.decoding;
     options.low_delay = true;
-    if (media::tries_nvdec(*packet.track, options) && making.emplace().is_queued() && !options.nvdec_only &&
-        packet.key) {
-      making.reset();
-      stand_in_.emplace(packet, context_.pool, options);
-      options.nvdec.reset();
-    }
-    decoder_.emplace(packet.track, stand_in_ ? StandIn::make_pool() : context_.pool, options);
+    decoder_ = StandIn::start(packet, context_.pool, options, making, stand_in_);
   }
 
   int decode(const media::Packet& packet) {
@@ -95,8 +89,7 @@ class LiveDecoder {
     if (!decoder_) start_decoder(packet, making);
     int frames = 0;
     if (auto relief = stand_in_ && packet.key ? stand_in_->relief() : std::nullopt) {
-      frames = feed_.finish(decoder_);
-      decoder_ = std::move(relief);
+      frames = feed_.hand_over(*decoder_, std::move(*relief));
       stand_in_.reset();
     }
     const bool keyframes_only = stand_in_ && !stand_in_->takes_every_frame();

@@ -14,6 +14,7 @@ constexpr size_t kMostChannelBytes = size_t{1} << 29;
 // is overloaded instead, and for a while its newest frames are worth more than its oldest.
 constexpr Seconds kLongestBurst{0.5};
 constexpr Seconds kOverloadLasts{2};
+constexpr Seconds kLongestBacklog{0.025};
 
 bool has_room(const Channel& channel) { return channel.waiting.size() + channel.in_batches < channel.limit; }
 bool can_give(const Channel& channel) {
@@ -101,6 +102,7 @@ std::shared_ptr<void> Scheduler::hold(const Item& item) {
     const std::lock_guard lock(mutex_);
     --channel->in_batches;
     channel->changed.notify_all();
+    work_.notify_one();
   };
   {
     const std::lock_guard lock(mutex_);
@@ -134,22 +136,26 @@ size_t Scheduler::next_batch_size() const {
 Clock::time_point Scheduler::next_batch_time() const {
   constexpr auto kNow = Clock::time_point::min(), kNever = Clock::time_point::max();
   if (submitted_are_due()) return kNow;
-  size_t frames = 0;
-  bool more_is_near = false;
+  size_t frames = 0, at_work = 0;
+  bool more_is_near = false, is_pressed = false, has_live = false;
   Clock::time_point oldest = kNever;
   for (const auto& channel : channels_) {
     if (channel == submitted_) continue;
     // A live source that has given its frame will not have another for a long time.
     more_is_near |= !channel->closing && (!channel->live || channel->waiting.empty());
+    at_work += channel->in_batches;
     if (!can_give(*channel)) continue;
+    has_live |= channel->live;
     // Its decoder needs the other half to go on with while this one is computed.
-    if (2 * channel->waiting.size() >= channel->limit) return kNow;
+    is_pressed |= 2 * channel->waiting.size() >= channel->limit;
     frames += channel->waiting.size();
     oldest = std::min(oldest, channel->waiting.front().frame.arrived);
   }
   if (frames == 0) return kNever;
   if (frames >= largest_batch_ || !more_is_near) return kNow;
-  return media::after(oldest, max_latency_ - service_time_);
+  // A small batch would only join the frames that wait further on, as for second models.
+  if (at_work >= largest_batch_ && !has_live) return media::after(oldest, kLongestBacklog);
+  return is_pressed ? kNow : media::after(oldest, max_latency_ - service_time_);
 }
 
 std::vector<Item> Scheduler::take_batch() {
@@ -197,7 +203,7 @@ void Scheduler::release(std::vector<Item> batch, Seconds service_time) {
     item.channel->changed.notify_all();
   }
   --batches_out_;
-  if (submitted_are_due()) work_.notify_one();
+  work_.notify_one();
 }
 
 void Scheduler::wake() {

@@ -19,6 +19,15 @@ bool take_a_core() {
   return false;
 }
 
+// Pinned memory would have to wait for the driver too.
+media::BufferPool make_pool() {
+  static constexpr std::align_val_t kAlignment{64};
+  return media::BufferPool([](size_t bytes) {
+    return std::shared_ptr<std::byte>(static_cast<std::byte*>(operator new(bytes, kAlignment)),
+                                      [](std::byte* block) { operator delete(block, kAlignment); });
+  });
+}
+
 }  // namespace
 
 StandIn::Making::Making() : ahead_(decoders_in_the_making++) {}
@@ -47,12 +56,16 @@ StandIn::~StandIn() {
   if (takes_every_frame_) --cameras_on_the_cpu;
 }
 
-media::BufferPool StandIn::make_pool() {
-  static constexpr std::align_val_t kAlignment{64};
-  return media::BufferPool([](size_t bytes) {
-    return std::shared_ptr<std::byte>(static_cast<std::byte*>(operator new(bytes, kAlignment)),
-                                      [](std::byte* block) { operator delete(block, kAlignment); });
-  });
+media::VideoDecoder StandIn::start(const media::Packet& packet, const media::BufferPool& pool,
+                                   media::DecoderOptions options, std::optional<Making>& making,
+                                   std::optional<StandIn>& stand_in) {
+  if (!media::tries_nvdec(*packet.track, options) || !making.emplace().is_queued() || options.nvdec_only ||
+      !packet.key)
+    return {packet.track, pool, options};
+  making.reset();
+  stand_in.emplace(packet, pool, options);
+  options.nvdec.reset();
+  return {packet.track, make_pool(), options};
 }
 
 std::optional<media::VideoDecoder> StandIn::relief() {

@@ -7,7 +7,7 @@
 namespace darter::stream {
 
 // The driver makes NVDEC's decoders one after another, and takes tens of milliseconds for each. So when many
-// cameras come up at once, the CPU decodes for each until its own is ready.
+// cameras or sampled files start at once, the CPU decodes for each until its own is ready.
 class StandIn {
  public:
   // Counts a decoder as being made, while it lasts.
@@ -29,8 +29,11 @@ class StandIn {
   StandIn(const media::Packet& keyframe, const media::BufferPool& pool, const media::DecoderOptions& options);
   ~StandIn();
 
-  // For the CPU's frames. Pinned memory would have to wait for the driver too.
-  static media::BufferPool make_pool();
+  // A decoder for the track that starts with this packet. Where NVDEC's would have to wait, it is the CPU's,
+  // and `stand_in` is set. `making` must last until the packet has been decoded.
+  static media::VideoDecoder start(const media::Packet& packet, const media::BufferPool& pool,
+                                   media::DecoderOptions options, std::optional<Making>& making,
+                                   std::optional<StandIn>& stand_in);
   // The CPU has room for only so many cameras. Of the others, it decodes the keyframes.
   bool takes_every_frame() const { return takes_every_frame_; }
   // NVDEC's decoder, once it is ready. It must start at a keyframe.

@@ -5,6 +5,7 @@
 
 #include "base/cores.h"
 #include "base/format.h"
+#include "media/video/nvdec.h"
 #include "runtime/model_files.h"
 #include "vision/postprocess/postprocessor.h"
 
@@ -27,10 +28,13 @@ const PipelineOptions& checked(const PipelineOptions& options) {
   return options;
 }
 
-// Regions are more and smaller than frames.
+// Regions are more and smaller than frames, and a large card needs more of them to be full.
 int batch_for(const PipelineOptions& options, const plan::Device& device, bool takes_regions) {
+  constexpr size_t kLargeCardBytes = size_t{64} << 30;
   const int usual = device.capabilities().default_batch;
-  return options.batch > 0 ? options.batch : takes_regions && usual > 1 ? 2 * usual : usual;
+  const std::optional<int> ordinal = device.capabilities().cuda_ordinal;
+  if (options.batch > 0 || !takes_regions || !ordinal) return options.batch > 0 ? options.batch : usual;
+  return (media::memory_of_gpu(*ordinal) >= kLargeCardBytes ? 4 : 2) * usual;
 }
 
 }  // namespace

@@ -12,7 +12,7 @@ namespace darter::media {
 // A JPEG that is ready for a device to decode.
 struct CodedJpeg {
   Picture picture;                // As it will be, but for its plane.
-  std::shared_ptr<uint8_t> scan;  // A jpeg::Scan with its data.
+  std::shared_ptr<uint8_t> scan;  // A jpeg::Scan with its data, in pinned memory.
   size_t bytes = 0;               // Of that.
   size_t sample_bytes = 0;
 

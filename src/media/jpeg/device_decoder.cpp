@@ -87,12 +87,17 @@ std::vector<Frame> DeviceJpegDecoder::queue(std::span<const CodedJpeg* const> gr
   const auto take = [&](size_t size) { return std::exchange(next, next + aligned(size)); };
   for (size_t i = 0; i < group.size(); ++i) {
     const CodedJpeg& coded = *group[i];
-    lanes.copy(next, coded.scan.get(), coded.bytes, kLane);
+    // Queueing a copy takes longer than a short one does.
+    constexpr size_t kLongestFetched = 128 << 10;
+    const bool is_fetched = coded.bytes <= kLongestFetched && !context_.device().capabilities().host_memory;
+    if (!is_fetched) lanes.copy(next, coded.scan.get(), coded.bytes, kLane);
     reinterpret_cast<Job*>(staged)[i] = {reinterpret_cast<jpeg::Scan*>(take(coded.bytes)),
                                          reinterpret_cast<jpeg::BlockStart*>(take(start_bytes(coded))),
                                          reinterpret_cast<uint8_t*>(take(coded.sample_bytes)),
                                          pixels[i].get(),
-                                         reinterpret_cast<Outcome*>(scratch + job_bytes) + i};
+                                         reinterpret_cast<Outcome*>(scratch + job_bytes) + i,
+                                         coded.scan.get(),
+                                         static_cast<uint32_t>(is_fetched ? coded.bytes : 0)};
     outcomes_[i] = {};
   }
   lanes.copy(scratch, staged, job_bytes + outcome_bytes, kLane);

@@ -78,11 +78,14 @@ struct Outcome {
 
 // One picture's memory.
 struct Job {
-  const Scan* scan;
+  Scan* scan;
   BlockStart* starts;
   uint8_t* samples;
   uint8_t* pixels;  // Dense RGB.
   Outcome* outcome;
+  // In pinned memory, from which a kernel first fetches so many bytes into `scan`.
+  const void* source;
+  uint32_t source_bytes;
 };
 
 // Queues the decoding of jobs on a CUDA stream. `blocks` and `pixels` are

@@ -217,6 +217,12 @@ void VideoDecoder::warm_up(const Packet& keyframe) {
   }
 }
 
+void VideoDecoder::take_over_from(const VideoDecoder& other) {
+  state_->display_matrix = other.state_->display_matrix;
+  state_->start = other.state_->start;
+  state_->last_time = other.state_->last_time;
+}
+
 void VideoDecoder::send(const Packet& packet) {
   state_->arrived = packet.data ? packet.arrived : Clock::now();
   ++state_->packets_since_sound_frame;

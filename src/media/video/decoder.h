@@ -35,6 +35,9 @@ class VideoDecoder {
   // Decodes a keyframe and gives nothing for it. NVDEC's decoder is made only with the first one.
   void warm_up(const Packet& keyframe);
 
+  // Goes on where another decoder of the same track has ended, with what a stream states only once.
+  void take_over_from(const VideoDecoder& other);
+
   // Call receive() until it gives nothing before sending again. An empty packet ends the stream.
   void send(const Packet& packet);
   // A frame's time counts from the start of the stream, and it arrived with the last packet sent.

@@ -31,10 +31,24 @@ Player::~Player() = default;
 
 void Player::put(const media::Packet& packet) {
   if (track_ && track_ != packet.track) finish();
+  std::optional<StandIn::Making> making;
   if (!std::exchange(track_, packet.track)) {
     const int workers = seconds_ > 0 ? Parts::most_workers(context_, packet, seconds_) : 1;
-    if (workers > 1) parts_ = std::make_unique<Parts>(context_, feed_, packet, workers);
-    if (!parts_) decoder_.emplace(packet.track, context_.pool, context_.decoding);
+    if (workers > 1) {
+      parts_ = std::make_unique<Parts>(context_, feed_, packet, workers);
+    } else if (feed_.foresees()) {
+      // So few frames may be wanted that the CPU is done before NVDEC is ready.
+      decoder_ = StandIn::start(packet, context_.pool, context_.decoding, making, stand_in_);
+      cuts_ = {};
+    } else {
+      decoder_.emplace(packet.track, context_.pool, context_.decoding);
+    }
+  }
+  if (const auto cut = stand_in_ ? cuts_.before(packet) : std::nullopt; cut && !cut->open && decoder_) {
+    if (std::optional<media::VideoDecoder> relief = stand_in_->relief()) {
+      feed_.hand_over(*decoder_, std::move(*relief));
+      stand_in_.reset();
+    }
   }
   if (parts_) parts_->put(packet);
   if (decoder_) feed_.decode(*decoder_, packet);
@@ -48,6 +62,7 @@ void Player::restart() {
 void Player::finish() {
   if (parts_) std::exchange(parts_, nullptr)->finish();
   feed_.finish(decoder_);
+  stand_in_.reset();
   track_.reset();
 }
 

@@ -1,6 +1,8 @@
 #pragma once
 
+#include "media/video/coding.h"
 #include "stream/feed.h"
+#include "stream/stand_in.h"
 
 namespace darter::stream {
 
@@ -25,6 +27,8 @@ class Player {
   const double seconds_;
   std::shared_ptr<const media::Track> track_;
   std::optional<media::VideoDecoder> decoder_;
+  std::optional<StandIn> stand_in_;
+  media::CutFinder cuts_;  // At which a stand-in can be relieved.
   std::unique_ptr<Parts> parts_;
 };
 

@@ -2,11 +2,12 @@
 
 import json
 import math
+import shutil
 import subprocess
 
 import numpy as np
 import pytest
-from media_kit import MIRROR_FLAGS, ffmpeg, mirror_model, moving_clip, scene
+from media_kit import MIRROR_FLAGS, ffmpeg, mirror_model, mirrored, moving_clip, scene
 from vision_support import constant_model
 
 X264, X265 = (
@@ -25,6 +26,21 @@ CODINGS = {
     "bare.h264": X264,
     "edited.mp4": f"{X264} -bf 3",
 }
+
+
+@pytest.mark.parametrize("name", ["reordered.mkv", "closed-hevc.ts"])
+def test_the_cpu_stands_in_for_sampled_files_until_nvdec_takes_over(darter, gpu, tmp_path, name):
+    clip = moving_clip(tmp_path / name, 3000, "160x144", f"{CODINGS[name]} -preset ultrafast")
+    clips = [shutil.copy(clip, tmp_path / f"{n}-{name}") for n in range(12)]
+    command = "run", mirror_model(tmp_path), *MIRROR_FLAGS, "--device", gpu, "--fps", 7
+    expected = darter.lines(*command, clip, "--decoder", "cpu")
+    lines = darter.lines(*command, *clips)
+    for each in clips:
+        own = [line for line in lines if line["source"] == str(each)]
+        assert [(line["frame"], line["time"]) for line in own] == [
+            (line["frame"], line["time"]) for line in expected
+        ]
+        np.testing.assert_allclose(list(map(mirrored, own)), list(map(mirrored, expected)), atol=0.5)
 
 
 @pytest.mark.parametrize("name", CODINGS)

@@ -104,8 +104,9 @@ def test_the_cpu_stands_in_for_a_wall_of_cameras_until_nvdec_takes_over(darter, 
     with contextlib.ExitStack() as stack:
         cameras = [stack.enter_context(TcpCamera([(clip.read_bytes(), 20, "silence")])) for _ in range(32)]
         service = stack.enter_context(Service(darter.command("run", *flags, *(each.url for each in cameras))))
+        # A busy host takes seconds to make all the decoders.
         wait_for(
-            lambda: len({line["source"] for line in service.results if line["frame"] > 150}) == 32, "frames"
+            lambda: len({line["source"] for line in service.results if line["frame"] > 600}) == 32, "frames"
         )
         service.stop()
     assert "32 videos on NVDEC" in service.log
