@@ -44,7 +44,8 @@ def contenders(path: Path, picture: Any, arguments: argparse.Namespace) -> list[
         return [lambda: session.run(None, {"image": picture}), lambda: peer.run(None, {"image": picture})]
 
     resident = torch.tensor(picture, device=arguments.device)
-    network = torch.load(path.with_suffix(".pt"), arguments.device, weights_only=False).eval()
+    # SSD keeps some tensors on the CPU, which loading onto the GPU would move.
+    network = torch.load(path.with_suffix(".pt"), weights_only=False).to(arguments.device).eval()
 
     @torch.inference_mode()
     def pytorch() -> None:

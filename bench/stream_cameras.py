@@ -3,7 +3,8 @@
     python bench/stream_cameras.py CLIP.flv MODEL [--cameras 100] [--seconds 120] [-- FLAGS OF darter run]
 
 bench/stream_clip.py makes the clip. A second process replays it at 30 fps to each of the connections on
-loopback, at random phases. Start-up ends two seconds after the last camera's first result.
+loopback, at random phases. Start-up ends two seconds after the last camera has given two frames
+in a row, since until NVDEC is ready for a camera it may give only its keyframes.
 """
 
 import argparse
@@ -65,7 +66,8 @@ def receive(command: list[str], ports: list[int], seconds: float) -> tuple[float
             match = LINE.match(line)
             assert match, line[:100]
             received[int(match[1])][int(match[2])] = now
-            silent.discard(int(match[1]))
+            if int(match[2]) - 1 in received[int(match[1])]:
+                silent.discard(int(match[1]))
             if not silent:
                 start = min(start, now + SETTLING)
             if now > start + seconds + 1:

@@ -2,7 +2,8 @@
 
     python bench/stream_clip.py CLIP.flv
 
-It is FLV, whose frames can be cut and repeated without FFmpeg, which GPU hosts often lack.
+Every 30th frame is a keyframe, as from a camera. It is FLV, whose frames can be cut and repeated without
+FFmpeg, which GPU hosts often lack.
 """
 
 import subprocess
@@ -52,7 +53,7 @@ class Clip:
 
 if __name__ == "__main__":
     picture = f"-vf setpts=N/{FPS}/TB,scale=1920:1080 -r {FPS} -frames:v 150 -pix_fmt yuv420p -an"
-    coding = f"-c:v libx264 -preset veryfast -b:v 5M -bf 0 -g {FPS}"
+    coding = f"-c:v libx264 -preset veryfast -b:v 5M -bf 0 -g {FPS} -sc_threshold 0"
     subprocess.run(
         ["ffmpeg", "-v", "error", "-i", FOOTAGE, *picture.split(), *coding.split(), sys.argv[1]], check=True
     )

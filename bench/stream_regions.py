@@ -40,7 +40,7 @@ def main() -> None:
     detecting = rate_of(
         options.detector, *(["--shape", options.shape] if options.shape else ["--batch", options.batch])
     )
-    classifying = rate_of(options.classifier, "--batch", 64 if options.decoder == "nvdec" else 1)
+    classifying = rate_of(options.classifier, "--batch", 128 if options.decoder == "nvdec" else 1)
     with tempfile.TemporaryDirectory() as folder:
         video, results = Path(folder, "long.flv"), Path(folder, "results")
         Clip.read(options.clip).write(video, options.frames)
