@@ -23,6 +23,7 @@ struct FeedContext {
   int videos = 1;  // That may share the decoders with this one.
   std::optional<media::BufferPool> device_pool;
   size_t spare_device_bytes = 0;         // What frames that are decoded ahead may take.
+  bool holds_frames_long = false;        // As second models do, and NVDEC lends too few for that.
   plan::Context* jpeg_device = nullptr;  // Null if the CPU decodes them all.
 
   // See RunState::replays().

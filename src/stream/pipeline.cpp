@@ -178,6 +178,7 @@ struct Run::State {
         !options.annotate.empty() || options.keep_images || context.clip_length > 1 ||
         first.any([](const stream::Station& model) { return model.traits().needs_host_pictures; });
     context.device_pool = pipeline->device_pool;
+    context.holds_frames_long = !first.then.empty();
     context.spare_device_bytes = pipeline->spare_device_bytes;
     const std::optional<vision::Recipe>& recipe = first.traits().smoothing_recipe;
     if (recipe && !context.decoding.host_frames && first.then.empty() && !options.snapshots) {
@@ -208,7 +209,8 @@ struct Run::State {
       if (!on_device) {
         items = stream::decode_pages(context, entries[0]);
       } else if (state->can_decode_on_device(context)) {
-        items = stream::leave_to_the_batch(context, entries[0], pipeline->first.task->largest_batch());
+        items = stream::leave_to_the_batch(context, entries[0], pipeline->first.task->largest_batch(),
+                                           pipeline->cores);
       }
       // The run ends when the last item is gone.
       const std::shared_ptr<void> token(nullptr, [run](void* /*nothing*/) { run->end(); });
