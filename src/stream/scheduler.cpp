@@ -23,10 +23,12 @@ bool can_give(const Channel& channel) {
 
 }  // namespace
 
-Scheduler::Scheduler(int largest_batch, Seconds max_latency, std::vector<int> smaller_batches)
+Scheduler::Scheduler(int largest_batch, Seconds max_latency, std::vector<int> smaller_batches,
+                     bool has_followers)
     : largest_batch_(largest_batch),
       max_latency_(max_latency),
-      smaller_batches_(std::move(smaller_batches)) {}
+      smaller_batches_(std::move(smaller_batches)),
+      batches_held_(has_followers ? 6 : 3) {}
 
 std::shared_ptr<Channel> Scheduler::open(std::shared_ptr<Client> client) {
   auto channel = std::make_shared<Channel>();
@@ -36,11 +38,12 @@ std::shared_ptr<Channel> Scheduler::open(std::shared_ptr<Client> client) {
   return channel;
 }
 
-// Together the channels hold three batches: one being decoded, one being copied and one being computed.
+// Together the channels hold three batches: one being decoded, one being copied and one being computed. As
+// many again wait for second models.
 size_t Scheduler::limit_for(const media::Frame& frame) const {
   // The decoder holds one more, which waits for room.
   if (frame.bytes() == 0) return media::kNvdecFramesHeld - 1;
-  const size_t share = 3 * largest_batch_ / std::max<size_t>(channels_.size() - 1, 1);
+  const size_t share = batches_held_ * largest_batch_ / std::max<size_t>(channels_.size() - 1, 1);
   return std::max(kFewestFrames, std::min(share, kMostChannelBytes / frame.bytes()));
 }
 

@@ -27,8 +27,10 @@ struct Channel {
 // Any thread may call it.
 class Scheduler {
  public:
-  // `smaller_batches` are the other sizes that need no padding, the largest first.
-  Scheduler(int largest_batch, Seconds max_latency, std::vector<int> smaller_batches = {});
+  // `smaller_batches` are the other sizes that need no padding, the largest first. With
+  // `has_followers`, frames go on to second models.
+  Scheduler(int largest_batch, Seconds max_latency, std::vector<int> smaller_batches = {},
+            bool has_followers = false);
 
   Seconds max_latency() const { return max_latency_; }
 
@@ -65,6 +67,7 @@ class Scheduler {
   const size_t largest_batch_;
   const Seconds max_latency_;
   const std::vector<int> smaller_batches_;
+  const size_t batches_held_;  // By all channels together.
   std::mutex mutex_;
   std::condition_variable work_;
   const std::shared_ptr<Channel> submitted_ = std::make_shared<Channel>();  // It has no client.

@@ -43,7 +43,7 @@ Station::Station(const std::string& path, const PipelineOptions& options, const 
     : engine(runtime::ModelFiles::open(path), checked(options).engine),
       task(vision::make_task(engine, path, options.task, batch_for(options, engine.device(), role != nullptr),
                              !options.then.empty())),
-      scheduler(task->largest_batch(), options.max_latency, traits().smaller_batches),
+      scheduler(task->largest_batch(), options.max_latency, traits().smaller_batches, !options.then.empty()),
       followers(std::clamp(usable_cores() / 2, 2, kMostFollowers)) {
   notes = task->notes();
   if (!options.then.empty() && !traits().gives_boxes) fail("--then needs a first model that gives boxes");

@@ -34,14 +34,16 @@ void Player::put(const media::Packet& packet) {
   std::optional<StandIn::Making> making;
   if (!std::exchange(track_, packet.track)) {
     const int workers = seconds_ > 0 ? Parts::most_workers(context_, packet, seconds_) : 1;
+    media::DecoderOptions options = context_.decoding;
+    if (context_.holds_frames_long) options.device_pool = context_.device_pool;
     if (workers > 1) {
       parts_ = std::make_unique<Parts>(context_, feed_, packet, workers);
     } else if (feed_.foresees()) {
       // So few frames may be wanted that the CPU is done before NVDEC is ready.
-      decoder_ = StandIn::start(packet, context_.pool, context_.decoding, making, stand_in_);
+      decoder_ = StandIn::start(packet, context_.pool, options, making, stand_in_);
       cuts_ = {};
     } else {
-      decoder_.emplace(packet.track, context_.pool, context_.decoding);
+      decoder_.emplace(packet.track, context_.pool, options);
     }
   }
   if (const auto cut = stand_in_ ? cuts_.before(packet) : std::nullopt; cut && !cut->open && decoder_) {
