@@ -44,7 +44,7 @@ template <Filter kFilter>
   const int outputs = axis.count, step = axis.flip ? -1 : 1;
   const int origin = axis.flip ? axis.whole - 1 - axis.origin : axis.origin;
   const auto sample_of = [&](int pixel) { return (origin + step * pixel) >> axis.shift; };
-  const auto edge = [&](double at) { return std::clamp(static_cast<int>(at + 0.5), 0, axis.source); };
+  const auto edge = [&](double at) { return std::clamp(static_cast<int>(at), 0, axis.source); };
 
   // The pixels that each output mixes. Those beyond the edge are left out, and the rest made to sum to one.
   std::vector<int> firsts(outputs);
@@ -53,8 +53,8 @@ template <Filter kFilter>
   for (int i = 0; i < outputs; ++i) {
     const double centre = (axis.begin + i + 0.5) * scale;
     const int first = kFilter == Filter::nearest ? std::min(static_cast<int>(centre), axis.source - 1)
-                                                 : edge(centre - radius);
-    int last = kFilter == Filter::nearest ? first : edge(centre + radius) - 1;
+                                                 : edge(centre - radius + 0.5);
+    int last = kFilter == Filter::nearest ? first : edge(centre + radius + 0.5) - 1;
     // Whole ratios give taps that weigh nothing, whose rows then need not be read.
     const auto trim = [&] {
       const auto distance = static_cast<Real>((last + 0.5 - centre) * narrowing);
