@@ -36,6 +36,8 @@ def model(request, tmp_path_factory):
 @pytest.fixture(scope="module", params=detector_kit.NAMES[:4])
 def dynamo_model(request, tmp_path_factory):
     pytest.importorskip("onnxscript")
+    if request.param == "faster_rcnn":  # PyTorch 2.11 cannot export it this way.
+        pytest.importorskip("torch", minversion="2.12")
     return exported(request.param, tmp_path_factory.mktemp("detector"), dynamo=True)
 
 
