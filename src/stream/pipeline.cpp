@@ -209,8 +209,7 @@ struct Run::State {
       if (!on_device) {
         items = stream::decode_pages(context, entries[0]);
       } else if (state->can_decode_on_device(context)) {
-        items = stream::leave_to_the_batch(context, entries[0], pipeline->first.task->largest_batch(),
-                                           pipeline->cores);
+        items = stream::leave_to_the_batch(context, entries[0], pipeline->first.task->largest_batch());
       }
       // The run ends when the last item is gone.
       const std::shared_ptr<void> token(nullptr, [run](void* /*nothing*/) { run->end(); });

@@ -15,7 +15,6 @@ struct CodedJpeg {
   std::shared_ptr<uint8_t> scan;  // A jpeg::Scan with its data, in pinned memory.
   size_t bytes = 0;               // Of that.
   size_t sample_bytes = 0;
-  size_t starts_offset = 0;  // Of its BlockStarts within `scan`, if the host has found them.
 
   size_t pixel_bytes() const { return size_t{1} * picture.pitches[0] * picture.height; }
 };
@@ -24,12 +23,7 @@ struct CodedJpeg {
 std::optional<CodedJpeg> prepare_jpeg(std::string_view file, const Rendering& rendering,
                                       const BufferPool& pool);
 
-// Does the part of the decoding for which a device needs longest, however few pictures it has. With restart
-// markers that part is quick, and is left to it. False if the data is damaged.
-bool index_on_host(CodedJpeg& coded, const BufferPool& pool);
-
-// The same as prepare_jpeg(), once libjpeg has read the header and worked out the output's size. `data`
-// follows the header.
+// The same, once libjpeg has read the header and worked out the output's size. `data` follows the header.
 std::optional<CodedJpeg> pack_scan(const jpeg_decompress_struct& info, const Picture& picture,
                                    std::string_view data, const BufferPool& pool);
 

@@ -28,14 +28,12 @@ size_t scratch_bytes(const CodedJpeg& coded) {
 
 // The kernels' own steps, for the tests.
 void decode_on_host(const Job& job) {
-  if (!job.outcome->complete) {
-    const auto pieces = std::make_unique<jpeg::Pieces>();
-    jpeg::index_blocks(job, job.scan->tables, *pieces, [](uint32_t count, auto step) {
-      bool any = false;
-      for (uint32_t thread = 0; thread < count; ++thread) any |= step(thread);
-      return any;
-    });
-  }
+  const auto pieces = std::make_unique<jpeg::Pieces>();
+  jpeg::index_blocks(job, job.scan->tables, *pieces, [](uint32_t count, auto step) {
+    bool any = false;
+    for (uint32_t thread = 0; thread < count; ++thread) any |= step(thread);
+    return any;
+  });
   if (!job.outcome->complete) return;
   int block[jpeg::kCoefficients];
   for (uint32_t i = 0; i < job.scan->blocks; ++i) jpeg::decode_block<1>(job, i, block);
@@ -46,14 +44,12 @@ void queue_jobs(plan::Context& context, const Job* jobs, std::span<const CodedJp
 #ifdef DARTER_MEDIA_CUDA
   if (context.device().capabilities().cuda_ordinal) {
     size_t blocks = 0, pixels = 0;
-    bool are_indexed = true;
     for (const CodedJpeg* coded : group) {
       blocks += blocks_of(*coded);
-      are_indexed &= coded->starts_offset > 0;
       pixels += coded->pixel_bytes() / 3;
     }
     return context.lanes().launch(kLane, [&](void* stream) {
-      jpeg::decode_on_gpu(jobs, static_cast<int>(group.size()), blocks, pixels, are_indexed, stream);
+      jpeg::decode_on_gpu(jobs, static_cast<int>(group.size()), blocks, pixels, stream);
     });
   }
 #endif
@@ -95,16 +91,14 @@ std::vector<Frame> DeviceJpegDecoder::queue(std::span<const CodedJpeg* const> gr
     constexpr size_t kLongestFetched = 128 << 10;
     const bool is_fetched = coded.bytes <= kLongestFetched && !context_.device().capabilities().host_memory;
     if (!is_fetched) lanes.copy(next, coded.scan.get(), coded.bytes, kLane);
-    std::byte *const scan = take(coded.bytes), *const starts = take(start_bytes(coded));
-    reinterpret_cast<Job*>(staged)[i] = {
-        reinterpret_cast<jpeg::Scan*>(scan),
-        reinterpret_cast<jpeg::BlockStart*>(coded.starts_offset > 0 ? scan + coded.starts_offset : starts),
-        reinterpret_cast<uint8_t*>(take(coded.sample_bytes)),
-        pixels[i].get(),
-        reinterpret_cast<Outcome*>(scratch + job_bytes) + i,
-        coded.scan.get(),
-        static_cast<uint32_t>(is_fetched ? coded.bytes : 0)};
-    outcomes_[i] = {.complete = coded.starts_offset > 0};
+    reinterpret_cast<Job*>(staged)[i] = {reinterpret_cast<jpeg::Scan*>(take(coded.bytes)),
+                                         reinterpret_cast<jpeg::BlockStart*>(take(start_bytes(coded))),
+                                         reinterpret_cast<uint8_t*>(take(coded.sample_bytes)),
+                                         pixels[i].get(),
+                                         reinterpret_cast<Outcome*>(scratch + job_bytes) + i,
+                                         coded.scan.get(),
+                                         static_cast<uint32_t>(is_fetched ? coded.bytes : 0)};
+    outcomes_[i] = {};
   }
   lanes.copy(scratch, staged, job_bytes + outcome_bytes, kLane);
   queue_jobs(context_, reinterpret_cast<const Job*>(scratch), group);

@@ -22,7 +22,6 @@ __global__ void __launch_bounds__(kIndexThreads, 1) find_blocks(const Job* jobs)
   __shared__ HuffmanTables tables;
   __shared__ Pieces pieces;
   const Job job = jobs[blockIdx.x];
-  if (job.outcome->complete) return;
   for (int i = threadIdx.x; i < sizeof tables / 4; i += kIndexThreads)
     reinterpret_cast<uint32_t*>(&tables)[i] = reinterpret_cast<const uint32_t*>(&job.scan->tables)[i];
   __syncthreads();
@@ -49,11 +48,11 @@ __global__ void __launch_bounds__(kPixelThreads) make_pixels(const Job* jobs) {
 
 }  // namespace
 
-void decode_on_gpu(const Job* jobs, int count, size_t blocks, size_t pixels, bool are_indexed, void* stream) {
+void decode_on_gpu(const Job* jobs, int count, size_t blocks, size_t pixels, void* stream) {
   const auto queue = static_cast<cudaStream_t>(stream);
   const auto grid = [&](size_t work, int share) { return dim3(work / count / share + 1, count); };
   fetch_scans<<<count, kIndexThreads, 0, queue>>>(jobs);
-  if (!are_indexed) find_blocks<<<count, kIndexThreads, 0, queue>>>(jobs);
+  find_blocks<<<count, kIndexThreads, 0, queue>>>(jobs);
   decode_blocks<<<grid(blocks, kBlockThreads), kBlockThreads, 0, queue>>>(jobs);
   make_pixels<<<grid(pixels, kPixelThreads * kPixelsPerThread), kPixelThreads, 0, queue>>>(jobs);
   cuda::check(cudaGetLastError(), "launch the JPEG kernels");

@@ -71,7 +71,6 @@ struct alignas(8) BlockStart {
 };
 
 struct Outcome {
-  // A job starts as complete if the host has found its blocks.
   bool complete = false, damaged = false;
 
   bool is_sound() const { return complete && !damaged; }
@@ -91,6 +90,6 @@ struct Job {
 
 // Queues the decoding of jobs on a CUDA stream. `blocks` and `pixels` are
 // the sums over them all. It exists only in builds with CUDA.
-void decode_on_gpu(const Job* jobs, int count, size_t blocks, size_t pixels, bool are_indexed, void* stream);
+void decode_on_gpu(const Job* jobs, int count, size_t blocks, size_t pixels, void* stream);
 
 }  // namespace darter::media::jpeg

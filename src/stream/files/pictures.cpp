@@ -87,17 +87,13 @@ std::vector<Item> decode_pages(const FeedContext& context, const EntryPointer& s
   return items;
 }
 
-std::vector<Item> leave_to_the_batch(const FeedContext& context, const EntryPointer& source, int batch,
-                                     int cores) {
+std::vector<Item> leave_to_the_batch(const FeedContext& context, const EntryPointer& source, int batch) {
   constexpr size_t kMostBytes = 1 << 20;  // The whole batch waits for its longest file.
   if (!source->image || source->image->encoded_bytes == 0 || source->image->encoded_bytes > kMostBytes)
     return {};
   std::optional<media::CodedJpeg> coded = prepare(context, *source, {});
   if (!coded || media::DeviceJpegDecoder::bytes_for(*coded) * batch > context.spare_device_bytes / 2)
     return {};
-  // With fewer, the cores would be the limit.
-  constexpr int kCoresToSpare = 8;
-  if (cores >= kCoresToSpare && !media::index_on_host(*coded, context.pool)) return {};
   return {{.frame = {.arrived = Clock::now()},
            .source = source,
            .kind = Item::Kind::picture,

@@ -17,8 +17,7 @@ void decode_pictures(const FeedContext& context, const EntryPointer& source, std
 // The items of one image in memory, within the run's limit on pixels.
 std::vector<Item> decode_pages(const FeedContext& context, const EntryPointer& source);
 // An item for a batch of up to `batch` to decode, or none unless the image is a small JPEG of the usual kind.
-std::vector<Item> leave_to_the_batch(const FeedContext& context, const EntryPointer& source, int batch,
-                                     int cores);
+std::vector<Item> leave_to_the_batch(const FeedContext& context, const EntryPointer& source, int batch);
 
 // The way into the model for all of a run's picture files. They are decoded side by side, and enter one
 // channel in the order of their tickets. No thread waits for its turn: whichever hands in the next picture
