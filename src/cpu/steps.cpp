@@ -70,7 +70,7 @@ class Fuser {
     const Shape& shape = preparation_.shape(scaling->image);
     Layer layer(preparation_, nodes_[scaling->projection]);
     layer.gate_input({scaling->image, shape[3]}, scaling->factors, shape[0]);
-    return {{index, scaling->projection}, prepare_direct(preparation_, layer)};
+    return {{index, scaling->projection}, prepare_layer(preparation_, layer)};
   }
 
   // The constant's value for each of an image's channels, if it varies along no other axis.
@@ -104,7 +104,7 @@ class Fuser {
     const ir::Link& last = map->links[2];
     Layer layer(preparation_, nodes_[reader]);
     layer.shift_input({image, pitch}, {*factors, *offsets, {last.fn, last.a, last.b}});
-    return {{index, reader}, prepare_direct(preparation_, layer)};
+    return {{index, reader}, prepare_layer(preparation_, layer)};
   }
 
   // Its few channels usually come as planes, which the layer interleaves and quantises in one go.

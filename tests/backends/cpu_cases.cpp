@@ -1,4 +1,5 @@
-// Shapes that reach the edges of the CPU's Winograd tiles, bands and fused blocks. Any back end may run them.
+// Shapes that reach the edges of the CPU's Winograd tiles, Strassen's halves, bands and fused blocks. Any
+// back end may run them.
 #include "case.h"
 
 namespace darter::test {
@@ -67,16 +68,23 @@ void depthwise_with_shortcut(Maker& m) {
 }
 
 // The Map reads a slice of the channels, as it does a DenseNet's growing Concat.
-Case preactivated(const std::string& name, const Shape& x, const ir::Activation& activation) {
+Case preactivated(const std::string& name, const Shape& x, const ir::Activation& activation,
+                  int filters = 70) {
   const auto build = [=](Maker& m) {
     const int64_t channels = x[3] - 8;
     const ValueId part =
         m.add(ir::Slice{{0, 0, 0, 0}, {1, 1, 1, 1}, {x[0], x[1], x[2], channels}}, {m.input(x)});
     const ir::Map map{{{Fn::mul, 1}, {Fn::add, 2}, {.fn = activation.fn, .a = activation.a}}};
     const ValueId factors = m.constant(m.random({channels})), offsets = m.constant(m.random({channels}));
-    m.output(m.conv(m.add(map, {part, factors, offsets}), 70, {.activation = {Fn::relu}}));
+    m.output(m.conv(m.add(map, {part, factors, offsets}), filters, {.activation = {Fn::relu}}));
   };
   return {.name = "preactivated_" + name, .build = build, .roundings = 2};
+}
+
+void gated_halves(Maker& m) {
+  const ValueId gated =
+      m.add(ir::Map{{{Fn::mul, 1}}}, {m.input({2, 10, 13, 1568}), m.input({2, 1, 1, 1568})});
+  m.output(m.conv(gated, 256, {}));
 }
 
 // The MLP of a SegFormer or a PVT, whose depthwise layer sees the tokens as an image.
@@ -102,6 +110,24 @@ const bool registered = add_cases({
     layer("tiles_many_blocks", {1, 57, 50, 16}, 24, {same_window(3), 1, kSilu}),
     layer("tiles_grouped", {1, 16, 16, 64}, 96, {same_window(3), 2, kRelu6}),
     layer("tiles_uneven_padding", {1, 15, 14, 32}, 80, {{{3, 3}, {1, 1}, {1, 1}, {0, 4}, {2, 1}}}),
+    layer("tiles_of_two_lines", {1, 2, 81, 64}, 64, {same_window(3), 1, kSilu, Residual::after}),
+    layer("tiles_many_panels", {1, 17, 18, 24}, 150, {same_window(3), 1, {Fn::relu}}),
+    layer("tiles_strided", {2, 47, 54, 61}, 70, {same_window(3, 2), 1, kSilu}),
+    layer("tiles_strided_small", {1, 27, 19, 128}, 136, {same_window(3, 2), 1, {Fn::relu}}),
+    layer("tiles_strided_long", {1, 46, 41, 26}, 48, {same_window(7, 2), 2}),
+    layer("tiles_even_window", {1, 44, 50, 32}, 40, {{{4, 4}, {2, 2}, {1, 1}, {1, 1}, {1, 1}}}),
+    layer("tiles_5x5", {1, 27, 30, 21}, 21, {same_window(5), 1, kRelu6, Residual::before}),
+    layer("tiles_1x7", {2, 9, 17, 44}, 40, {{{1, 7}, {1, 1}, {1, 1}, {0, 3}, {0, 3}}, 1, kSilu}),
+    layer("tiles_3x1", {1, 15, 21, 64}, 64,
+          {{{3, 1}, {1, 1}, {1, 1}, {1, 0}, {1, 0}}, 1, {}, Residual::before}),
+    layer("tiles_dilated", {2, 23, 29, 37}, 37, {same_window(3, 1, 2), 1, kSilu, Residual::after}),
+    layer("tiles_widely_dilated", {1, 41, 50, 48}, 48,
+          {same_window(3, 1, 11), 1, {Fn::relu}, Residual::before}),
+    layer("tiles_strided_and_dilated", {1, 45, 38, 48}, 64, {{{3, 3}, {2, 1}, {1, 3}, {0, 3}, {1, 2}}}),
+    layer("halves_odd_rows", {2, 131, 416}, 416, {.activation = {Fn::gelu}, .residual = Residual::after}),
+    layer("halves_many_blocks", {3, 110, 416}, 416, {.activation = kRelu6, .residual = Residual::before}),
+    layer("halves_deep", {1, 135, 1552}, 256, {.activation = kSilu}),
+    {.name = "halves_gated", .build = gated_halves, .roundings = 2},
     layer("band_wider_than_a_block", {1, 3, 2500, 5}, 7, {same_window(5, 2)}),
     layer("band_with_gaps", {1, 20, 21, 10}, 20, {same_window(3, 1, 40)}),
     layer("band_deeper_than_the_cache", {1, 4, 4, 2100}, 17, {same_window(3, 2), 1, kSilu}),
@@ -118,6 +144,7 @@ const bool registered = add_cases({
     layer("multiplier_2_in_groups_of_4", {2, 9, 16, 44}, 88, {same_window(3, 2), 11}),
     preactivated("relu", {2, 37, 41, 45}, {Fn::relu}),
     preactivated("silu", {1, 7, 7, 1000}, kSilu),
+    preactivated("halves", {1, 11, 13, 1608}, {Fn::relu}, 256),
     permuted("shuffle", {3, 200, 2, 29}, {0, 1, 3, 2}),
     permuted("patches", {2, 3, 5, 4, 600, 4}, {0, 2, 4, 1, 3, 5}),
     {.name = "block_of_tokens", .build = block_of_tokens, .roundings = 3},

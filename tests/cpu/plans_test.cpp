@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include <atomic>
+#include <cmath>
 #include <cstdlib>
 
 #include "cpu/backend.h"
@@ -150,6 +151,41 @@ TEST(Plans, ChooseWinogradTilesWhateverRanBefore) {
   EXPECT_EQ(kernel_at(56), "winograd_4x4");
   EXPECT_EQ(kernel_at(7), "winograd_2x2");
   EXPECT_EQ(kernel_at(2), "direct");
+}
+
+std::unique_ptr<plan::Program> compile_layer(plan::Context& context, const Shape& x, const Shape& weights,
+                                             const ir::Conv& op) {
+  ir::Graph graph;
+  graph.outputs.push_back({"y", add_conv(graph, graph.add_input({DType::f32, x}, "x"), filled(weights), op)});
+  return context.compile(graph);
+}
+
+TEST(Plans, TakeWinogradForStridesDilationsAndOtherWindows) {
+  const auto context = open_device({.threads = 1})->make_context();
+  const auto kernel = [&](int64_t side, const ir::Window& window) {
+    return kernels_of(*compile_layer(*context, {1, side, side, 128},
+                                     {128, window.size[0], window.size[1], 128}, {window}))[0];
+  };
+  const ir::Window strided{{3, 3}, {2, 2}, {1, 1}, {1, 1}, {1, 1}};
+  EXPECT_EQ(kernel(64, strided), "winograd_4x4");
+  EXPECT_EQ(kernel(6, strided), "direct");
+  EXPECT_EQ(kernel(64, {{3, 3}, {1, 1}, {4, 4}, {4, 4}, {4, 4}}), "winograd_4x4");
+  EXPECT_EQ(kernel(32, {{1, 7}, {1, 1}, {1, 1}, {0, 3}, {0, 3}}), "winograd_1x4");
+}
+
+TEST(Plans, KeepANanWithinItsImageInStrassensMethod) {
+  const auto context = open_device({.threads = 1})->make_context();
+  constexpr int64_t kRows = 131, kWidth = 512;
+  const auto program = compile_layer(*context, {2, kRows, kWidth}, {kWidth, 1, 1, kWidth}, {});
+  if (context->device().name().find("avx512") != std::string::npos) GTEST_SKIP() << "only for short vectors";
+  ASSERT_EQ(kernels_of(*program), Names{"strassen"});
+  const Array x = filled({2, kRows, kWidth}), y = filled({2, kRows, kWidth});
+  std::ranges::fill(x.values<float>().first(kRows * kWidth), NAN);
+  const void* inputs[] = {x.data()};
+  void* outputs[] = {y.data()};
+  program->run(inputs, outputs);
+  for (const float value : y.values<float>().last(kRows * kWidth))
+    ASSERT_NEAR(value, 1 + kWidth * 1e-4, 1e-5);
 }
 
 }  // namespace

@@ -179,7 +179,6 @@ class Direct {
                  Range taps) const {
     const float* x =
         frame.at(layer_.x.id) + image * layer_.image_stride + layer_.x_words(group * layer_.channels);
-    const float* gate = gate_of(frame, image);
     const Axis& axis = layer_.horizontal;
     for (int64_t place = 0; place < down_.extent(lines.size()); ++place) {
       if (!down_.is_read(place, lines.size(), taps)) continue;
@@ -189,18 +188,18 @@ class Direct {
         pad(to, line_pitch_);
       } else if (across_.unrolled) {
         for (int64_t tap = 0; tap < axis.size; ++tap) {
-          copy_pixels(frame, x + line * layer_.line_stride, gate, across_.source(pixels.begin, tap),
+          copy_pixels(frame, x + line * layer_.line_stride, image, across_.source(pixels.begin, tap),
                       axis.stride, pixels.size(), {to + tap * words_, axis.size * words_});
         }
       } else {
-        copy_pixels(frame, x + line * layer_.line_stride, gate, across_.source(pixels.begin, 0), 1,
+        copy_pixels(frame, x + line * layer_.line_stride, image, across_.source(pixels.begin, 0), 1,
                     across_.extent(pixels.size()), {to, words_});
       }
     }
   }
 
   // Copies the pixels first, first + step, ... of a line, with zeros for those outside it.
-  void copy_pixels(const Frame& frame, const float* line, const float* gate, int64_t first, int64_t step,
+  void copy_pixels(const Frame& frame, const float* line, int64_t image, int64_t first, int64_t step,
                    int64_t count, Destination to) const {
     const int64_t begin = std::clamp<int64_t>(ceil_div(-first, step), 0, count);
     const int64_t end = std::clamp(ceil_div(layer_.horizontal.input - first, step), begin, count);
@@ -212,15 +211,13 @@ class Direct {
     const Kernels& kernels = frame.kernels;
     const int64_t rows = end - begin;
     if (layer_.x_grid) {
-      quantise_pixels(frame, from, gate, rows, to.from(begin));
+      quantise_pixels(frame, from, gate_of(frame, image), rows, to.from(begin));
     } else if (layer_.op.integer) {
       copy_bytes(kernels, from, rows, to.from(begin));
-    } else if (const InputAffine* affine = layer_.affine.get(); affine || gate) {
+    } else if (layer_.affine || layer_.gate >= 0) {
       const Destination scaled =
           layer_.bf16 ? Destination{frame.scratch + wide_offset_, layer_.channels} : to.from(begin);
-      affine ? kernels.affine(from, affine->factors.data(), affine->offsets.data(), affine->activation, rows,
-                              layer_.channels, scaled)
-             : kernels.scale(from, gate, rows, layer_.channels, scaled);
+      layer_.scale_input(frame, image, {0, layer_.channels}, from, rows, scaled);
       if (layer_.bf16)
         kernels.narrow_to_bf16({scaled.data, scaled.pitch}, rows, layer_.channels, to.from(begin));
     } else if (layer_.bf16) {
@@ -269,10 +266,7 @@ class Direct {
 
 Operation prepare_direct(Preparation& preparation, const Layer& layer) {
   const Direct direct(preparation, layer);
-  std::string name = layer.gate >= 0 && !layer.x_grid ? "gated_pointwise"
-                     : layer.affine                   ? "affine_pointwise"
-                     : layer.op.window.is_pointwise() ? "pointwise"
-                                                      : "direct";
+  std::string name = layer.input_prefix() + (layer.op.window.is_pointwise() ? "pointwise" : "direct");
   if (layer.bf16) name += "_bf16";
   if (layer.op.integer) name += "_int8";
   return {name, direct.tasks(), direct.scratch_floats(), direct};

@@ -1,5 +1,6 @@
 #include "cpu/conv/layer.h"
 
+#include "cpu/conv/tiles.h"
 #include "ir/integer.h"
 
 namespace darter::cpu {
@@ -40,6 +41,7 @@ Layer::Layer(const Preparation& preparation, const ir::Node& node)
       bias(node.inputs[ir::Conv::kBias]) {
   const ir::ConvSizes sizes = ir::conv_sizes(preparation.graph(), node);
   images = sizes.n;
+  entry_rows = sizes.n * sizes.p * sizes.q / preparation.shape(y.id)[0];
   vertical = axis_of(op.window, 0, sizes.h, sizes.p);
   horizontal = axis_of(op.window, 1, sizes.w, sizes.q);
   channels = sizes.c / op.groups;
@@ -113,6 +115,15 @@ void Layer::shift_input(RowsOperand image, InputAffine function) {
   image_stride = line_stride = horizontal.input * x.pitch;
 }
 
+void Layer::scale_input(const Frame& frame, int64_t image, Range part, Source pixels, int64_t count,
+                        Destination to) const {
+  if (!affine)
+    return frame.kernels.scale(pixels, frame.at(gate) + image * channels + part.begin, count, part.size(),
+                               to);
+  frame.kernels.affine(pixels, &affine->factors[part.begin], &affine->offsets[part.begin], affine->activation,
+                       count, part.size(), to);
+}
+
 bool gathers_any_strides(const ir::Graph& graph, const ir::Node& node) {
   const ir::Conv& op = *node.as<ir::Conv>();
   return !op.integer && !op.window.is_pointwise() && op.groups == 1 &&
@@ -121,8 +132,9 @@ bool gathers_any_strides(const ir::Graph& graph, const ir::Node& node) {
 
 Operation prepare_layer(Preparation& preparation, const Layer& layer) {
   if (suits_depthwise(preparation, layer)) return prepare_separable(preparation, {.depthwise = layer});
-  const int tile = choose_winograd_tile(preparation, layer);
-  return tile > 0 ? prepare_winograd(preparation, layer, tile) : prepare_direct(preparation, layer);
+  if (suits_strassen(preparation, layer)) return prepare_strassen(preparation, layer);
+  const std::optional<Tiles> tiles = choose_tiles(preparation, layer);
+  return tiles ? prepare_winograd(preparation, layer, *tiles) : prepare_direct(preparation, layer);
 }
 
 Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Conv& /*op*/) {

@@ -32,6 +32,12 @@ struct Layer {
   // Makes a layer in 8 bits write its floats, times the factors, as the u8 of `result`.
   void quantise_result(RowsOperand result, ir::ValueId factors, ir::Grid grid);
 
+  // Applies the gate or the BatchNorm to part of the channels of some pixels of an image.
+  void scale_input(const Frame& frame, int64_t image, Range part, Source pixels, int64_t count,
+                   Destination to) const;
+  // How the name of a step says so.
+  std::string input_prefix() const { return gate >= 0 && !x_grid ? "gated_" : affine ? "affine_" : ""; }
+
   int64_t taps() const { return vertical.size * horizontal.size; }
   int64_t output_pixels() const { return vertical.output * horizontal.output; }
   int64_t x_words(int64_t elements) const { return op.integer && !x_grid ? elements / 4 : elements; }
@@ -50,6 +56,7 @@ struct Layer {
   std::shared_ptr<const WeightBounds> bounds;
   std::shared_ptr<const InputAffine> affine;
   int64_t images;
+  int64_t entry_rows;  // The result's pixels for each entry of its leading axis.
   Axis vertical, horizontal;
   int64_t channels, filters;  // Of one group.
   // x.pitch is the distance between pixels, and the others are those between images, lines and channels. They
@@ -71,9 +78,8 @@ Operation prepare_layer(Preparation& preparation, const Layer& layer);
 
 Operation prepare_direct(Preparation& preparation, const Layer& layer);
 
-// The side of the output tile, or zero where a direct convolution is the better way.
-int choose_winograd_tile(const Preparation& preparation, const Layer& layer);
-Operation prepare_winograd(Preparation& preparation, const Layer& layer, int tile);
+bool suits_strassen(const Preparation& preparation, const Layer& layer);
+Operation prepare_strassen(Preparation& preparation, const Layer& layer);
 
 struct SeparableBlock {
   std::optional<Layer> expand;  // Only where the depthwise layer has one filter for each channel.

@@ -89,6 +89,28 @@ void group_integers(int64_t runs, int64_t channels, const float* filters, int64_
   }
 }
 
+// From a dense row for each tap of the window to one for each piece at each point.
+void transform_pieces(const Kernels& kernels, const Tiles& tiles, Source filters, Destination panel) {
+  const TiledAxis &down = tiles.vertical, &across = tiles.horizontal;
+  for (int64_t index = 0; index < std::ssize(tiles.pieces); ++index) {
+    const Piece& piece = tiles.pieces[index];
+    std::vector<const float*> taps(int64_t{down.tiling.taps} * across.tiling.taps);
+    for (int64_t r = 0; r < piece.down.count; ++r) {
+      for (int64_t s = 0; s < piece.across.count; ++s) {
+        taps[r * across.tiling.taps + s] = filters[(piece.down.first + r * down.stride) * across.size +
+                                                   piece.across.first + s * across.stride];
+      }
+    }
+    std::vector<float*> points(tiles.points());
+    for (int64_t point = 0; point < tiles.points(); ++point) {
+      const Range live = tiles.pieces_at[point];
+      if (index >= live.begin && index < live.end)
+        points[point] = panel[tiles.pieces_before[point] + index - live.begin];
+    }
+    kernels.winograd_weights(down.tiling, across.tiling, taps.data(), filters.pitch, points.data());
+  }
+}
+
 }  // namespace
 
 Panels::Panels(Preparation& preparation, const Layer& layer, const std::string& form, int64_t depth,
@@ -139,22 +161,25 @@ Panels Panels::direct(Preparation& preparation, const Layer& layer) {
   return panels;
 }
 
-Panels Panels::winograd(Preparation& preparation, const Layer& layer, int tile) {
+Panels Panels::winograd(Preparation& preparation, const Layer& layer, const Tiles& tiles) {
   const Kernels& kernels = preparation.machine.kernels;
-  const int64_t points = int64_t{tile + 2} * (tile + 2);
+  const Tiling down = tiles.vertical.tiling, across = tiles.horizontal.tiling;
+  const int64_t points = tiles.points();
   const auto transform = [&](const float* filters, int64_t width, float* panel) {
     const int64_t size = layer.channels * width;
-    if (!layer.op.integer) return kernels.winograd_weights(tile, {filters, size}, size, {panel, size});
+    if (!layer.op.integer) return transform_pieces(kernels, tiles, {filters, size}, {panel, size});
     // A pair of channels at a time, so that their points stay in the first-level cache.
     std::vector<float> pair(points * 2 * width);
     for (int64_t word = 0; word < channel_words(layer); ++word) {
-      kernels.integer_winograd_weights(tile, {filters + 2 * word * width, size}, 2 * width,
+      kernels.integer_winograd_weights(down.outputs, {filters + 2 * word * width, size}, 2 * width,
                                        {pair.data(), 2 * width});
       for (int64_t point = 0; point < points; ++point)
         group_integers<2>(1, 2, &pair[point * 2 * width], width, panel + point * size / 2 + word * width);
     }
   };
-  return {preparation, layer, text("winograd {}", tile), channel_words(layer) * points, transform};
+  const std::string form = text("winograd {} {} {} {} {} {}", down.outputs, down.taps, layer.vertical.stride,
+                                across.outputs, across.taps, layer.horizontal.stride);
+  return {preparation, layer, form, channel_words(layer) * tiles.products(), transform};
 }
 
 void Panels::multiply(const Kernels& kernels, const Product& product, int64_t group, int64_t panel,

@@ -1,7 +1,7 @@
 // Weights in the order in which the kernels read them, with the scale multiplied in.
 #pragma once
 
-#include "cpu/conv/layer.h"
+#include "cpu/conv/tiles.h"
 
 namespace darter::cpu {
 
@@ -18,8 +18,8 @@ class Panels {
  public:
   // The depth is [tap][channel], in the words that the layer says.
   static Panels direct(Preparation& preparation, const Layer& layer);
-  // The depth is [point][channel], in f32 or in pairs of i16.
-  static Panels winograd(Preparation& preparation, const Layer& layer, int tile);
+  // The depth is [point][piece][channel], in f32 or in pairs of i16.
+  static Panels winograd(Preparation& preparation, const Layer& layer, const Tiles& tiles);
 
   int64_t count() const { return ceil_div(filters_, width_); }
   int64_t bytes() const { return depth_ * padded_filters_ * static_cast<int64_t>(sizeof(float)); }
@@ -71,6 +71,9 @@ inline int64_t channel_words(const Layer& layer) { return ceil_div(layer.channel
 inline int64_t depth_block(const Machine& machine) {
   return machine.cache_bytes / 4 / (machine.kernels.panel * static_cast<int64_t>(sizeof(float)));
 }
+
+// An odd number of cache lines, so that rows at this pitch do not compete for a cache set.
+inline int64_t staggered(int64_t floats) { return (ceil_div(floats, 16) | 1) * 16; }
 
 // As Depthwise describes them.
 std::shared_ptr<const Packed> pack_depthwise(Preparation& preparation, const Layer& layer);

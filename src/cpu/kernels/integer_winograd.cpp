@@ -53,6 +53,14 @@ DARTER_INLINE void transform_sums(const Wrapping (&s)[6], Wrapping (&y)[4]) {
   y[3] = odd_one + 4 * odd_two + 2 * s[5];
 }
 
+template <int kM>
+void transform_weights(Source taps, int64_t width, Destination points) {
+  for (int64_t lane = 0; lane < width; lane += kLanes) {
+    transform_sides<3, kM + 2, transform_taps>(tile_reader<3>(taps.data + lane, taps.pitch),
+                                               tile_writer<kM + 2>(points.data + lane, points.pitch));
+  }
+}
+
 template <class Lanes, int kIn, int kOut, void (*kTransform)(const Lanes (&)[kIn], Lanes (&)[kOut])>
 DARTER_INLINE void on_bits(const Vec (&from)[kIn], Vec (&to)[kOut]) {
   Lanes in[kIn], out[kOut];
@@ -87,8 +95,8 @@ DARTER_INLINE void transform_tile(const WinogradTiles& tiles, Source x, int zero
                                                  : Shorts{} + static_cast<int16_t>(zero));
     }
   };
-  transform_square<kSide, kSide, on_bits<Shorts, kSide, kSide, transform_pixels>>(
-      read, square_writer<kSide>(points, tiles.point_pitch));
+  transform_sides<kSide, kSide, on_bits<Shorts, kSide, kSide, transform_pixels>>(
+      read, tile_writer<kSide>(points, tiles.point_pitch));
 }
 
 template <int kM>
@@ -96,7 +104,7 @@ void transform_input(const WinogradTiles& tiles, Source x, int zero) {
   const int64_t height = tiles.vertical.input, width = tiles.horizontal.input;
   Corner corner(tiles);
   for (int64_t tile = 0; tile < tiles.count; ++tile, corner.advance(tiles)) {
-    const int64_t top = corner.line - tiles.vertical.pad, left = corner.pixel - tiles.horizontal.pad;
+    const int64_t top = corner.line.at - tiles.vertical.pad, left = corner.pixel.at - tiles.horizontal.pad;
     const bool inside = top >= 0 && left >= 0 && top + kM + 2 <= height && left + kM + 2 <= width;
     for (int64_t channel = 0; channel < tiles.channels; channel += 2 * kLanes) {
       const Source image = x.from(corner.image * height * width, channel / 4);
@@ -122,9 +130,9 @@ void transform_output(const WinogradTiles& tiles, const float* starts, const Int
   Corner corner(tiles);
   int64_t pending = 0;
   for (int64_t tile = 0; tile < tiles.count; ++tile, corner.advance(tiles)) {
-    const int64_t lines = least(kM, tiles.vertical.output - corner.line);
-    const int64_t pixels = least(kM, width - corner.pixel);
-    const int64_t first = (corner.image * tiles.vertical.output + corner.line) * width + corner.pixel;
+    const int64_t lines = least(kM, tiles.vertical.output - corner.line.at);
+    const int64_t pixels = least(kM, width - corner.pixel.at);
+    const int64_t first = (corner.image * tiles.vertical.output + corner.line.at) * width + corner.pixel.at;
     for (int64_t line = 0; line < lines; ++line) {
       for (int64_t pixel = 0; pixel < pixels; ++pixel)
         will_write(epilogue.y.at(first + line * width + pixel, 0));
@@ -136,11 +144,11 @@ void transform_output(const WinogradTiles& tiles, const float* starts, const Int
         DARTER_UNROLL
         for (int i = 0; i < kM; ++i) store(to + i * pitch, from_bits(unscaled<kM>(values[i]) + start));
       };
-      transform_square<kSide, kM, on_bits<Wrapping, kSide, kM, transform_sums>>(
-          square_reader<kSide>(tiles.points[tile] + channel, tiles.point_pitch), write);
+      transform_sides<kSide, kM, on_bits<Wrapping, kSide, kM, transform_sums>>(
+          tile_reader<kSide>(tiles.points[tile] + channel, tiles.point_pitch), write);
     }
     pending += pixels;
-    if ((pending + kM) * pitch <= kLineWords && corner.pixel + pixels < width && tile + 1 < tiles.count)
+    if ((pending + kM) * pitch <= kLineWords && corner.pixel.at + pixels < width && tile + 1 < tiles.count)
       continue;
     for (int64_t line = 0; line < lines; ++line)
       finish({sums[line], pitch}, first + line * width + pixels - pending, pending);
@@ -151,16 +159,16 @@ void transform_output(const WinogradTiles& tiles, const float* starts, const Int
 }  // namespace
 
 void integer_winograd_weights(int m, Source taps, int64_t width, Destination points) {
-  (m == 2 ? transform_weights<2, transform_taps> : transform_weights<4, transform_taps>)(taps, width, points);
+  (m == 2 ? transform_weights<2> : transform_weights<4>)(taps, width, points);
 }
 
 void integer_winograd_input(const WinogradTiles& tiles, Source x, int zero) {
-  (tiles.m == 2 ? transform_input<2> : transform_input<4>)(tiles, x, zero);
+  (tiles.vertical.tiling.outputs == 2 ? transform_input<2> : transform_input<4>)(tiles, x, zero);
 }
 
 void integer_winograd_output(const WinogradTiles& tiles, const float* starts,
                              const IntegerEpilogue& epilogue) {
-  (tiles.m == 2 ? transform_output<2> : transform_output<4>)(tiles, starts, epilogue);
+  (tiles.vertical.tiling.outputs == 2 ? transform_output<2> : transform_output<4>)(tiles, starts, epilogue);
 }
 
 }  // namespace darter::cpu::DARTER_ISA

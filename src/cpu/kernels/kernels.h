@@ -22,13 +22,16 @@ void narrow_to_bytes(const float* x, int64_t count, uint8_t* y);
 void depthwise(const Depthwise& depthwise);
 void pool(const Sliding& sliding, Fold fold);
 void pool_bytes(const Sliding& sliding);
-void winograd_weights(int m, Source taps, int64_t width, Destination points);
+void winograd_weights(Tiling down, Tiling across, const float* const* taps, int64_t width,
+                      float* const* points);
 void winograd_input(const WinogradTiles& tiles, Source x);
 void winograd_output(const WinogradTiles& tiles, const Epilogue& epilogue, Destination y);
 void integer_winograd_weights(int m, Source taps, int64_t width, Destination points);
 void integer_winograd_input(const WinogradTiles& tiles, Source x, int zero);
 void integer_winograd_output(const WinogradTiles& tiles, const float* starts,
                              const IntegerEpilogue& epilogue);
+void strassen_sum(const Terms<const float*>& terms, int64_t pitch, int64_t rows, int64_t depth, float* a);
+void strassen_multiply(const StrassenProduct& product);
 void copy(Plane x, int64_t rows, int64_t columns, Destination y);
 void repeat_groups(Source x, int group_size, int times, int64_t rows, int64_t first, int64_t columns,
                    Destination y);
@@ -73,14 +76,14 @@ class Finisher {
 
   DARTER_INLINE Vec clamp(Vec sum) const { return at_most(at_least(sum, splat(low)), splat(high)); }
 
-  // The first stage for up to kCount adjacent rows of one vector, which it stores.
+  // The first stage for up to kCount rows of one vector, `step` apart, which it stores.
   template <int kCount>
   DARTER_INLINE void write(Vec (&sums)[kCount], Destination y, int64_t row, int64_t rows, int64_t column,
-                           Lanes lanes) const {
+                           Lanes lanes, int64_t step = 1) const {
     const auto add_residual = [&]() DARTER_INLINE_LAMBDA {
       const float* from = epilogue_.residual[row] + column;
       DARTER_UNROLL
-      for (int i = 0; i < kCount; ++i, from = opaque(from + epilogue_.residual.pitch)) {
+      for (int i = 0; i < kCount; ++i, from = opaque(from + step * epilogue_.residual.pitch)) {
         if (i < rows) sums[i] += lanes.load(from);
       }
     };
@@ -92,17 +95,19 @@ class Finisher {
     if (adds_after) add_residual();
     float* to = y[row] + column;
     DARTER_UNROLL
-    for (int i = 0; i < kCount; ++i, to = opaque(to + y.pitch)) {
+    for (int i = 0; i < kCount; ++i, to = opaque(to + step * y.pitch)) {
       if (!kShortVectors) will_write(to + 2 * kCount * y.pitch);
       if (i < rows) lanes.store(to, sums[i]);
     }
   }
 
   // The second stage for `rows` rows of y from `row` on.
-  DARTER_INLINE void in_memory(Destination y, int64_t row, int64_t rows, int64_t columns) const {
+  DARTER_INLINE void in_memory(Destination y, int64_t row, int64_t rows, int64_t columns,
+                               int64_t step = 1) const {
     if (!has_second_pass) return;
     const Source addend = epilogue_.order == ir::Residual::after ? epilogue_.residual.from(row) : Source{};
-    activate(epilogue_.activation, {y[row], y.pitch}, addend, rows, columns, y.from(row));
+    activate(epilogue_.activation, {y[row], step * y.pitch}, {addend.data, step * addend.pitch}, rows,
+             columns, {y[row], step * y.pitch});
   }
 
   bool adds_before, clamps, adds_after, has_second_pass;

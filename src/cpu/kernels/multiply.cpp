@@ -289,6 +289,7 @@ void multiply_pass(const Product& product, const Finisher& finisher, const Pass&
   }
   if (product.prefetch) {
     cursor.ahead += pass.segments * pass.depth * vectors * sizeof(Vec);
+    if (product.next_b) cursor.ahead = reinterpret_cast<const char*>(product.next_b);
     cursor.ahead_step = least(parts_of(kSteps * vectors * sizeof(Vec), tiles), kHintsPerRound * kCacheLine);
   }
 

@@ -97,6 +97,7 @@ struct Product {
   int64_t depth_block = INT64_MAX;
   // Whether what follows b will be needed next and is not in the cache.
   bool prefetch = false;
+  const float* next_b = nullptr;  // What to fetch in its place, where the depth is one block.
 
   Destination c;
   Epilogue epilogue;
@@ -133,15 +134,56 @@ struct Depthwise {
   Epilogue epilogue;
 };
 
-// Consecutive tiles of Winograd's F(m x m, 3 x 3), counted row by row through the images of a batch.
+// Winograd's F(outputs, taps) along one axis: F(2, 2), F(4, 2), F(2, 3) or F(4, 3), or F(1, 1) for none.
+struct Tiling {
+  int outputs = 1, taps = 1;
+
+  [[gnu::always_inline]] int points() const { return outputs + taps - 1; }
+};
+
+// The outputs of a tile are a dilation apart, so that many tiles interleave. Its inputs are a dilation or a
+// stride apart, of which one is 1.
+struct TiledAxis : Axis {
+  Tiling tiling;
+  int64_t tiles;
+};
+
+// Consecutive tiles, counted row by row through the images of a batch.
 struct WinogradTiles {
-  int m;
-  Axis vertical, horizontal;
+  TiledAxis vertical, horizontal;
   int64_t first, count;
   int64_t channels;
-  // The transformed side: one matrix [count][channels, in whole vectors] for each of the (m + 2)^2 points.
+  // The transformed side: one matrix [count][channels, in whole vectors] for each point of a tile.
   Destination points;
   int64_t point_pitch;
+};
+
+// first + sign * second, of two parts of a matrix. The sign is 1 or -1, or 0 for the first alone.
+template <class Part>
+struct Terms {
+  Part first;
+  int sign;
+  Part second;
+};
+
+// A part of c to which one of Strassen's products is added: to = epilogue(from + sign * product).
+struct Share {
+  Source from;
+  Destination to;
+  int64_t rows;  // As many as the product has, or one less.
+  float sign;
+  Epilogue epilogue;  // Without its bias, which the first product takes as `from`.
+};
+
+// One of Strassen's products, for one whole panel. It has at least kTileRows rows, and whole vectors of
+// depth.
+struct StrassenProduct {
+  const float* a;  // [rows / kTileRows][depth / lanes][kTileRows][lanes]
+  int64_t rows, depth;
+  Terms<const float*> b, next_b;
+  float* spare;  // For the sum of b's terms.
+  Share shares[2];
+  int share_count;
 };
 
 enum class Fold : uint8_t { sum, mean, product, min, max };
@@ -189,16 +231,23 @@ struct Kernels {
   // The maximum of u8, whose channels count words.
   void (*pool_bytes)(const Sliding& sliding);
 
-  // From [9][width] taps, each `tap_pitch` apart, to one row for each point. The width is whole vectors.
-  void (*winograd_weights)(int m, Source taps, int64_t width, Destination points);
+  // From a row of whole vectors for each tap of a tile to one for each point. A null tap is zeros, and a null
+  // point is not wanted.
+  void (*winograd_weights)(Tiling down, Tiling across, const float* const* taps, int64_t width,
+                           float* const* points);
   void (*winograd_input)(const WinogradTiles& tiles, Source x);
   void (*winograd_output)(const WinogradTiles& tiles, const Epilogue& epilogue, Destination y);
-  // The same from u8 through pairs of i16 to an integer epilogue. The taps are whole numbers, and so are
-  // their points. Each filter's sums start from the i32 in `starts`.
+  // The same for F(m x m, 3 x 3), from u8 through pairs of i16 to an integer epilogue. The taps are whole
+  // numbers, and so are their points. Each filter's sums start from the i32 in `starts`.
   void (*integer_winograd_weights)(int m, Source taps, int64_t width, Destination points);
   void (*integer_winograd_input)(const WinogradTiles& tiles, Source x, int zero);
   void (*integer_winograd_output)(const WinogradTiles& tiles, const float* starts,
                                   const IntegerEpilogue& epilogue);
+
+  // Sums `rows` rows of each term, `pitch` apart, into rows of one tile of a StrassenProduct's a.
+  void (*strassen_sum)(const Terms<const float*>& terms, int64_t pitch, int64_t rows, int64_t depth,
+                       float* a);
+  void (*strassen_multiply)(const StrassenProduct& product);
 
   void (*copy)(Plane x, int64_t rows, int64_t columns, Destination y);
   // Gives each group of x `times` in a row, and of that the columns from `first` on, a multiple of the lanes.

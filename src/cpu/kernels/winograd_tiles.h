@@ -6,7 +6,7 @@
 
 namespace darter::cpu::DARTER_ISA {
 
-// F(2) only adds and subtracts its pixels and sums, so these serve every kind of lane.
+// F(2, 3) only adds and subtracts its pixels and sums, so these serve every kind of lane.
 template <class V>
 DARTER_INLINE void transform_pixels(const V (&d)[4], V (&v)[4]) {
   v[0] = d[0] - d[2];
@@ -21,73 +21,81 @@ DARTER_INLINE void transform_sums(const V (&s)[4], V (&y)[2]) {
   y[1] = s[1] - s[2] + s[3];
 }
 
-// From a square of kIn, whose columns read(column, values) gives, to one of kOut, whose rows write(row,
-// values) takes. Both go in order.
-template <int kIn, int kOut, void (*kTransform)(const Vec (&)[kIn], Vec (&)[kOut]), class Read, class Write>
-DARTER_INLINE void transform_square(Read read, Write write) {
-  Vec half[kOut][kIn];
-  Vec result[kOut];
-  for (int column = 0; column < kIn; ++column) {
-    Vec values[kIn];
+template <int kIn, int kOut>
+using Transform = void (*)(const Vec (&)[kIn], Vec (&)[kOut]);
+
+// Applies kDown to the columns of a tile, which read(column, values) gives, and then kAcross to its rows,
+// which write(row, values) takes. Both go in order.
+template <int kInRows, int kOutRows, Transform<kInRows, kOutRows> kDown, int kInColumns = kInRows,
+          int kOutColumns = kOutRows, Transform<kInColumns, kOutColumns> kAcross = kDown, class Read,
+          class Write>
+DARTER_INLINE void transform_sides(Read read, Write write) {
+  Vec half[kOutRows][kInColumns];
+  for (int column = 0; column < kInColumns; ++column) {
+    Vec values[kInRows], result[kOutRows];
     read(column, values);
-    kTransform(values, result);
+    kDown(values, result);
     DARTER_UNROLL
-    for (int row = 0; row < kOut; ++row) half[row][column] = result[row];
+    for (int row = 0; row < kOutRows; ++row) half[row][column] = result[row];
   }
-  for (int row = 0; row < kOut; ++row) {
-    kTransform(half[row], result);
+  for (int row = 0; row < kOutRows; ++row) {
+    Vec result[kOutColumns];
+    kAcross(half[row], result);
     write(row, result);
   }
 }
 
-// Reads a square that is stored row by row, with its points `pitch` apart.
-template <int kSide>
-DARTER_INLINE auto square_reader(const float* first, int64_t pitch) {
-  return [=](int column, Vec(&values)[kSide]) DARTER_INLINE_LAMBDA {
+// Reads a tile that is stored row by row, with its points `pitch` apart.
+template <int kRows, int kColumns = kRows>
+DARTER_INLINE auto tile_reader(const float* first, int64_t pitch) {
+  return [=](int column, Vec(&values)[kRows]) DARTER_INLINE_LAMBDA {
     const float* from = first + column * pitch;
     DARTER_UNROLL
-    for (int row = 0; row < kSide; ++row, from = opaque(from + kSide * pitch)) values[row] = load(from);
+    for (int row = 0; row < kRows; ++row, from = opaque(from + kColumns * pitch)) values[row] = load(from);
   };
 }
 
-template <int kSide>
-DARTER_INLINE auto square_writer(float* first, int64_t pitch) {
-  return [=](int row, Vec(&values)[kSide]) DARTER_INLINE_LAMBDA {
-    float* to = first + row * kSide * pitch;
+template <int kColumns>
+DARTER_INLINE auto tile_writer(float* first, int64_t pitch) {
+  return [=](int row, Vec(&values)[kColumns]) DARTER_INLINE_LAMBDA {
+    float* to = first + row * kColumns * pitch;
     DARTER_UNROLL
-    for (int column = 0; column < kSide; ++column, to = opaque(to + pitch)) store(to, values[column]);
+    for (int column = 0; column < kColumns; ++column, to = opaque(to + pitch)) store(to, values[column]);
   };
 }
 
-template <int kM, void (*kTaps)(const Vec (&)[3], Vec (&)[kM + 2])>
-void transform_weights(Source taps, int64_t width, Destination points) {
-  for (int64_t lane = 0; lane < width; lane += kLanes) {
-    transform_square<3, kM + 2, kTaps>(square_reader<3>(taps.data + lane, taps.pitch),
-                                       square_writer<kM + 2>(points.data + lane, points.pitch));
-  }
-}
+// Where a tile's first output is along one axis.
+struct Place {
+  DARTER_INLINE Place(const TiledAxis& axis, int64_t tile)
+      : phase(tile % axis.dilation), at((tile - phase) * axis.tiling.outputs + phase) {}
 
-// Where a tile's first output pixel is.
-struct Corner {
-  DARTER_INLINE explicit Corner(const WinogradTiles& tiles) {
-    const int64_t across = parts_of(tiles.horizontal.output, tiles.m);
-    const int64_t down = parts_of(tiles.vertical.output, tiles.m);
-    image = tiles.first / across / down;
-    line = tiles.first / across % down * tiles.m;
-    pixel = tiles.first % across * tiles.m;
+  // False after the last tile, when it starts again.
+  DARTER_INLINE bool advance(const TiledAxis& axis) {
+    ++at;
+    if (++phase == axis.dilation) {
+      at += (axis.tiling.outputs - 1) * axis.dilation;
+      phase = 0;
+    }
+    if (at < axis.output) return true;
+    at = phase = 0;
+    return false;
   }
+
+  int64_t phase, at;
+};
+
+struct Corner {
+  DARTER_INLINE explicit Corner(const WinogradTiles& tiles)
+      : image(tiles.first / tiles.horizontal.tiles / tiles.vertical.tiles),
+        line(tiles.vertical, tiles.first / tiles.horizontal.tiles % tiles.vertical.tiles),
+        pixel(tiles.horizontal, tiles.first % tiles.horizontal.tiles) {}
 
   DARTER_INLINE void advance(const WinogradTiles& tiles) {
-    pixel += tiles.m;
-    if (pixel < tiles.horizontal.output) return;
-    pixel = 0;
-    line += tiles.m;
-    if (line < tiles.vertical.output) return;
-    line = 0;
-    ++image;
+    if (!pixel.advance(tiles.horizontal) && !line.advance(tiles.vertical)) ++image;
   }
 
-  int64_t image, line, pixel;
+  int64_t image;
+  Place line, pixel;
 };
 
 }  // namespace darter::cpu::DARTER_ISA
