@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/format.h"
+#include "cpu/enlarge.h"
 #include "cpu/operation.h"
 
 namespace darter::cpu {
@@ -125,6 +126,7 @@ Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Pool
 Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Resize& /*op*/) {
   const std::vector<ir::ValueId>& ids = node.inputs;
   if (preparation.graph().dtype(ids[ir::Resize::kX]) == DType::u8) return resize_bytes(preparation, node);
+  if (std::optional<Operation> enlarging = prepare_enlarging(preparation, node)) return *std::move(enlarging);
   const RowsOperand x = preparation.rows(ids[ir::Resize::kX]);
   const ir::ValueId y = node.outputs[0];
   const Shape& in = preparation.shape(x.id);

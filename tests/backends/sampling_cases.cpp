@@ -45,6 +45,7 @@ Case resize(const std::string& name, const Shape& shape, int64_t row_taps, int64
             }
             const ValueId y = m.add(ir::Resize{}, operands);
             m.output(m.add(ir::Concat{3}, {m.input(m.graph.shape(y)), y}));
+            m.output(m.add(ir::Resize{}, operands));
             // From padded rows into planes.
             operands[0] = m.add(ir::Map{{{ir::Fn::neg}}}, {operands[0]});
             m.output(m.wide(m.add(ir::Transpose{{0, 3, 1, 2}}, {m.wide(m.add(ir::Resize{}, operands))})));
@@ -77,6 +78,7 @@ const bool registered = add_cases({
     pool_pyramid(4, 5),
     resize("one_tap", {2, 5, 7, 16}, 1, 1),
     resize("two_taps", {2, 6, 5, 21}, 2, 2),
+    resize("one_channel", {3, 40, 50, 1}, 3, 2),
     resize("many_taps", {1, 9, 8, 8}, 4, 5),
     grid_sample(3),
     grid_sample(16),
