@@ -210,10 +210,9 @@ Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Norm
   const int last = static_cast<int>(preparation.shape(x.id).size()) - 1;
   const AxisSplit axes = split_at(preparation.shape(x.id), last, last);
   return over_lines(preparation, "norm", axes, [=](const Frame& frame, Lines lines) {
-    for (int64_t row = lines.outer.begin; row < lines.outer.end; ++row) {
-      frame.kernels.norm_row(x.source(frame)[row], frame.at(scale), frame.at(bias), axes.extent, op.epsilon,
-                             op.centred, y.destination(frame)[row]);
-    }
+    frame.kernels.norm_rows(x.source(frame).from(lines.outer.begin), frame.at(scale), frame.at(bias),
+                            lines.outer.size(), axes.extent, op.epsilon, op.centred,
+                            y.destination(frame).from(lines.outer.begin));
   });
 }
 

@@ -12,7 +12,8 @@ class RightSide {
   RightSide(const Preparation& preparation, ScratchPlan& scratch, int64_t depth, int64_t most_columns)
       : depth_(depth),
         depth_block_(depth_block(preparation.machine)),
-        offset_(scratch.reserve(depth * round_up(most_columns, preparation.machine.kernels.lanes))) {}
+        offset_(scratch.reserve(depth * round_up(most_columns, preparation.machine.kernels.lanes))),
+        is_far_(depth * most_columns * 4 > preparation.machine.cache_bytes / 4) {}
 
   void pack(const Frame& frame, Plane b, int64_t columns) const {
     for (int64_t column = 0; column < columns; column += frame.kernels.panel) {
@@ -35,6 +36,7 @@ class RightSide {
                               .b = frame.scratch + offset_ + column * depth_,
                               .columns = std::min<int64_t>(frame.kernels.panel, columns - column),
                               .depth_block = depth_block_,
+                              .prefetch = is_far_,
                               .c = c.from(0, column),
                               .epilogue = epilogue.from(0, column)});
     }
@@ -42,6 +44,7 @@ class RightSide {
 
  private:
   int64_t depth_, depth_block_, offset_;
+  bool is_far_;  // Whether the panels leave the cache between their uses.
 };
 
 // Fewer rows would not pay for packing the right side again.
@@ -214,9 +217,10 @@ Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Atte
 
   const Split queries = share_rows(preparation, out[1], out[0] * out[2]);
   const int64_t pitch = round_up(keys, 16);
-  // Short rows stay in the first-level cache together.
+  // Short rows stay in the first-level cache together. Narrow panels need more rows to pay for each call.
   constexpr int64_t kScoresAtOnce = 4096;
-  const int64_t most_rows = std::max<int64_t>(kScoresAtOnce / pitch / kTileRows, 4) * kTileRows;
+  const int64_t fewest_tiles = preparation.machine.kernels.panel > 16 ? 4 : 16;
+  const int64_t most_rows = std::max(kScoresAtOnce / pitch / kTileRows, fewest_tiles) * kTileRows;
   ScratchPlan scratch;
   const RightSide packed_keys(preparation, scratch, preparation.shape(k.id)[3], keys);
   const RightSide packed_values(preparation, scratch, keys, out[3]);

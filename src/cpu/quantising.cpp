@@ -37,15 +37,17 @@ Operation prepare_quantising_norm(const Preparation& preparation, const ir::Node
   const ir::ValueId scale = norm.inputs[ir::Norm::kScale], bias = norm.inputs[ir::Norm::kBias];
   const int64_t columns = preparation.shape(x.id).back();
   const Split split = preparation.share(element_count(preparation.shape(x.id)) / columns, columns);
+  static constexpr int64_t kRowsAtOnce = 4;
   const auto run = [=, op = *norm.as<ir::Norm>()](const Frame& frame, int64_t task) {
     const MixedRows y{frame.at<void>(reader.y.id), reader.y.pitch, reader.to};
-    for (int64_t row = split[task].begin; row < split[task].end; ++row) {
-      frame.kernels.norm_row(x.source(frame)[row], frame.at(scale), frame.at(bias), columns, op.epsilon,
-                             op.centred, frame.scratch);
-      frame.kernels.quantise({frame.scratch}, frame.at(reader.factors), 1, columns, y.from(row));
+    for (int64_t row = split[task].begin; row < split[task].end; row += kRowsAtOnce) {
+      const int64_t count = std::min(kRowsAtOnce, split[task].end - row);
+      frame.kernels.norm_rows(x.source(frame).from(row), frame.at(scale), frame.at(bias), count, columns,
+                              op.epsilon, op.centred, {frame.scratch, columns});
+      frame.kernels.quantise({frame.scratch, columns}, frame.at(reader.factors), count, columns, y.from(row));
     }
   };
-  return {"norm_quantise", split.parts, columns, run};
+  return {"norm_quantise", split.parts, kRowsAtOnce * columns, run};
 }
 
 std::optional<Operation> prepare_quantising(const Preparation& preparation, const ir::Node& node) {

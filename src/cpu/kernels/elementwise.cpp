@@ -7,8 +7,26 @@ namespace {
 
 using ir::Fn;
 
-// One vector's long chain of steps would leave most units waiting. A row of a panel has this many.
-constexpr int kAtOnce = kPanelVectors;
+// One vector's long chain of steps would leave most units waiting.
+constexpr int kAtOnce = 4;
+
+// kAtOnce vectors, from kRows rows.
+template <int kRows, class Function>
+DARTER_INLINE void apply_at_once(Function function, Source x, Source addend, int64_t row, int64_t column,
+                                 Destination y) {
+  constexpr int kInRow = kAtOnce / kRows;
+  const auto at = [&](auto rows, int i)
+                      DARTER_INLINE_LAMBDA { return rows[row + i / kInRow] + column + i % kInRow * kLanes; };
+  Vec results[kAtOnce];
+  DARTER_UNROLL
+  for (int i = 0; i < kAtOnce; ++i) results[i] = function(load(at(x, i)));
+  if (addend.data) {
+    DARTER_UNROLL
+    for (int i = 0; i < kAtOnce; ++i) results[i] += load(at(addend, i));
+  }
+  DARTER_UNROLL
+  for (int i = 0; i < kAtOnce; ++i) store(at(y, i), results[i]);
+}
 
 DARTER_INLINE Vec truth(Ints condition) { return from_bits(condition & bits_of(splat(1))); }
 
@@ -21,19 +39,15 @@ void activate(const ir::Activation& activation, Source x, Source addend, int64_t
     rows = 1;
   }
   const auto apply = [=](auto function) {
-    for (int64_t row = 0; row < rows; ++row) {
+    int64_t row = 0;
+    if constexpr (constexpr int kPanelRows = kAtOnce / kPanelVectors; kPanelRows > 1) {
+      for (; columns == kPanelVectors * kLanes && row + kPanelRows <= rows; row += kPanelRows)
+        apply_at_once<kPanelRows>(function, x, addend, row, 0, y);
+    }
+    for (; row < rows; ++row) {
       int64_t column = 0;
-      for (; column + kAtOnce * kLanes <= columns; column += kAtOnce * kLanes) {
-        Vec results[kAtOnce];
-        DARTER_UNROLL
-        for (int i = 0; i < kAtOnce; ++i) results[i] = function(load(x[row] + column + i * kLanes));
-        if (addend.data) {
-          DARTER_UNROLL
-          for (int i = 0; i < kAtOnce; ++i) results[i] += load(addend[row] + column + i * kLanes);
-        }
-        DARTER_UNROLL
-        for (int i = 0; i < kAtOnce; ++i) store(y[row] + column + i * kLanes, results[i]);
-      }
+      for (; column + kAtOnce * kLanes <= columns; column += kAtOnce * kLanes)
+        apply_at_once<1>(function, x, addend, row, column, y);
       for (; column < columns; column += kLanes) {
         const int64_t count = columns - column;
         Vec result = function(load(x[row] + column, count));
@@ -124,7 +138,14 @@ void scale_rows(Source x, const float* factors, int64_t rows, int64_t columns, D
 void blend(Source x, const int32_t* indices, const float* weights, int64_t taps, int64_t rows,
            int64_t columns, Destination y) {
   for (int64_t row = 0; row < rows; ++row, indices += taps, weights += taps) {
-    for (int64_t column = 0; column < columns; column += kLanes) {
+    int64_t column = 0;
+    if (taps == 2) {
+      const float *first = x[indices[0]], *second = x[indices[1]];
+      const Vec near = splat(weights[0]), far = splat(weights[1]);
+      for (; column + kLanes <= columns; column += kLanes)
+        store(y[row] + column, near * load(first + column) + far * load(second + column));
+    }
+    for (; column < columns; column += kLanes) {
       const int64_t count = columns - column;
       Vec sum{};
       for (int64_t tap = 0; tap < taps; ++tap) sum += weights[tap] * load(x[indices[tap]] + column, count);

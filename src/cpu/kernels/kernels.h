@@ -51,8 +51,8 @@ void softmax_columns(Source x, int64_t rows, int64_t columns, bool log, Destinat
 void column_moments(Source x, int64_t rows, int64_t columns, float* means, float* squares);
 void affine(Source x, const float* factors, const float* offsets, const ir::Activation& activation,
             int64_t rows, int64_t columns, Destination y);
-void norm_row(const float* x, const float* scale, const float* bias, int64_t count, float epsilon,
-              bool centred, float* y);
+void norm_rows(Source x, const float* scale, const float* bias, int64_t rows, int64_t columns, float epsilon,
+               bool centred, Destination y);
 
 // y = activation(x) + addend, where the addend may be null.
 void activate(const ir::Activation& activation, Source x, Source addend, int64_t rows, int64_t columns,

@@ -52,19 +52,26 @@ DARTER_INLINE Vec exponential(Vec x) {
 #endif
 }
 
-// 2^x. Going through it for e^x rounds the exponent, which matters only where the result is far from 1.
-DARTER_INLINE Vec power_of_two(Vec x) {
+// 2^x for -127 <= x <= 128.
+DARTER_INLINE Vec bounded_power_of_two(Vec x) {
 #ifdef __AVX512F__
   const Vec fraction = _mm512_reduce_ps(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
   return _mm512_scalef_ps(
       polynomial(fraction, 1.F, 0.69315131F, 0.24016445F, 0.05579991F, 0.00901703F, 0.00186713F), x);
 #else
-  // The bounds give the exponent fields of zero and of infinity.
-  x = at_most(at_least(x, splat(-127)), splat(128));
   const Vec shifted = x + (kRounder + 127);
   const Vec fraction = x - (shifted - (kRounder + 127));
   return small_exponential(fraction, 1 / kLog2OfE) * from_bits(bits_of(shifted) << 23);
 #endif
+}
+
+// 2^x. Going through it for e^x rounds the exponent, which matters only where the result is far from 1.
+DARTER_INLINE Vec power_of_two(Vec x) {
+#ifndef __AVX512F__
+  // The bounds give the exponent fields of zero and of infinity.
+  x = at_most(at_least(x, splat(-127)), splat(128));
+#endif
+  return bounded_power_of_two(x);
 }
 
 // 1 / (1 + e^-(slope x)). There is a division anyway, so the power is a ratio too, which takes fewer steps
@@ -136,7 +143,7 @@ DARTER_INLINE Vec gelu(Vec x) {
   const Vec distance = at_most(magnitude(x), splat(10));
   const Vec exponent = polynomial(distance, -1.F, -1.15112184F, -0.459041522F, -0.053027656F, 7.82349764e-3F,
                                   -6.89339327e-4F, 2.38613779e-5F);
-  return at_least(x, Vec{}) - distance * power_of_two(exponent);
+  return at_least(x, Vec{}) - distance * bounded_power_of_two(exponent);
 }
 
 // Within 1e-4, for a result in 8 bits: the normal distribution as a sigmoid of an odd polynomial, which is a

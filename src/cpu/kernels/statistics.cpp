@@ -50,6 +50,64 @@ void with_fold(Fold fold, Run run) {
   }
 }
 
+// Calls run<rows>(first row). One row's chain of steps would leave most units waiting.
+template <class Run>
+DARTER_INLINE void in_groups(int64_t rows, Run run) {
+  constexpr int kGroup = 4;
+  int64_t row = 0;
+  for (; row + kGroup <= rows; row += kGroup) run.template operator()<kGroup>(row);
+  for (; row < rows; ++row) run.template operator()<1>(row);
+}
+
+// Replaces whole vectors of scores by 2^(slope (score - peak)), and gives each row's 1 / sum.
+template <int kRows>
+DARTER_INLINE void raise_scores(Destination scores, int64_t columns, const float* peaks, float slope,
+                                float* reciprocals) {
+  // Weights this far below the peak change no sum. Masks make many, and as denormals they would be slow.
+  constexpr float kNegligible = -86;
+  Vec sums[kRows] = {};
+  for (int64_t i = 0; i < columns; i += kLanes) {
+    Vec weights[kRows];
+    DARTER_UNROLL
+    for (int row = 0; row < kRows; ++row) {
+      const Vec exponent = (load(scores[row] + i) - peaks[row]) * slope;
+      const Vec power = bounded_power_of_two(at_least(exponent, splat(kNegligible)));
+      weights[row] = exponent < kNegligible ? Vec{} : power;
+    }
+    DARTER_UNROLL
+    for (int row = 0; row < kRows; ++row) {
+      store(scores[row] + i, weights[row]);
+      sums[row] += weights[row];
+    }
+  }
+  DARTER_UNROLL
+  for (int row = 0; row < kRows; ++row) reciprocals[row] = 1 / sum_across(sums[row]);
+}
+
+// Each row's mean of function(row, vector). Blocks keep the rounding error of a long sum small.
+template <int kRows, class Function>
+DARTER_INLINE void row_means(Source x, int64_t columns, Function function, float (&means)[kRows]) {
+  constexpr int64_t kBlock = 128 * kLanes;
+  const int64_t whole = columns & -kLanes;
+  Vec totals[kRows] = {};
+  for (int64_t start = 0; start < whole; start += kBlock) {
+    Vec sums[kRows] = {};
+    for (int64_t i = start; i < least(start + kBlock, whole); i += kLanes) {
+      DARTER_UNROLL
+      for (int row = 0; row < kRows; ++row) sums[row] += function(row, load(x[row] + i));
+    }
+    DARTER_UNROLL
+    for (int row = 0; row < kRows; ++row) totals[row] += sums[row];
+  }
+  DARTER_UNROLL
+  for (int row = 0; row < kRows; ++row) {
+    if (whole < columns)
+      totals[row] +=
+          fill_rest(function(row, load_first(x[row] + whole, columns - whole)), columns - whole, 0);
+    means[row] = sum_across(totals[row]) / static_cast<float>(columns);
+  }
+}
+
 }  // namespace
 
 void fold_rows(Fold fold, Source x, int64_t rows, int64_t columns, float* y) {
@@ -109,8 +167,6 @@ void locate_in_columns(Source x, int64_t rows, int64_t columns, const float* val
 
 void attention_weights(Destination scores, float factor, Source bias, int64_t rows, int64_t columns,
                        float* reciprocals) {
-  // Weights this far below the peak change no sum. Masks make many, and as denormals they would be slow.
-  constexpr float kNegligible = -86;
   // Each stage takes several rows, so that one row's wait for its lanes to combine overlaps the next row.
   constexpr int64_t kRowsAtOnce = 8;
   const int64_t padded = parts_of(columns, kLanes) * kLanes;
@@ -142,19 +198,9 @@ void attention_weights(Destination scores, float factor, Source bias, int64_t ro
       if (i < last) even = higher(even, score(i));
       peaks[row] = across(higher(even, odd), higher);
     }
-    for (int64_t row = 0; row < count; ++row) {
-      float* y = scores[first + row];
-      const Vec peak = splat(peaks[row]);
-      Vec sums{};
-      for (int64_t i = 0; i < padded; i += kLanes) {
-        const Vec exponent = (load(y + i) - peak) * slope;
-        const Vec power = power_of_two(at_least(exponent, splat(kNegligible)));
-        const Vec weight = exponent < kNegligible ? Vec{} : power;
-        store(y + i, weight);
-        sums += weight;
-      }
-      reciprocals[first + row] = 1 / sum_across(sums);
-    }
+    in_groups(count, [&]<int kRows>(int64_t row) {
+      raise_scores<kRows>(scores.from(first + row), padded, peaks + row, slope, reciprocals + first + row);
+    });
   }
 }
 
@@ -223,16 +269,32 @@ void affine(Source x, const float* factors, const float* offsets, const ir::Acti
   }
 }
 
-void norm_row(const float* x, const float* scale, const float* bias, int64_t count, float epsilon,
-              bool centred, float* y) {
-  const auto size = static_cast<float>(count);
-  const float mean = centred ? fold_row(x, count, 0, kSame, kAdd) / size : 0;
-  const auto squared_deviation = [=](Vec v) { return (v - mean) * (v - mean); };
-  const float factor = 1 / __builtin_sqrtf(fold_row(x, count, 0, squared_deviation, kAdd) / size + epsilon);
-  for (int64_t i = 0; i < count; i += kLanes) {
-    const int64_t left = count - i;
-    store(y + i, (load(x + i, left) - mean) * factor * load(scale + i, left) + load(bias + i, left), left);
-  }
+void norm_rows(Source x, const float* scale, const float* bias, int64_t rows, int64_t columns, float epsilon,
+               bool centred, Destination y) {
+  in_groups(rows, [&]<int kRows>(int64_t first) {
+    const Source from = x.from(first);
+    const Destination to = y.from(first);
+    float means[kRows] = {}, factors[kRows];
+    if (centred)
+      row_means(
+          from, columns, [](int /*row*/, Vec v) { return v; }, means);
+    row_means(
+        from, columns, [&](int row, Vec v) { return (v - means[row]) * (v - means[row]); }, factors);
+    DARTER_UNROLL
+    for (float& factor : factors) factor = 1 / __builtin_sqrtf(factor + epsilon);
+    for (int64_t i = 0; i < columns; i += kLanes) {
+      const Lanes lanes(columns - i);
+      const Vec gain = lanes.load(scale + i), offset = lanes.load(bias + i);
+      Vec results[kRows];
+      DARTER_UNROLL
+      for (int row = 0; row < kRows; ++row) {
+        will_read(from[row + kRows] + i);
+        results[row] = (lanes.load(from[row] + i) - means[row]) * factors[row] * gain + offset;
+      }
+      DARTER_UNROLL
+      for (int row = 0; row < kRows; ++row) lanes.store(to[row] + i, results[row]);
+    }
+  });
 }
 
 }  // namespace darter::cpu::DARTER_ISA

@@ -282,8 +282,8 @@ struct Kernels {
   // y[row, column] = activation(x[row, column] * factors[column] + offsets[column])
   void (*affine)(Source x, const float* factors, const float* offsets, const ir::Activation& activation,
                  int64_t rows, int64_t columns, Destination y);
-  void (*norm_row)(const float* x, const float* scale, const float* bias, int64_t count, float epsilon,
-                   bool centred, float* y);
+  void (*norm_rows)(Source x, const float* scale, const float* bias, int64_t rows, int64_t columns,
+                    float epsilon, bool centred, Destination y);
 };
 
 // `dot_products` says that the processor has VNNI, or NEON's dot products.
