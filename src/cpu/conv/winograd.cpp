@@ -31,7 +31,9 @@ class Winograd {
     const int64_t tile_bytes =
         tiles.points() * (input_pitch_ + std::min<int64_t>(sums_pitch, machine.kernels.panel)) * 4;
     const int64_t fitting = machine.cache_bytes / 3 / tile_bytes / kTileRows * kTileRows;
-    const int64_t blocks = std::max<int64_t>(tiles.count / std::clamp(fitting, fewest, 2 * fewest), 1);
+    // Small tiles need larger blocks to pay for a task.
+    const int64_t most = fewest * (layer.op.integer ? 2 : 2 * 36 / tiles.points());
+    const int64_t blocks = std::max<int64_t>(tiles.count / std::clamp(fitting, fewest, most), 1);
     // Blocks are made of whole register tiles.
     blocks_ = Split::into(ceil_div<int64_t>(tiles.count, kTileRows),
                           blocks < preparation.threads ? blocks : round_up(blocks, preparation.threads));
