@@ -2,7 +2,7 @@
 #include "cpu/steps.h"
 
 #include "base/format.h"
-#include "cpu/conv/layer.h"
+#include "cpu/conv/tiles.h"
 #include "cpu/quantising.h"
 #include "ir/integer.h"
 #include "plan/mobile_block.h"
@@ -33,6 +33,7 @@ class Fuser {
       if (taken_[index]) continue;
       PreparedStep step = gated_convolution(index);
       if (step.nodes.empty()) step = preactivated_convolution(index);
+      if (step.nodes.empty()) step = convolution_of_frames(index);
       if (step.nodes.empty()) step = first_integer_layer(index);
       if (step.nodes.empty()) step = quantised_result(index);
       if (step.nodes.empty()) step = separable_block(index);
@@ -51,6 +52,10 @@ class Fuser {
   bool is_dense_f32(ir::ValueId id) const {
     return preparation_.graph().dtype(id) == DType::f32 &&
            is_dense(preparation_.shape(id), preparation_.strides(id));
+  }
+
+  bool reads_only_as_image(int conv, ir::ValueId id) const {
+    return nodes_[conv].inputs[ir::Conv::kX] == id && std::ranges::count(nodes_[conv].inputs, id) == 1;
   }
 
   // Whether the kernel can take the block's means. Were they the image's only use, it would get no memory.
@@ -107,6 +112,24 @@ class Fuser {
     return {{index, reader}, prepare_layer(preparation_, layer)};
   }
 
+  // Winograd's transform of the input copies it anyway, so it gathers the frames of a 3-D convolution too.
+  PreparedStep convolution_of_frames(int index) {
+    const ir::Frames* op = nodes_[index].as<ir::Frames>();
+    if (op == nullptr) return {};
+    const ir::ValueId clips = nodes_[index].inputs[0], images = nodes_[index].outputs[0];
+    const int reader = preparation_.layout.sole_reader(images);
+    const ir::Conv* conv = reader < 0 || taken_[reader] ? nullptr : nodes_[reader].as<ir::Conv>();
+    // Fewer channels would leave the transform's vectors mostly empty.
+    if (conv == nullptr || conv->groups != 1 || conv->integer || !reads_only_as_image(reader, images) ||
+        preparation_.shape(clips).back() < preparation_.machine.kernels.lanes)
+      return {};
+    Layer layer(preparation_, nodes_[reader]);
+    const std::optional<Tiles> tiles = choose_tiles(preparation_, layer);
+    if (!tiles) return {};
+    layer.read_frames(preparation_.rows(clips), {*op, preparation_.shape(clips)[1]});
+    return {{index, reader}, prepare_winograd(preparation_, layer, *tiles)};
+  }
+
   // Its few channels usually come as planes, which the layer interleaves and quantises in one go.
   PreparedStep first_integer_layer(int index) {
     const std::optional<Quantising> map = match_quantising(preparation_, nodes_[index]);
@@ -115,8 +138,7 @@ class Fuser {
     const int reader = preparation_.layout.sole_reader(steps);
     const ir::Conv* conv = reader < 0 ? nullptr : nodes_[reader].as<ir::Conv>();
     if (conv == nullptr || conv->window.is_pointwise() || conv->groups != 1 ||
-        preparation_.shape(steps).back() > ir::kFewChannels || nodes_[reader].inputs[ir::Conv::kX] != steps ||
-        std::ranges::count(nodes_[reader].inputs, steps) != 1) {
+        preparation_.shape(steps).back() > ir::kFewChannels || !reads_only_as_image(reader, steps)) {
       return {};
     }
     Layer layer(preparation_, nodes_[reader]);

@@ -81,6 +81,10 @@ Case preactivated(const std::string& name, const Shape& x, const ir::Activation&
   return {.name = "preactivated_" + name, .build = build, .roundings = 2};
 }
 
+Case volume(const std::string& name, const Shape& x, const ir::Frames& frames, const ir::Window& window) {
+  return {name, [=](Maker& m) { m.output(m.conv(m.add(frames, {m.input(x)}), 48, {window, 1, kSilu})); }};
+}
+
 void gated_halves(Maker& m) {
   const ValueId gated =
       m.add(ir::Map{{{Fn::mul, 1}}}, {m.input({2, 10, 13, 1568}), m.input({2, 1, 1, 1568})});
@@ -124,6 +128,8 @@ const bool registered = add_cases({
     layer("tiles_widely_dilated", {1, 41, 50, 48}, 48,
           {same_window(3, 1, 11), 1, {Fn::relu}, Residual::before}),
     layer("tiles_strided_and_dilated", {1, 45, 38, 48}, 64, {{{3, 3}, {2, 1}, {1, 3}, {0, 3}, {1, 2}}}),
+    volume("tiles_of_frames", {2, 5, 14, 17, 21}, {{3, 1, 1, 1}, 5}, same_window(3)),
+    volume("tiles_of_strided_frames", {2, 7, 31, 32, 35}, {{3, 2, 2, 1}, 4}, same_window(3, 2)),
     layer("halves_odd_rows", {2, 131, 416}, 416, {.activation = {Fn::gelu}, .residual = Residual::after}),
     layer("halves_many_blocks", {3, 110, 416}, 416, {.activation = kRelu6, .residual = Residual::before}),
     layer("halves_deep", {1, 135, 1552}, 256, {.activation = kSilu}),

@@ -173,6 +173,15 @@ TEST(Plans, TakeWinogradForStridesDilationsAndOtherWindows) {
   EXPECT_EQ(kernel(32, {{1, 7}, {1, 1}, {1, 1}, {0, 3}, {0, 3}}), "winograd_1x4");
 }
 
+TEST(Plans, GatherFramesInWinogradsTransform) {
+  ir::Graph graph;
+  const ir::ValueId x =
+      add(graph, ir::Frames{{3, 1, 1, 1}, 4}, {graph.add_input({DType::f32, {1, 4, 16, 16, 32}}, "x")});
+  graph.outputs.push_back({"y", add_conv(graph, x, filled({32, 3, 3, 96}), {three_by_three()})});
+  EXPECT_EQ(kernels_of(*open_device({.threads = 1})->make_context()->compile(graph)),
+            Names{"frames_winograd_4x4"});
+}
+
 TEST(Plans, KeepANanWithinItsImageInStrassensMethod) {
   const auto context = open_device({.threads = 1})->make_context();
   constexpr int64_t kRows = 131, kWidth = 512;

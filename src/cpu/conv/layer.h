@@ -19,6 +19,12 @@ struct InputAffine {
   ir::Activation activation;
 };
 
+// The images of a 3-D convolution, each of which is some frames of a clip side by side.
+struct InputFrames {
+  ir::Frames op;
+  int64_t clip_frames;
+};
+
 // Plain sizes and operands, which an operation may keep. A pointwise layer is one line of pixels.
 struct Layer {
   Layer(const Preparation& preparation, const ir::Node& node);
@@ -27,6 +33,11 @@ struct Layer {
   void gate_input(RowsOperand image, ir::ValueId factors, int64_t batch);
   // Makes a pointwise layer read `image` through a BatchNorm and an activation in place of its input.
   void shift_input(RowsOperand image, InputAffine function);
+  // Makes a layer that takes Winograd's method read `clips` in place of the frames that are copied from them.
+  void read_frames(RowsOperand clips, const InputFrames& window) {
+    x = clips;
+    frames = window;
+  }
   // Makes a first layer in 8 bits read `image`, in floats, and quantise it. The factors may be -1.
   void quantise_input(const Preparation& preparation, ir::ValueId image, ir::ValueId factors, ir::Grid grid);
   // Makes a layer in 8 bits write its floats, times the factors, as the u8 of `result`.
@@ -55,6 +66,7 @@ struct Layer {
   ir::Grid x_grid;        // If the layer quantises x itself.
   std::shared_ptr<const WeightBounds> bounds;
   std::shared_ptr<const InputAffine> affine;
+  std::optional<InputFrames> frames;
   int64_t images;
   int64_t entry_rows;  // The result's pixels for each entry of its leading axis.
   Axis vertical, horizontal;

@@ -17,8 +17,9 @@ class Winograd {
         panels_(Panels::winograd(preparation, layer, tiles)),
         words_(channel_words(layer)) {
     const Machine& machine = preparation.machine;
-    // A piece is stored in whole vectors, and the next one overwrites what is too much.
-    input_pitch_ = (std::ssize(tiles.pieces) - 1) * words_ + round_up(words_, machine.kernels.lanes);
+    // A piece, or a frame of one, is stored in whole vectors, and the next overwrites what is too much.
+    const int64_t last = layer.frames ? words_ / layer.frames->op.window.size : words_;
+    input_pitch_ = std::ssize(tiles.pieces) * words_ - last + round_up(last, machine.kernels.lanes);
     if (input_pitch_ % 512 == 0) input_pitch_ = staggered(input_pitch_);
     panels_at_once_ = layer.op.integer ? 1 : kFiltersAtOnce / machine.kernels.panel;
     const int64_t sums_pitch =
@@ -99,8 +100,33 @@ class Winograd {
     for (const Piece& piece : tiles_.pieces) {
       input.vertical.pad = layer_.vertical.pad - piece.down.first * layer_.vertical.dilation;
       input.horizontal.pad = layer_.horizontal.pad - piece.across.first * layer_.horizontal.dilation;
-      frame.kernels.winograd_input(input, x);
+      layer_.frames ? transform_frames(frame.kernels, input, x, *layer_.frames)
+                    : frame.kernels.winograd_input(input, x);
       input.points.data += words_;
+    }
+  }
+
+  // For each image that has some of the tiles, each of its frames gives its own share of the channels.
+  static void transform_frames(const Kernels& kernels, const WinogradTiles& all, Source clips,
+                               const InputFrames& frames) {
+    const ir::Frames::Axis& window = frames.op.window;
+    const int64_t each = all.vertical.tiles * all.horizontal.tiles,
+                  pixels = all.vertical.input * all.horizontal.input;
+    WinogradTiles some = all;
+    some.channels = all.channels / window.size;
+    for (int64_t done = 0; done < all.count; done += some.count) {
+      int64_t clip = all.first + done;
+      some.first = take(clip, each);
+      some.count = std::min(all.count - done, each - some.first);
+      const auto position = static_cast<int>(take(clip, frames.op.count));
+      for (int tap = 0; tap < window.size; ++tap) {
+        const int source = window.source(position, tap);
+        // A frame of the padding has no lines, and so gives zeros.
+        const bool exists = source >= 0 && source < frames.clip_frames;
+        some.vertical.input = exists ? all.vertical.input : 0;
+        some.points = all.points.from(done, tap * some.channels);
+        kernels.winograd_input(some, clips.from(exists ? (clip * frames.clip_frames + source) * pixels : 0));
+      }
     }
   }
 
@@ -149,8 +175,8 @@ Operation prepare_winograd(Preparation& preparation, const Layer& layer, const T
     own.word_zero = layer.op.integer->x_zero;
   }
   const Winograd winograd(preparation, own, tiles);
-  return {text("winograd_{}x{}{}", tiles.vertical.tiling.outputs, tiles.horizontal.tiling.outputs,
-               layer.op.integer ? "_int8" : ""),
+  return {text("{}winograd_{}x{}{}", layer.frames ? "frames_" : "", tiles.vertical.tiling.outputs,
+               tiles.horizontal.tiling.outputs, layer.op.integer ? "_int8" : ""),
           winograd.tasks(), winograd.scratch_floats(), winograd};
 }
 
