@@ -189,6 +189,8 @@ bool suits_strassen(const Preparation& preparation, const Layer& layer) {
     return false;
   if (layer.channels % (int64_t{2} * kernels.lanes) != 0 || layer.filters % (int64_t{2} * kernels.panel) != 0)
     return false;
+  // Where the sequence is the leading axis, the few rows of an entry are different images.
+  if (layer.entry_rows < 48) return false;
   // The additions grow with channels + filters, and the saving with their product.
   constexpr int64_t kBreakEven = 200, kFewestRows = 128;
   return joined_rows(layer) >= kFewestRows &&

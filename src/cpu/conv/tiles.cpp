@@ -50,8 +50,10 @@ double cost_of(const Layer& layer, int64_t lanes, const Tiles& tiles) {
   // Several pieces grow the weights up to ninefold, and so past the last cache.
   const double fetch = tiles.pieces.size() > 1 ? 2.5 * static_cast<double>(lanes) : kFetch;
   // Pieces read the input several times, and a tile along one axis has few points to share its set-up.
-  const bool has_overheads = tiles.pieces.size() > 1 || tiles.vertical.tiling.taps == 1 || tiles.horizontal.tiling.taps == 1;
-  return (weights * std::max(count, fetch) + count * static_cast<double>(tiles.points() * vectors) * kTransform) * (has_overheads ? 1.1 : 1);
+  const bool is_plain =
+      tiles.pieces.size() == 1 && tiles.vertical.tiling.taps > 1 && tiles.horizontal.tiling.taps > 1;
+  const double transforms = count * static_cast<double>(tiles.points() * vectors) * kTransform;
+  return (weights * std::max(count, fetch) + transforms) * (is_plain ? 1 : 1.1);
 }
 
 // The same in 8 bits, where the weights grow to twice the bytes and the products of pairs do half the work.

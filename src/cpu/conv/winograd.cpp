@@ -21,7 +21,9 @@ class Winograd {
     const int64_t last = layer.frames ? words_ / layer.frames->op.window.size : words_;
     input_pitch_ = std::ssize(tiles.pieces) * words_ - last + round_up(last, machine.kernels.lanes);
     if (input_pitch_ % 512 == 0) input_pitch_ = staggered(input_pitch_);
-    panels_at_once_ = layer.op.integer ? 1 : kFiltersAtOnce / machine.kernels.panel;
+    // A wide panel alone does enough with each input that it fetches.
+    panels_at_once_ =
+        layer.op.integer || machine.kernels.panel > 16 ? 1 : kFiltersAtOnce / machine.kernels.panel;
     const int64_t sums_pitch =
         std::min(round_up(layer.filters, machine.kernels.lanes), panels_at_once_ * machine.kernels.panel);
 
