@@ -21,9 +21,11 @@ class Winograd {
     const int64_t last = layer.frames ? words_ / layer.frames->op.window.size : words_;
     input_pitch_ = std::ssize(tiles.pieces) * words_ - last + round_up(last, machine.kernels.lanes);
     if (input_pitch_ % 512 == 0) input_pitch_ = staggered(input_pitch_);
-    // A wide panel alone does enough with each input that it fetches.
+    // Panels share the fetching of a deep input, while the sums of a shallow one had better stay few. A wide
+    // panel alone does enough with what it fetches.
+    const int64_t filters_at_once = std::clamp<int64_t>(input_pitch_, 32, 128);
     panels_at_once_ =
-        layer.op.integer || machine.kernels.panel > 16 ? 1 : kFiltersAtOnce / machine.kernels.panel;
+        layer.op.integer || machine.kernels.panel > 16 ? 1 : filters_at_once / machine.kernels.panel;
     const int64_t sums_pitch =
         std::min(round_up(layer.filters, machine.kernels.lanes), panels_at_once_ * machine.kernels.panel);
 
@@ -92,8 +94,6 @@ class Winograd {
   }
 
  private:
-  static constexpr int64_t kFiltersAtOnce = 128;
-
   int64_t sums_offset() const { return (tiles_.points() + 1) * input_point_pitch_; }
 
   void transform_input(const Frame& frame, WinogradTiles input, int64_t group) const {
@@ -153,7 +153,7 @@ class Winograd {
         product.next_b = panel + 1 < panels.end        ? weights(panel + 1, point)
                          : point + 1 < tiles_.points() ? weights(panels.begin, point + 1)
                                                        : nullptr;
-        (layer_.op.integer ? kernels.multiply_pairs : kernels.multiply)(product);
+        (layer_.op.integer ? kernels.multiply_pairs : kernels.multiply_bare)(product);
         product.c.data += product.columns;
       }
     }

@@ -7,6 +7,7 @@
 namespace darter::cpu::DARTER_ISA {
 
 void multiply(const Product& product);
+void multiply_bare(const Product& product);
 void multiply_bf16(const Product& product);
 void narrow_to_bf16(Source x, int64_t rows, int64_t columns, Destination y);
 void multiply_pairs(const Product& product);

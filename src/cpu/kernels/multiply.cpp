@@ -18,6 +18,11 @@ constexpr int kSteps = kShortVectors ? 8 : 1;
 // With this many cache lines of b, two tiles fetch a whole panel between them.
 constexpr int kHintsPerRound = kSteps * kPanelVectors * sizeof(Vec) / kCacheLine / 2;
 
+// The bytes by which the hints of each round move on, so that the tiles fetch one panel between them.
+DARTER_INLINE int64_t hint_step(int64_t vectors, int64_t tiles) {
+  return least(parts_of(kSteps * vectors * sizeof(Vec), tiles), kHintsPerRound * kCacheLine);
+}
+
 // The part of the depth that one pass over the rows covers.
 struct Pass {
   const int64_t* offsets;
@@ -290,7 +295,7 @@ void multiply_pass(const Product& product, const Finisher& finisher, const Pass&
   if (product.prefetch) {
     cursor.ahead += pass.segments * pass.depth * vectors * sizeof(Vec);
     if (product.next_b) cursor.ahead = reinterpret_cast<const char*>(product.next_b);
-    cursor.ahead_step = least(parts_of(kSteps * vectors * sizeof(Vec), tiles), kHintsPerRound * kCacheLine);
+    cursor.ahead_step = hint_step(vectors, tiles);
   }
 
   const auto in_runs = [&](int64_t at_once, auto finish) {
@@ -352,7 +357,42 @@ void multiply_panel(const Product& product) {
   }
 }
 
+// The tiles of a product that has nothing but its sums to store.
+template <int kRows, int kVectors>
+DARTER_INLINE void multiply_bare_tiles(const Product& product, int64_t count, Cursor& cursor) {
+  for (; count > 0; --count, cursor.sums.data = cursor.sums[kRows]) {
+    EvenRows<kRows> a(product, cursor);
+    Tile<kRows, kVectors> tile{};
+    const float* b = product.b;
+    const float* const end = b + product.depth * kVectors * kLanes;
+    while (b != end) {
+      DARTER_UNROLL
+      for (int i = 0; i < kHintsPerRound; ++i) will_read_later(cursor.ahead + i * kCacheLine);
+      cursor.ahead = opaque(cursor.ahead + cursor.ahead_step);
+      take_steps<Word::f32, kSteps>(tile, a, b);
+    }
+    tile.write(cursor.sums.data, cursor.sums.pitch, Lanes(kLanes));
+  }
+}
+
 }  // namespace
+
+void multiply_bare(const Product& product) {
+  // As in multiply_pass, the rows are shared evenly. Here no tile may lack more than two.
+  const int64_t tiles = parts_of(product.rows, kTileRows), missing = tiles * kTileRows - product.rows;
+  if (!kShortVectors || product.columns != kPanelVectors * kLanes || product.depth % kSteps != 0 ||
+      missing > 2 * tiles)
+    return multiply(product);
+  const float* next = product.next_b ? product.next_b : product.b + product.depth * product.columns;
+  Cursor cursor{.line = product.a.data,
+                .ahead = reinterpret_cast<const char*>(next),
+                .ahead_step = product.prefetch ? hint_step(kPanelVectors, tiles) : 0,
+                .sums = product.c};
+  const int64_t shortest = most(missing - tiles, 0), shorter = missing - 2 * shortest;
+  multiply_bare_tiles<kTileRows, kPanelVectors>(product, tiles - shorter - shortest, cursor);
+  multiply_bare_tiles<kTileRows - 1, kPanelVectors>(product, shorter, cursor);
+  multiply_bare_tiles<kTileRows - 2, kPanelVectors>(product, shortest, cursor);
+}
 
 void multiply(const Product& product) { multiply_panel<Word::f32>(product); }
 

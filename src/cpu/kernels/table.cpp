@@ -5,6 +5,7 @@ namespace darter::cpu::DARTER_ISA {
 Kernels kernels([[maybe_unused]] bool dot_products) {
   return {
     .name = kName, .lanes = kLanes, .panel = kLanes * kPanelVectors, .multiply = multiply,
+    .multiply_bare = multiply_bare,
 #ifdef __AVX512BF16__
     .multiply_bf16 = multiply_bf16, .narrow_to_bf16 = narrow_to_bf16,
 #endif

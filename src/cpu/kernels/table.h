@@ -202,6 +202,8 @@ struct Kernels {
   int panel;  // The most columns of a Product.
 
   void (*multiply)(const Product& product);
+  // The same with one segment, no lines and no epilogue, for products so small that setting them up counts.
+  void (*multiply_bare)(const Product& product);
   // These two are null where the instruction set has no bf16 products. An odd row is padded with a zero.
   void (*multiply_bf16)(const Product& product);
   void (*narrow_to_bf16)(Source x, int64_t rows, int64_t columns, Destination y);
