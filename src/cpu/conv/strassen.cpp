@@ -183,10 +183,9 @@ class Strassen {
 
 bool suits_strassen(const Preparation& preparation, const Layer& layer) {
   const Kernels& kernels = preparation.machine.kernels;
+  if (!layer.op.window.is_pointwise() || layer.op.groups != 1 || layer.word_channels != 1) return false;
   // The thresholds below are known to hold for short vectors only.
-  if (!layer.op.window.is_pointwise() || layer.op.groups != 1 || layer.word_channels != 1 ||
-      kernels.lanes > 8)
-    return false;
+  if (kernels.lanes > 8) return false;
   if (layer.channels % (int64_t{2} * kernels.lanes) != 0 || layer.filters % (int64_t{2} * kernels.panel) != 0)
     return false;
   // Where the sequence is the leading axis, the few rows of an entry are different images.

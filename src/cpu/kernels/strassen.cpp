@@ -1,5 +1,4 @@
-// One of the products of Strassen's method: a sum of parts of a, times a sum of parts of b, added to parts of
-// c.
+// One product of Strassen's method: a sum of parts of a, times a sum of parts of b, added to parts of c.
 //
 // The register tile is that of multiply.cpp. The additions would cost what the method saves if they waited
 // for memory by themselves, so the first tile of a panel sums b as it goes, and each tile adds itself to c.

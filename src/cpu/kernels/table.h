@@ -175,8 +175,7 @@ struct Share {
   Epilogue epilogue;  // Without its bias, which the first product takes as `from`.
 };
 
-// One of Strassen's products, for one whole panel. It has at least kTileRows rows, and whole vectors of
-// depth.
+// One of Strassen's products for one whole panel, with kTileRows rows or more and whole vectors of depth.
 struct StrassenProduct {
   const float* a;  // [rows / kTileRows][depth / lanes][kTileRows][lanes]
   int64_t rows, depth;
