@@ -182,11 +182,31 @@ TEST(Plans, GatherFramesInWinogradsTransform) {
             Names{"frames_winograd_4x4"});
 }
 
+// Only those take Strassen's method.
+std::unique_ptr<plan::Context> context_with_short_vectors() {
+  setenv("DARTER_CPU_ISA", "avx2", 1);
+  auto context = open_device({.threads = 1})->make_context();
+  unsetenv("DARTER_CPU_ISA");
+  return context;
+}
+
+TEST(Plans, KeepStrassensMethodFromRowsThatAreDifferentImages) {
+  const auto context = context_with_short_vectors();
+  const auto kernel = [&](const std::vector<int>& order) {
+    ir::Graph graph;
+    ir::ValueId x = add(graph, ir::Transpose{order}, {graph.add_input({DType::f32, {64, 50, 512}}, "x")});
+    x = add(graph, ir::Map{{{ir::Fn::log}}}, {x});
+    graph.outputs.push_back({"y", add_conv(graph, x, filled({512, 1, 1, 512}), {})});
+    return kernels_of(*context->compile(graph)).back();
+  };
+  EXPECT_EQ(kernel({0, 1, 2}), "strassen");
+  EXPECT_EQ(kernel({1, 0, 2}), "direct");
+}
+
 TEST(Plans, KeepANanWithinItsImageInStrassensMethod) {
-  const auto context = open_device({.threads = 1})->make_context();
+  const auto context = context_with_short_vectors();
   constexpr int64_t kRows = 131, kWidth = 512;
   const auto program = compile_layer(*context, {2, kRows, kWidth}, {kWidth, 1, 1, kWidth}, {});
-  if (context->device().name().find("avx512") != std::string::npos) GTEST_SKIP() << "only for short vectors";
   ASSERT_EQ(kernels_of(*program), Names{"strassen"});
   const Array x = filled({2, kRows, kWidth}), y = filled({2, kRows, kWidth});
   std::ranges::fill(x.values<float>().first(kRows * kWidth), NAN);

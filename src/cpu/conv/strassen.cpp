@@ -40,6 +40,13 @@ int64_t joined_rows(const Layer& layer) {
   return layer.entry_rows % 2 == 0 ? layer.output_pixels() : layer.entry_rows;
 }
 
+bool is_a_batch(const Preparation& preparation, int64_t size) {
+  return std::ranges::any_of(preparation.graph().inputs, [&](const ir::Port& input) {
+    const Shape& shape = preparation.shape(input.value);
+    return !shape.empty() && shape[0] == size;
+  });
+}
+
 class Strassen {
  public:
   Strassen(Preparation& preparation, const Layer& layer)
@@ -188,8 +195,8 @@ bool suits_strassen(const Preparation& preparation, const Layer& layer) {
   if (kernels.lanes > 8) return false;
   if (layer.channels % (int64_t{2} * kernels.lanes) != 0 || layer.filters % (int64_t{2} * kernels.panel) != 0)
     return false;
-  // Where the sequence is the leading axis, the few rows of an entry are different images.
-  if (layer.entry_rows < 48) return false;
+  // Where the sequence is the leading axis, the rows of an entry are few or are the batch's images.
+  if (layer.entry_rows < 48 || is_a_batch(preparation, layer.entry_rows)) return false;
   // The additions grow with channels + filters, and the saving with their product.
   constexpr int64_t kBreakEven = 200, kFewestRows = 128;
   return joined_rows(layer) >= kFewestRows &&
