@@ -40,6 +40,15 @@ int Feed::finish(std::optional<media::VideoDecoder>& decoder) {
   return frames;
 }
 
+void Feed::spare(std::optional<media::VideoDecoder>& decoder, const media::Packet& keyframe) {
+  if (!foreseen_ || !decoder || !decoder->can_be_spared()) return;
+  // Draining it would make FFmpeg create NVDEC's decoder anew, so later frames push the last ones out.
+  for (int held = decoder->most_frames_held(); held > 0; --held)
+    decode(*decoder, media::hidden_copy(keyframe));
+  if (foreseen_->empty() && decoder->can_be_spared())
+    context_.spare_decoders->keep(*std::exchange(decoder, std::nullopt));
+}
+
 int Feed::decode(media::VideoDecoder& decoder, const media::Packet& packet) {
   auto start = Clock::now();
   decoder.send(packet);

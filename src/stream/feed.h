@@ -8,6 +8,7 @@
 #include "plan/device.h"
 #include "stream/run_state.h"
 #include "stream/scheduler.h"
+#include "stream/spare_decoders.h"
 #include "stream/timeline.h"
 
 namespace darter::stream {
@@ -25,6 +26,7 @@ struct FeedContext {
   size_t spare_device_bytes = 0;         // What frames that are decoded ahead may take.
   bool holds_frames_long = false;        // As second models do, and NVDEC lends too few for that.
   plan::Context* jpeg_device = nullptr;  // Null if the CPU decodes them all.
+  std::shared_ptr<SpareDecoders> spare_decoders = std::make_shared<SpareDecoders>();
 
   // See RunState::replays().
   bool replays() const { return run->replays() || clip_length > 1; }
@@ -63,6 +65,9 @@ class Feed {
   }
   // Takes the frames that a decoder still holds, and destroys it.
   int finish(std::optional<media::VideoDecoder>& decoder);
+  // Before that, takes its frames and leaves it to another sampled file, if it can. No frame of the track
+  // may refer across the keyframe.
+  void spare(std::optional<media::VideoDecoder>& decoder, const media::Packet& keyframe);
   // Takes the frames that a decoder still holds, and lets it start afresh.
   int restart(media::VideoDecoder& decoder);
   // Takes the frames that a decoder still holds, and puts its successor in its place.

@@ -51,9 +51,10 @@ StandIn::StandIn(const media::Packet& keyframe, const media::BufferPool& pool,
   });
 }
 
-StandIn::~StandIn() {
-  is_wanted_ = false;
-  if (takes_every_frame_) --cameras_on_the_cpu;
+StandIn::~StandIn() { dismiss(); }
+
+void StandIn::dismiss() {
+  if (is_wanted_.exchange(false) && takes_every_frame_) --cameras_on_the_cpu;
 }
 
 media::VideoDecoder StandIn::start(const media::Packet& packet, const media::BufferPool& pool,

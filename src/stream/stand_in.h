@@ -38,6 +38,9 @@ class StandIn {
   bool takes_every_frame() const { return takes_every_frame_; }
   // NVDEC's decoder, once it is ready. It must start at a keyframe.
   std::optional<media::VideoDecoder> relief();
+  // Ends it without waiting for a decoder that is still being made, as its destructor would.
+  void dismiss();
+  bool is_wanted() const { return is_wanted_; }
 
  private:
   const bool takes_every_frame_;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
+#include <span>
+#include <utility>
 
 #include "base/format.h"
 #include "media/pixels.h"
@@ -62,6 +64,18 @@ int get_pooled_buffer(AVCodecContext* context, AVFrame* frame, int flags) {
   }
 }
 
+std::span<const uint8_t> headers_of(const AVCodecParameters& video) {
+  return {video.extradata, static_cast<size_t>(video.extradata_size)};
+}
+
+// Whether nothing that the context has learnt from its stream could show in the frames of another.
+bool is_alike(const AVCodecContext& context, const AVCodecParameters& video) {
+  return context.codec_id == video.codec_id && context.width == video.width &&
+         context.height == video.height && context.colorspace == video.color_space &&
+         context.color_range == video.color_range && context.color_trc == video.color_trc &&
+         context.color_primaries == video.color_primaries;
+}
+
 // The matrix takes a stored (x, y) to (a x + c y, b x + d y). It is rounded to a quarter turn.
 void orient(Picture& picture, const DisplayMatrix& matrix) {
   const int64_t a = matrix[0], b = matrix[1], c = matrix[3], d = matrix[4];
@@ -85,6 +99,7 @@ struct VideoDecoder::State {
   bool uses_nvdec = false;
   std::string damage;
   int packets_since_sound_frame = 0;
+  bool owes_headers = false;  // Another track may have replaced this one's in its packets.
 
   void note_damage(int status) {
     if (status == AVERROR(ENOMEM)) fail("there is no memory for a frame ({})", explain(status));
@@ -163,6 +178,12 @@ bool tries_nvdec(const Track& track, const DecoderOptions& options) {
   return options.nvdec && suits_nvdec(*track.parameters);
 }
 
+Packet hidden_copy(const Packet& keyframe) {
+  Owned<AVPacket> hidden = own(av_packet_clone(keyframe.data.get()));
+  hidden->flags |= AV_PKT_FLAG_DISCARD;
+  return {std::move(hidden)};
+}
+
 VideoDecoder::VideoDecoder(std::shared_ptr<const Track> track, const BufferPool& pool,
                            const DecoderOptions& options)
     : state_(new State{std::move(track), {pool}, options}) {
@@ -210,9 +231,7 @@ VideoDecoder& VideoDecoder::operator=(VideoDecoder&&) noexcept = default;
 VideoDecoder::~VideoDecoder() = default;
 
 void VideoDecoder::warm_up(const Packet& keyframe) {
-  Owned<AVPacket> hidden = own(av_packet_clone(keyframe.data.get()));
-  hidden->flags |= AV_PKT_FLAG_DISCARD;
-  send({std::move(hidden)});
+  send(hidden_copy(keyframe));
   while (receive()) {
   }
 }
@@ -223,13 +242,43 @@ void VideoDecoder::take_over_from(const VideoDecoder& other) {
   state_->last_time = other.state_->last_time;
 }
 
+bool VideoDecoder::can_be_spared() const {
+  return state_->uses_nvdec && state_->options.device_pool && state_->damage.empty();
+}
+
+bool VideoDecoder::turn_to(const std::shared_ptr<const Track>& track) {
+  const AVCodecParameters &before = *state_->track->parameters, &video = *track->parameters;
+  if (!is_alike(*state_->context, video) || before.format != video.format ||
+      av_cmp_q(before.sample_aspect_ratio, video.sample_aspect_ratio) != 0 ||
+      !std::ranges::equal(headers_of(before), headers_of(video)) || !track->has_timestamps) {
+    return false;
+  }
+  state_->track = track;
+  state_->context->pkt_timebase = track->time_base;
+  state_->display_matrix = track->display_matrix;
+  state_->start = track->start;
+  state_->last_time.reset();
+  state_->owes_headers = video.extradata_size > 0;
+  return true;
+}
+
 void VideoDecoder::send(const Packet& packet) {
   state_->arrived = packet.data ? packet.arrived : Clock::now();
   ++state_->packets_since_sound_frame;
   // In HEVC, a frame that is no reference within its temporal layer may still be one for a higher layer.
   const bool may_skip = packet.unwanted && state_->context->codec_id == AV_CODEC_ID_H264;
   state_->context->skip_frame = may_skip ? AVDISCARD_NONREF : AVDISCARD_DEFAULT;
-  const int status = avcodec_send_packet(state_->context.get(), packet.data.get());
+  Owned<AVPacket> with_headers;
+  if (packet.data && std::exchange(state_->owes_headers, false)) {
+    const std::span<const uint8_t> headers = headers_of(*state_->track->parameters);
+    with_headers = own(av_packet_clone(packet.data.get()));
+    uint8_t* const side =
+        av_packet_new_side_data(with_headers.get(), AV_PKT_DATA_NEW_EXTRADATA, headers.size());
+    if (!side) throw std::bad_alloc();
+    std::ranges::copy(headers, side);
+  }
+  const int status =
+      avcodec_send_packet(state_->context.get(), with_headers ? with_headers.get() : packet.data.get());
   if (status < 0) state_->note_damage(status);
 }
 
@@ -261,6 +310,7 @@ Frame to_host(const Frame& frame, const BufferPool& pool) {
 }
 
 const std::shared_ptr<const Track>& VideoDecoder::track() const { return state_->track; }
+int VideoDecoder::most_frames_held() const { return state_->context->has_b_frames; }
 bool VideoDecoder::has_timestamps() const { return state_->track->has_timestamps; }
 bool VideoDecoder::uses_nvdec() const { return state_->uses_nvdec; }
 const std::string& VideoDecoder::damage() const { return state_->damage; }

@@ -24,6 +24,9 @@ struct DecoderOptions {
 // The card may still refuse it.
 bool tries_nvdec(const Track& track, const DecoderOptions& options);
 
+// The packet, marked so that a decoder gives no frame for it.
+Packet hidden_copy(const Packet& keyframe);
+
 // Turns one Track's packets into frames, which lie in the pool or on the device. Damage does not stop it.
 class VideoDecoder {
  public:
@@ -38,6 +41,11 @@ class VideoDecoder {
   // Goes on where another decoder of the same track has ended, with what a stream states only once.
   void take_over_from(const VideoDecoder& other);
 
+  // Whether it is NVDEC's, has met no damage, and has lent none of its memory to its frames.
+  bool can_be_spared() const;
+  // Goes on with another track, if that is encoded in the same way. It must hold no frame that is not hidden.
+  bool turn_to(const std::shared_ptr<const Track>& track);
+
   // Call receive() until it gives nothing before sending again. An empty packet ends the stream.
   void send(const Packet& packet);
   // A frame's time counts from the start of the stream, and it arrived with the last packet sent.
@@ -47,6 +55,8 @@ class VideoDecoder {
   void restart();
 
   const std::shared_ptr<const Track>& track() const;
+  // Back, to put them in order.
+  int most_frames_held() const;
   // Otherwise the frames' times are only counted up at a guessed rate.
   bool has_timestamps() const;
   bool uses_nvdec() const;

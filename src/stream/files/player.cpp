@@ -22,6 +22,11 @@ bool is_finished(const FeedContext& context, const Entry& source) {
   return true;
 }
 
+bool starts_afresh(const media::Packet& packet) {
+  const std::optional<media::Coding> coding = packet.key ? media::coding_of(packet) : std::nullopt;
+  return coding && coding->entry == media::Coding::Entry::clean;
+}
+
 }  // namespace
 
 Player::Player(const FeedContext& context, Feed& feed, double seconds)
@@ -35,23 +40,31 @@ void Player::put(const media::Packet& packet) {
   if (!std::exchange(track_, packet.track)) {
     const int workers = seconds_ > 0 ? Parts::most_workers(context_, packet, seconds_) : 1;
     media::DecoderOptions options = context_.decoding;
-    if (context_.holds_frames_long) options.device_pool = context_.device_pool;
+    if (context_.holds_frames_long || feed_.foresees()) options.device_pool = context_.device_pool;
     if (workers > 1) {
       parts_ = std::make_unique<Parts>(context_, feed_, packet, workers);
     } else if (feed_.foresees()) {
+      if (starts_afresh(packet)) {
+        first_ = packet;
+        decoder_ = context_.spare_decoders->take(track_);
+      }
       // So few frames may be wanted that the CPU is done before NVDEC is ready.
-      decoder_ = StandIn::start(packet, context_.pool, options, making, stand_in_);
+      if (!decoder_) decoder_ = StandIn::start(packet, context_.pool, options, making, stand_in_);
       cuts_ = {};
     } else {
       decoder_.emplace(packet.track, context_.pool, options);
     }
   }
-  if (const auto cut = stand_in_ ? cuts_.before(packet) : std::nullopt; cut && !cut->open && decoder_) {
-    if (std::optional<media::VideoDecoder> relief = stand_in_->relief()) {
+  const bool stands_in = stand_in_ && stand_in_->is_wanted();
+  if (const auto cut = stands_in ? cuts_.before(packet) : std::nullopt; cut && !cut->open && decoder_) {
+    std::optional<media::VideoDecoder> relief = stand_in_->relief();
+    if (!relief && first_ && (relief = context_.spare_decoders->take(track_))) relief->warm_up(*first_);
+    if (relief) {
       feed_.hand_over(*decoder_, std::move(*relief));
-      stand_in_.reset();
+      stand_in_->dismiss();
     }
   }
+  if (first_ && starts_afresh(packet)) latest_keyframe_ = packet;
   if (parts_) parts_->put(packet);
   if (decoder_) feed_.decode(*decoder_, packet);
 }
@@ -63,6 +76,7 @@ void Player::restart() {
 
 void Player::finish() {
   if (parts_) std::exchange(parts_, nullptr)->finish();
+  if (std::exchange(first_, std::nullopt)) feed_.spare(decoder_, latest_keyframe_);
   feed_.finish(decoder_);
   stand_in_.reset();
   track_.reset();

@@ -27,6 +27,9 @@ class Player {
   const double seconds_;
   std::shared_ptr<const media::Track> track_;
   std::optional<media::VideoDecoder> decoder_;
+  // Only a track that starts at a clean keyframe takes another file's decoder, or leaves its own to one.
+  std::optional<media::Packet> first_;
+  media::Packet latest_keyframe_;
   std::optional<StandIn> stand_in_;
   media::CutFinder cuts_;  // At which a stand-in can be relieved.
   std::unique_ptr<Parts> parts_;

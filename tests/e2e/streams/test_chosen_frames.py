@@ -43,6 +43,32 @@ def test_the_cpu_stands_in_for_sampled_files_until_nvdec_takes_over(darter, gpu,
         np.testing.assert_allclose(list(map(mirrored, own)), list(map(mirrored, expected)), atol=0.5)
 
 
+@pytest.mark.parametrize("name", ["reordered.mkv", "closed-hevc.ts", "vp9.webm", "plain.mp4"])
+def test_a_sampled_file_shows_nothing_of_those_that_had_its_decoder(darter, gpu, tmp_path, name):
+    kinds = [
+        ("160x144", ""),
+        ("160x144", "-vf negate -output_ts_offset 5"),
+        ("160x144", "-colorspace bt709 -color_range pc"),
+        ("192x144", ""),
+    ]
+    originals = [
+        moving_clip(tmp_path / f"kind{n}-{name}", 70 + n, size, f"{CODINGS[name]} {flags}")
+        for n, (size, flags) in enumerate(kinds)
+    ]
+    ffmpeg("-i", originals[0], "-c copy -metadata:s:v rotate=90", turned := tmp_path / "turned.mp4")
+    originals.append(turned)
+    command = "run", mirror_model(tmp_path), *MIRROR_FLAGS, "--device", gpu, "--fps", 7
+    expected = darter.lines(*command, *originals, "--decoder", "cpu")
+    copies = {shutil.copy(each, tmp_path / f"{n}-{each.name}"): each for n in range(12) for each in originals}
+    lines = darter.lines(*command, *copies, "--decoder", "nvdec")
+    for copy, original in copies.items():
+        own = [line for line in lines if line["source"] == str(copy)]
+        wanted = [line for line in expected if line["source"] == str(original)]
+        for field in "frame", "time", "width":
+            assert [line[field] for line in own] == [line[field] for line in wanted]
+        np.testing.assert_allclose(list(map(mirrored, own)), list(map(mirrored, wanted)), atol=0.5)
+
+
 @pytest.mark.parametrize("name", CODINGS)
 def test_skipping_changes_no_frame(darter, device, tmp_path, name):
     clip = moving_clip(tmp_path / name, 130, "160x144", CODINGS[name])
