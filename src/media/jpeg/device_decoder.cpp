@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/shape.h"
+#include "media/jpeg/index.h"
 #include "media/jpeg/samples.h"
 
 namespace darter::media {

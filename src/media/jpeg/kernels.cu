@@ -4,6 +4,7 @@
 // memory that is its own. In the third, a thread makes one pixel. The last two have a row of the grid for
 // each picture, and no barriers.
 #include "cuda/error.h"
+#include "media/jpeg/index.h"
 #include "media/jpeg/samples.h"
 
 namespace darter::media::jpeg {
