@@ -58,7 +58,7 @@ ir::ValueId add_conv(ir::Graph& graph, ir::ValueId x, int64_t filters, const ir:
 
 Layer::Layer(int number) {
   constexpr std::array kTurns{Group::hopper, Group::mma, Group::hopper, Group::depthwise, Group::hopper};
-  group_ = kTurns[number % kTurns.size()];
+  group_ = number >= kLargeLayers ? Group::direct : kTurns[number % kTurns.size()];
   held_out_ = number % 3 == 0;
   Dice dice(number + 1);
   do {
@@ -100,6 +100,7 @@ bool Layer::is_ordinary() const {
   const int64_t pixels = input_[0] * input_[1] * input_[2];
   const int64_t weights =
       filters_ * conv_.window.size[0] * conv_.window.size[1] * std::max<int64_t>(input_[3] / conv_.groups, 1);
+  if (group_ == Group::direct && pixels * weights > 600'000'000) return false;
   return weights <= 3'000'000 && pixels * weights <= 60'000'000'000 &&
          pixels * std::max(input_[3], filters_) <= 100'000'000;
 }
@@ -126,7 +127,8 @@ ir::Graph Layer::graph(int copies) const {
 cuda::Candidates Layer::candidates(const cuda::Card& card, const plan::Layout& layout) const {
   cuda::Candidates all = cuda::candidates_at({card, layout, 0, std::vector<bool>(layout.graph.nodes.size())});
   std::erase_if(all, [&](const cuda::Candidate& candidate) {
-    return candidate.step.nodes.size() != (expands_ ? 2 : 1);
+    return candidate.step.nodes.size() != (expands_ ? 2 : 1) ||
+           candidate.step.kernel.starts_with("direct") != (group_ == Group::direct);
   });
   return all;
 }

@@ -8,10 +8,10 @@
 namespace darter::costs {
 
 // Each has constants of its own in cuda::Rates.
-enum class Group : uint8_t { hopper, mma, depthwise };
-inline constexpr std::array kGroupNames{"hopper", "mma", "depthwise"};
+enum class Group : uint8_t { hopper, mma, depthwise, direct };
+inline constexpr std::array kGroupNames{"hopper", "mma", "depthwise", "direct"};
 
-constexpr int kLayers = 900;
+constexpr int kLargeLayers = 900, kLayers = 1080;  // The rest are small ones, for the direct kernel.
 
 // Drawn from its number alone, so a table of times needs to hold nothing else.
 class Layer {

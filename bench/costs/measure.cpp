@@ -1,5 +1,5 @@
 // Prints "LAYER VARIANT MICROSECONDS" for each way to run each layer of the sweep. It needs a Hopper card. An
-// argument keeps to one group of kernels: hopper, mma or depthwise.
+// argument keeps to one group of kernels: hopper, mma, depthwise or direct.
 //
 // A variant is timed as a model would run it: several launches in one graph, each with weights that are not
 // in L2.

@@ -30,6 +30,17 @@ Case tiles(int size, int stride, int64_t channels) {
           {"depthwise_2x1", "depthwise_7x2", "depthwise_10x3"}};
 }
 
+Case strips(const std::string& name, const ir::Window& window) {
+  const auto build = [=](Maker& m) {
+    const ValueId x = m.input({2, 23, 33, 38});
+    m.output(depthwise(m, x, window, {Fn::gelu}));
+    if (window.output_extent(0, 23) != 23 || window.output_extent(1, 33) != 33) return;
+    for (const Residual residual : {Residual::before, Residual::after})
+      m.output(depthwise(m, x, window, {Fn::relu}, residual));
+  };
+  return {"depthwise_" + name, build, {"depthwise_strips"}};
+}
+
 // A CPU takes a line in runs of seven pixels, the last of which overlaps the one before it. With this many
 // channels, it applies the activation after every run.
 Case widths(int size, int stride, int64_t group) {
@@ -70,6 +81,11 @@ Case block(const std::string& name, const Block& b, std::vector<std::string> var
 }
 
 const bool registered = add_cases({
+    strips("9_by_1", same_window(9)),
+    strips("19_by_2", same_window(19, 2)),
+    strips("dilated", same_window(5, 1, 2)),
+    strips("tall", {{11, 1}, {1, 1}, {1, 1}, {5, 0}, {5, 0}}),
+    strips("lopsided", {{2, 4}, {3, 5}, {2, 3}, {1, 0}, {0, 2}}),
     tiles(3, 1, 40),
     tiles(3, 2, 58),
     tiles(5, 1, 8),

@@ -21,6 +21,17 @@ void matmul_of_views(Maker& m) {
   m.output(m.wide(m.add(ir::MatMul{}, {transposed, m.constant(m.random({1, 3, 50, 40}))})));
 }
 
+// Attention among channels: the tokens are the depth of the first product, and the columns of the second.
+Case among_channels(int64_t tokens, int64_t depth) {
+  const auto build = [=](Maker& m) {
+    const auto heads = [&] { return m.add(ir::Transpose{{0, 2, 3, 1}}, {m.input({2, tokens, 3, depth})}); };
+    const ValueId q = heads(), k = m.add(ir::Transpose{{0, 1, 3, 2}}, {heads()});
+    const ValueId scores = m.wide(m.add(ir::MatMul{}, {q, k}));
+    m.output(m.add(ir::Transpose{{0, 3, 1, 2}}, {m.add(ir::MatMul{}, {scores, heads()})}));
+  };
+  return {text("matmul_among_{}_channels", depth), build, {}, 3};
+}
+
 struct Heads {
   int64_t batch, queries, keys, heads, depth, value_depth;
 };
@@ -44,8 +55,19 @@ Case attention(const std::string& name, const Heads& size, const Shape& bias = {
       result.cuda_variants.push_back(std::string(depth <= 32 ? "flash_32" : "flash_64") + variant);
   }
   if (size.value_depth == 64 && bias.empty()) result.cuda_variants.emplace_back("flash_64x224");
-  if (depth <= 64 && depth % 8 == 0 && bias.empty()) result.cuda_variants.emplace_back("hopper_attention");
+  if (depth <= 128 && depth % 8 == 0 && bias.empty()) result.cuda_variants.emplace_back("hopper_attention");
   return result;
+}
+
+// Scores that keep rising along the keys, so that the running peak must follow them.
+void rising_scores(Maker& m) {
+  constexpr int64_t kKeys = 700, kDepth = 16;
+  const Array keys = m.random({1, kKeys, 1, kDepth});
+  for (int64_t key = 0; key < kKeys; ++key) keys.values<float>()[key * kDepth] = static_cast<float>(key / 8);
+  const ValueId k = m.input(keys.to(m.graph.dtype(m.input({1}))));
+  for (const int64_t queries : {100, 9000})
+    m.output(
+        m.add(ir::Attention{0.6F}, {m.input({1, queries, 1, kDepth}), k, m.input({1, kKeys, 1, kDepth})}));
 }
 
 // Slices of one projection, and a mask that hides whole tiles of keys from the later queries.
@@ -66,28 +88,31 @@ void masked_attention(Maker& m) {
 
 // Slices of one projection whose tokens are the outer axis. Each block takes several jobs in either
 // direction.
+template <int64_t kTokens, int64_t kBatch, int64_t kDepth>
 void many_heads(Maker& m) {
-  constexpr int64_t kTokens = 70, kBatch = 137;
-  const ValueId packed = m.add(ir::Transpose{{1, 0, 2, 3}}, {m.input({kTokens, kBatch, 12, 16})});
+  const ValueId packed = m.add(ir::Transpose{{1, 0, 2, 3}}, {m.input({kTokens, kBatch, 12, kDepth})});
   std::vector<ValueId> operands;
   for (const int64_t head : {0, 4, 8}) {
-    operands.push_back(m.add(ir::Slice{{0, 0, head, 0}, {1, 1, 1, 1}, {kBatch, kTokens, 4, 16}}, {packed}));
+    operands.push_back(
+        m.add(ir::Slice{{0, 0, head, 0}, {1, 1, 1, 1}, {kBatch, kTokens, 4, kDepth}}, {packed}));
   }
   operands[0] = m.add(ir::Attention{2}, operands);
   m.output(m.add(ir::Attention{1}, operands));
 }
 
-Case recurrent(const std::string& name, ir::Recurrent::Kind kind, int64_t hidden) {
-  return {"recurrent_" + name,
-          [=](Maker& m) {
-            const bool lstm = kind == ir::Recurrent::Kind::lstm;
-            const int64_t width = (lstm ? 4 : 3) * hidden;
-            const std::vector operands{
-                m.input(m.random({6, 5, width})), m.constant(m.random({width, hidden}, -0.2F, 0.2F)),
-                m.input(m.random({5, hidden})), m.input(m.random(lstm ? Shape{5, hidden} : Shape{hidden}))};
-            for (const ValueId result : m.add_all(ir::Recurrent{kind}, operands)) m.output(m.wide(result));
-          },
-          {kind == ir::Recurrent::Kind::gru ? "recurrent_sequences" : "recurrent_steps"}};
+Case recurrent(const std::string& name, ir::Recurrent::Kind kind, int64_t hidden, int64_t batch = 5) {
+  Case result{"recurrent_" + name, [=](Maker& m) {
+                const bool lstm = kind == ir::Recurrent::Kind::lstm;
+                const int64_t width = (lstm ? 4 : 3) * hidden;
+                const std::vector operands{m.input(m.random({6, batch, width})),
+                                           m.constant(m.random({width, hidden}, -0.2F, 0.2F)),
+                                           m.input(m.random({batch, hidden})),
+                                           m.input(m.random(lstm ? Shape{batch, hidden} : Shape{hidden}))};
+                for (const ValueId state : m.add_all(ir::Recurrent{kind}, operands)) m.output(m.wide(state));
+              }};
+  result.cuda_variants = {"recurrent_sequences"};
+  if (kind != ir::Recurrent::Kind::gru) result.cuda_variants = {"recurrent_steps", "hopper_recurrent"};
+  return result;
 }
 
 const bool registered = add_cases({
@@ -98,6 +123,9 @@ const bool registered = add_cases({
     matmul("broadcast", {2, 1, 33, 40}, {1, 3, 40, 72}),
     matmul("of_nothing", {5, 0}, {0, 7}),
     {"matmul_of_views", matmul_of_views},
+    among_channels(196, 48),
+    among_channels(1030, 12),
+    among_channels(49, 17),
     attention("64", {2, 197, 197, 2, 64, 64}),
     attention("32_windows", {5, 49, 49, 3, 32, 32}, {1, 3, 49, 49}),
     attention("shifted_windows", {6, 49, 49, 3, 32, 32}, {3, 3, 49, 49}),
@@ -107,15 +135,21 @@ const bool registered = add_cases({
     attention("whole_stages", {1, 256, 128, 1, 64, 64}),
     attention("past_the_ring", {2, 513, 601, 1, 32, 24}),
     attention("80", {1, 70, 65, 2, 80, 80}),
+    attention("128", {1, 130, 450, 2, 128, 128}),
     attention("36", {2, 70, 150, 3, 36, 36}),
     attention("30", {1, 33, 401, 2, 30, 26}, {1, 2, 33, 401}),
     attention("17", {2, 50, 67, 3, 17, 9}),
     attention("100", {1, 20, 70, 2, 100, 100}),
     attention("one_key", {1, 3, 1, 2, 8, 16}),
     attention("odd", {2, 9, 37, 3, 13, 141}, {2, 3, 9, 37}),
-    {"attention_many_heads", many_heads, {"hopper_attention"}, 4, true},
+    {"attention_many_heads", many_heads<70, 137, 16>, {"hopper_attention"}, 4, true},
+    {"attention_straddling_many_heads", many_heads<129, 51, 8>, {"hopper_attention"}, 4, true},
+    {"attention_deep_and_many_heads", many_heads<66, 55, 72>, {"hopper_attention"}, 4, true},
+    {"attention_rising_scores", rising_scores, {"hopper_attention"}, 2, true},
     {"attention_masked", masked_attention, {"flash_32x64", "flash_32x64_split4"}, 2},
     recurrent("lstm", ir::Recurrent::Kind::lstm, 37),
+    recurrent("wide_lstm", ir::Recurrent::Kind::lstm, 256, 43),
+    recurrent("wide_gru", ir::Recurrent::Kind::gru_linear_before_reset, 150, 1),
     recurrent("gru", ir::Recurrent::Kind::gru, 45),
     recurrent("gru_linear_before_reset", ir::Recurrent::Kind::gru_linear_before_reset, 16),
 });

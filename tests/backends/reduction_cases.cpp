@@ -149,6 +149,7 @@ const bool registered = add_cases({
     group_norm({2, 196, 328}, 1),
     group_norm({300, 49, 96}, 32, {ir::Fn::relu}),
     group_norm({1, 9001, 16}, 8),
+    group_norm({11, 3137, 64}, 32, {ir::Fn::relu}),
     group_norm({5, 333, 3}, 3),
     group_norm({1, 50, 70}, 7),
     {"sums_of_squares", sums_of_squares, {"reduce_vectors+square"}},

@@ -18,6 +18,11 @@ Case pool(const std::string& name, const Shape& shape, const ir::Window& window)
           }};
 }
 
+Case strips(Case plain) {
+  plain.cuda_variants = {"pool_strips"};
+  return plain;
+}
+
 void pool_nan(Maker& m) {
   const Array x = m.random({1, 6, 6, 8});
   x.values<float>()[115] = std::numeric_limits<float>::quiet_NaN();
@@ -73,6 +78,8 @@ const bool registered = add_cases({
     pool("2x2", {1, 12, 10, 64}, {{2, 2}, {2, 2}}),
     pool("whole_image", {2, 7, 7, 40}, {{7, 7}}),
     pool("lopsided", {2, 11, 13, 8}, {{2, 4}, {3, 1}, {2, 3}, {1, 0}, {0, 2}}),
+    strips(pool("strips_of_vectors", {2, 15, 9, 24}, same_window(3))),
+    strips(pool("strips_of_elements", {2, 21, 11, 5}, same_window(7, 2))),
     {"pool_nan", pool_nan},
     pool_pyramid(9, 16),
     pool_pyramid(4, 5),

@@ -53,7 +53,7 @@ struct ExcitedBlock {
 };
 
 TEST(Choice, FusesAMobileBlock) {
-  EXPECT_EQ(kernels_of(ExcitedBlock(1).m, ampere()), (Kernels{"depthwise+expand+excite", "mma"}));
+  EXPECT_EQ(kernels_of(ExcitedBlock(1).m, ampere()), (Kernels{"depthwise+expand+excite", "direct"}));
   EXPECT_EQ(kernels_of(ExcitedBlock(64, 16).m, ampere()), (Kernels{"gated_mma+depthwise+expand+excite"}));
 }
 
@@ -67,11 +67,11 @@ TEST(Choice, KeepsValuesThatOthersRead) {
     block.m.output(block.*value);
     return kernels_of(block.m, ampere());
   };
-  EXPECT_EQ(with_output(&ExcitedBlock::expanded), (Kernels{"mma", "depthwise+excite", "mma"}));
+  EXPECT_EQ(with_output(&ExcitedBlock::expanded), (Kernels{"direct", "depthwise+excite", "direct"}));
   EXPECT_EQ(with_output(&ExcitedBlock::depthwise),
-            (Kernels{"depthwise+expand", "squeeze_excite+scale", "mma"}));
+            (Kernels{"depthwise+expand", "squeeze_excite+scale", "direct"}));
   EXPECT_EQ(with_output(&ExcitedBlock::gates),
-            (Kernels{"depthwise+expand", "squeeze_excite", "mma+scaling"}));
+            (Kernels{"depthwise+expand", "squeeze_excite", "direct+scaling"}));
 }
 
 TEST(Choice, UsesTensorCoresUnlessAskedForIeee) {
@@ -98,6 +98,19 @@ TEST(Choice, FusesAStemAndAShortcutOnEveryCard) {
                   m.conv(input(m, DType::f16, {8, 56, 56, 64}), 256, {})));
   for (const cuda::Card& card : {ampere(), turing})
     EXPECT_EQ(kernels_of(m, card), (Kernels{"mma_patch+pool", "mma+shortcut"}));
+}
+
+TEST(Choice, LeavesOnlySmallLayersToTheDirectKernel) {
+  const auto kernels = [](int64_t batch, const cuda::Card& card) {
+    Maker m(Precision::f16, DType::f16);
+    const ValueId x = input(m, DType::f16, {batch, 14, 14, 128});
+    m.output(m.conv(m.conv(x, 64, {}), 64, {same_window(3)}));
+    return kernels_of(m, card);
+  };
+  for (const cuda::Card& card : {ampere(), cuda::Card{}}) {
+    EXPECT_EQ(kernels(1, card), (Kernels{"direct", "direct"}));
+    EXPECT_EQ(std::ranges::count(kernels(256, card), "direct"), 0);
+  }
 }
 
 // ---- Hopper, which a Card describes by default.

@@ -7,6 +7,7 @@
 #include "base/format.h"
 #include "cuda/branches.h"
 #include "cuda/choice/families.h"
+#include "cuda/mma/direct.h"
 
 namespace darter::cuda {
 namespace {
@@ -20,12 +21,15 @@ const std::array kFamilies{&kHopperStem,
                            &kHopperUpsample,
                            &kHopperPooledLinear,
                            &kHopperAttention,
+                           &kHopperRecurrent,
                            &kHopperInteger,
                            &kDepthwise,
                            &kExpandedDepthwise,
+                           &kStripDepthwise,
                            &kMmaConv,
                            &kReadThrough,
                            &kSqueezeExcite,
+                           &kDirectConv,
                            &kMmaMatMul,
                            &kFlashAttention,
                            &kScalarConv,
@@ -88,6 +92,11 @@ Candidates candidates_at(const Start& start) {
     for (Candidate& candidate : family->offer(start)) all.push_back(std::move(candidate));
   }
   if (all.empty()) fail("internal error: no CUDA kernel can run {}", ir::name_of(start.site().node().op));
+  // The fusions of the kernels for large layers lose to several launches of the one for small layers.
+  for (Candidate& fusion : all) {
+    if (fusion.step.nodes.size() > 1 && fusion.microseconds > direct_microseconds(start, fusion.step.nodes))
+      fusion.pays = false;
+  }
   return all;
 }
 

@@ -15,15 +15,18 @@ extern const Family kHopperNorm;      // Two linear layers with a Norm between t
 extern const Family kHopperUpsample;  // A Resize that repeats pixels, read in place by the Conv that adds it.
 extern const Family kHopperPooledLinear;  // A global average pool and the linear layer after it.
 extern const Family kHopperAttention;
-extern const Family kHopperInteger;  // A convolution in 8 bits.
+extern const Family kHopperRecurrent;  // In f32, for layers whose weights fit a cluster.
+extern const Family kHopperInteger;    // A convolution in 8 bits.
 
 // ---- The tensor cores of every supported GPU, in f16, bf16 and tf32.
 
 extern const Family kMmaConv, kMmaMatMul, kFlashAttention;
 // A depthwise convolution with its neighbours. The second starts at the pointwise expansion before it.
 extern const Family kDepthwise, kExpandedDepthwise;
-extern const Family kSqueezeExcite;  // After any other layer.
-extern const Family kReadThrough;    // A Conv with the Frames or the scaling before it.
+extern const Family kStripDepthwise;  // Under any other window.
+extern const Family kDirectConv;      // A small one, with any Norm or scaling before it.
+extern const Family kSqueezeExcite;   // After any other layer.
+extern const Family kReadThrough;     // A Conv with the Frames or the scaling before it.
 
 // What kReadThrough chooses from. Each gives nothing if its kernels cannot read through that node.
 Candidates hopper_gemms_for(const Card& card, const ConvSite& conv);

@@ -93,6 +93,21 @@ struct Rates {
     double memory_factor = 1.38;
   } mma_patch;
 
+  // The direct kernel. A trip brings as many chunks as a warp holds, and a turn finishes one quad of each
+  // lane.
+  struct Direct {
+    double launch_us = 1.4;
+    double wave_us = 0.66;
+    double block_us = 0.19;  // For each block on a multiprocessor.
+    double trip_us = 0.29;
+    double turn_us = 0.24;
+    // For each row of an operand that a warp loads in a chunk.
+    double pixel_us = 0.00048;
+    double window_pixel_us = 0.00073;
+    double filter_us = 0.00034;
+    double late_filter_us = 0.0026;  // More, if it could not be loaded while the kernel before was running.
+  } direct;
+
   // The depthwise kernel, by the instructions that a block's busiest warp issues.
   struct Depthwise {
     double launch_us = 0.221;

@@ -50,15 +50,21 @@ std::optional<Scaling> Scaling::at(const Site& map) {
   return gated || (suits(found.factors_) && suits(found.shifts_)) ? std::optional(found) : std::nullopt;
 }
 
+int Scaling::pixels_alike() const {
+  const bool gated = factors_ >= 0 && !map_.input(factors_).constant();
+  return image().size() / (gated ? map_.input(factors_).size() : image().channels());
+}
+
 std::function<Prologue(const Addresses&)> Scaling::bind(Binder& binder) const {
   const Operand x = image();
   if (factors_ >= 0 && !map_.input(factors_).constant()) {
-    return [gates = map_.input(factors_), x](const Addresses& addresses) -> Prologue {
-      return {.factors = gates.at(addresses).data,
-              .factor_pitch = gates.pitch(),
-              .channels = x.channels(),
-              .image_pixels = x.size() / gates.size()};
-    };
+    return
+        [gates = map_.input(factors_), x, pixels = pixels_alike()](const Addresses& addresses) -> Prologue {
+          return {.factors = gates.at(addresses).data,
+                  .factor_pitch = gates.pitch(),
+                  .channels = x.channels(),
+                  .image_pixels = pixels};
+        };
   }
   const auto table = [&](int input, float otherwise) {
     const Array source = input >= 0 ? map_.input(input).constant()

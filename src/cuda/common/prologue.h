@@ -22,6 +22,8 @@ class Scaling {
   static std::optional<Scaling> at(const Site& map);
 
   Operand image() const { return map_.input(image_); }
+  // The consecutive pixels that have the same factors.
+  int pixels_alike() const;
   std::function<Prologue(const Addresses&)> bind(Binder& binder) const;
 
  private:

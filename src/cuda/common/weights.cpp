@@ -33,9 +33,11 @@ FilterReader::FilterReader(const ConvSite& conv)
       wide_(weights_.size() / weights_.shape()[0]),
       dtype_(conv.storage()) {}
 
-void FilterReader::take_in_norm(const Array& scale, bool centred) {
-  norm_scales_ = scale.floats();
-  centres_ = centred;
+void FilterReader::take_in_norm(const ConvSite& conv) {
+  const std::optional<Site> norm = conv.norm();
+  if (!norm) return;
+  norm_scales_ = norm->input(ir::Norm::kScale).constant().floats();
+  centres_ = norm->op<ir::Norm>().centred;
 }
 
 std::span<const float> FilterReader::floats(int filter) {
@@ -54,6 +56,18 @@ const uint16_t* FilterReader::narrowed(int filter) {
   narrow_.resize(floats(filter).size());
   Array::borrow(DType::f32, {std::ssize(wide_)}, wide_.data(), nullptr).copy_to(dtype_, narrow_.data());
   return narrow_.data();
+}
+
+std::vector<float> bias_through_norm(const ConvSite& conv) {
+  std::vector<float> bias = conv.bias().floats();
+  if (const std::optional<Site> norm = conv.norm()) {
+    const std::vector<float> shifts = norm->input(ir::Norm::kBias).constant().floats();
+    FilterReader reader(conv);
+    for (int filter = 0; filter < bias.size(); ++filter)
+      bias[filter] +=
+          std::transform_reduce(shifts.begin(), shifts.end(), reader.floats(filter).begin(), 0.0F);
+  }
+  return bias;
 }
 
 Array scaled_weights(const ConvSite& conv) {

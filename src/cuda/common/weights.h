@@ -26,9 +26,9 @@ const T* as(const plan::Buffer& buffer) {
 class FilterReader {
  public:
   explicit FilterReader(const ConvSite& conv);
-  // For a linear layer after a Norm: multiplies the Norm's scale in. Taking the mean off the input is the
+  // If the Conv reads through a Norm, multiplies the Norm's scale in. Taking the mean off the input is the
   // same as taking it off each filter.
-  void take_in_norm(const Array& scale, bool centred);
+  void take_in_norm(const ConvSite& conv);
   std::span<const float> floats(int filter);
   // In the node's 16-bit type.
   const uint16_t* narrowed(int filter);
@@ -40,6 +40,9 @@ class FilterReader {
   std::vector<uint16_t> narrow_;
   DType dtype_;
 };
+
+// The bias, with what the filters make of the shifts of any Norm that the Conv reads through.
+std::vector<float> bias_through_norm(const ConvSite& conv);
 
 // All the filters, as dense f32 [K, R * S * C / groups].
 Array scaled_weights(const ConvSite& conv);

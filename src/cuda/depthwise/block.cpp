@@ -51,6 +51,15 @@ bool is_tiled_depthwise(const ir::Graph& graph, const ir::Node& node) {
          element_count(graph.shape(node.inputs[Conv::kX])) > 0;
 }
 
+plan::Demand depthwise_output(const Card& /*card*/, const ir::Graph& /*graph*/, const ir::Node& node,
+                              int /*index*/) {
+  return {plan::Demand::Form::rows, 16, storage_type(node.precision)};
+}
+
+plan::Demand depthwise_input(const Card& card, const ir::Graph& graph, const ir::Node& node, int index) {
+  return is_packed(index) ? plan::Demand{plan::Demand::Form::any} : depthwise_output(card, graph, node, 0);
+}
+
 std::optional<DepthwiseBlock> find_depthwise_block(const Start& start) {
   const plan::Layout& layout = start.layout;
   const std::optional<plan::MobileBlock> matched = plan::match_mobile_block(layout, start.node, start.taken);

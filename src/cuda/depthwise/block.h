@@ -19,4 +19,8 @@ bool is_tiled_depthwise(const ir::Graph& graph, const ir::Node& node);
 // The block that starts at the node, which is either its expansion or its depthwise convolution.
 std::optional<DepthwiseBlock> find_depthwise_block(const Start& start);
 
+// The demands of every depthwise kernel in 16 bits.
+plan::Demand depthwise_input(const Card& card, const ir::Graph& graph, const ir::Node& node, int index);
+plan::Demand depthwise_output(const Card& card, const ir::Graph& graph, const ir::Node& node, int index);
+
 }  // namespace darter::cuda

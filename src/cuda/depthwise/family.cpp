@@ -144,15 +144,6 @@ bool takes(const Card& /*card*/, const ir::Graph& graph, const ir::Node& node) {
   return is_tiled_depthwise(graph, node);
 }
 
-plan::Demand output_demand(const Card& /*card*/, const ir::Graph& /*graph*/, const ir::Node& node,
-                           int /*index*/) {
-  return {plan::Demand::Form::rows, 16, storage_type(node.precision)};
-}
-
-plan::Demand input_demand(const Card& card, const ir::Graph& graph, const ir::Node& node, int index) {
-  return is_packed(index) ? plan::Demand{plan::Demand::Form::any} : output_demand(card, graph, node, 0);
-}
-
 Candidate candidate_for(const Start& start, const DepthwiseBlock& block,
                         const std::optional<GatedVariant>& projection) {
   Candidate candidate{
@@ -221,7 +212,7 @@ Candidates offer_expanded(const Start& start) {
 
 }  // namespace
 
-const Family kDepthwise{offer, takes, input_demand, output_demand};
+const Family kDepthwise{offer, takes, depthwise_input, depthwise_output};
 const Family kExpandedDepthwise{offer_expanded};
 
 }  // namespace darter::cuda

@@ -26,6 +26,7 @@ struct MapArguments {
   Indexer<kOutput + 1> indexer;
   int count;
   int swapped_pairs, scattered;  // See Walk.
+  int prefetched;                // A bit for each input that is worth it.
   bool backwards;
 };
 
@@ -37,8 +38,28 @@ __device__ __forceinline__ int offset_of(const Offsets& offsets, int input) {
   return offset;
 }
 
+// The links load their operands one after another, so this starts the later ones on their way.
+__device__ __forceinline__ void prefetch_operands(const MapArguments& args, const Offsets& offsets,
+                                                  const int* steps = nullptr) {
+#pragma unroll
+  for (int i = 1; i < kOutput; ++i) {
+    if ((args.prefetched >> i & 1) == 0) continue;
+    const DType type = args.tensors[i].dtype;
+    const int64_t size = type == DType::f32 ? 4 : type == DType::u8 ? 1 : 2;
+    const char* first = static_cast<const char*>(args.tensors[i].data) + offsets[i] * size;
+    ptx::prefetch_to_l1(first);
+    if (steps != nullptr) ptx::prefetch_to_l1(first + steps[i] * size);
+  }
+}
+
+template <int kWidth>
+__device__ __forceinline__ void swap_pairs(float (&values)[kWidth]) {
+#pragma unroll
+  for (int i = 0; i < kWidth; i += 2) values[i] = std::exchange(values[i + 1], values[i]);
+}
+
 // `load(input, values)` gives the thread's elements of an input.
-template <class T, int kWidth, class Load>
+template <bool kTakesThree = true, class T, int kWidth, class Load>
 __device__ __forceinline__ void run_chain(const MapArguments& args, T (&x)[kWidth], Load load) {
   load(0, x);
 #pragma unroll 1
@@ -46,7 +67,7 @@ __device__ __forceinline__ void run_chain(const MapArguments& args, T (&x)[kWidt
     const ir::Link link = args.links[index];
     T y[kWidth] = {};
     if (ir::operand_count(link.fn) > 0) load(link.y, y);
-    if (kWidth <= kVector && ir::operand_count(link.fn) == 2) {
+    if (kTakesThree && ir::operand_count(link.fn) == 2) {
       T z[kWidth];
       load(link.z, z);
 #pragma unroll
@@ -69,6 +90,7 @@ __global__ void __launch_bounds__(kThreads, 4) map_kernel(const __grid_constant_
   begin_kernel();
   if (thread_index(args.backwards) >= args.count) return;
 
+  if constexpr (kWidth > 1) prefetch_operands(args, offsets);
   T x[kWidth];
   run_chain(args, x, [&](int input, T(&values)[kWidth]) {
     const int offset = offset_of(offsets, input);
@@ -89,10 +111,7 @@ __global__ void __launch_bounds__(kThreads, 4) map_kernel(const __grid_constant_
         values[i] = static_cast<uint8_t>((i < 4 ? bits.x : bits.y) >> i % 4 * 8);
     } else {
       load_floats<kWidth>(args.tensors[input], offset, values);
-      if (input == args.swapped_pairs) {
-#pragma unroll
-        for (int i = 0; i < kWidth; i += 2) values[i] = std::exchange(values[i + 1], values[i]);
-      }
+      if (input == args.swapped_pairs) swap_pairs(values);
     }
   });
   if constexpr (kWidth == 1) {
@@ -111,7 +130,7 @@ __global__ void __launch_bounds__(kThreads, 4) map_kernel(const __grid_constant_
 
 // Interpreting a chain costs more instructions than its arithmetic does, so in a large tensor a thread takes
 // two vectors. They lie `steps` apart, and an operand that they share is read once.
-constexpr int kRepeats = 2;
+constexpr int kRepeats = 2, kLeastRepeated = 1 << 18;
 struct Steps {
   Offsets of;
 };
@@ -125,15 +144,18 @@ __device__ __forceinline__ void load_repeats(void* data, int offset, int step, f
   for (int i = 0; i < kRepeats; ++i) fetched[i].unpack(kType, values + i * kVector);
 }
 
-__global__ void __launch_bounds__(kThreads, 4)
+// Links of three operands need more registers.
+template <bool kTakesThree>
+__global__ void __launch_bounds__(kThreads, kTakesThree ? 3 : 4)
     map_repeats(const __grid_constant__ MapArguments args, const __grid_constant__ Steps steps) {
   Offsets offsets;
   args.indexer.locate(thread_index(args.backwards), offsets);
   begin_kernel();
   if (thread_index(args.backwards) >= args.count) return;
 
+  prefetch_operands(args, offsets, steps.of);
   float x[kRepeats * kVector];
-  run_chain(args, x, [&](int input, float(&values)[kRepeats * kVector]) {
+  run_chain<kTakesThree>(args, x, [&](int input, float(&values)[kRepeats * kVector]) {
     const Tensor tensor = args.tensors[input];
     const int offset = offset_of(offsets, input), step = steps.of[input];
     if (args.last_strides[input] == 0) {
@@ -151,6 +173,7 @@ __global__ void __launch_bounds__(kThreads, 4)
     } else {
       load_repeats<DType::f32>(tensor.data, offset, step, values);
     }
+    if (input == args.swapped_pairs) swap_pairs(values);
   });
 #pragma unroll
   for (int i = 0; i < kRepeats; ++i)
@@ -159,10 +182,10 @@ __global__ void __launch_bounds__(kThreads, 4)
 
 // The axis along which a thread takes its vectors, or -1 if it should take only one.
 int axis_to_repeat(const Walk& walk, const ir::Map& op) {
-  constexpr int kLeastVectors = 1 << 18;
-  const auto common = [](const ir::Link& link) { return is_common(link.fn); };
-  if (walk.kind != Walk::Kind::vectors || count_of(walk.shape) < kLeastVectors || op.links.size() < 2 ||
-      walk.swapped_pairs >= 0 || walk.scattered != 0 ||
+  const auto common = [](const ir::Link& link) {
+    return is_common(link.fn) || link.fn == ir::Fn::multiply_add;
+  };
+  if (walk.kind != Walk::Kind::vectors || count_of(walk.shape) < kLeastRepeated || walk.scattered != 0 ||
       !std::all_of(op.links.begin(), op.links.end(), common)) {
     return -1;
   }
@@ -318,6 +341,10 @@ void enqueue_map(const Site& site, const Addresses& addresses, cudaStream_t stre
   for (int i = 0; site.has_input(i); ++i) {
     args.tensors[i] = site.input(i).at(addresses);
     args.last_strides[i] = static_cast<int>(walk.strides[i].back());
+    // A large tensor's small operands are in L1 anyway.
+    const bool is_far =
+        site.input(i).size() == site.output().size() || site.output().size() < kLeastRepeated * kVector;
+    if (is_far) args.prefetched |= 1 << i;
   }
   args.tensors[kOutput] = site.output().at(addresses);
   std::copy(op.links.begin(), op.links.end(), args.links);
@@ -347,7 +374,11 @@ void enqueue_map(const Site& site, const Addresses& addresses, cudaStream_t stre
     Steps steps;
     for (int i = 0; i <= kOutput; ++i)
       steps.of[i] = static_cast<int>(walk.strides[i][repeated] * walk.shape[repeated]);
-    return launch(map_repeats, {blocks_for(args.count), kThreads}, stream, args, steps);
+    const bool takes_three = std::any_of(op.links.begin(), op.links.end(), [](const ir::Link& link) {
+      return ir::operand_count(link.fn) == 2;
+    });
+    return launch(takes_three ? map_repeats<true> : map_repeats<false>, {blocks_for(args.count), kThreads},
+                  stream, args, steps);
   }
   const auto kernel = op.integer                         ? map_kernel<int64_t, 1>
                       : walk.kind == Walk::Kind::vectors ? map_kernel<float, kVector>

@@ -1,218 +1,203 @@
-// Attention without a bias as a persistent kernel, with a running softmax, for problems that fill the GPU.
+// Attention without a bias as a persistent kernel, with a running softmax.
 //
 // Shared memory: a ring of two jobs' queries; a ring of stages, each some keys and then their values; a piece
 // for each consumer warp, through which its results leave; the barriers of both rings.
-// Warps: one thread of warpgroup 0 produces. Four warpgroups each take 64 queries and read every stage. None
-// overlaps its own products with its softmax, since the other three keep the tensor cores busy meanwhile.
-#include "cuda/common/activation.cuh"
-#include "cuda/hopper/attention.h"
+// Warps: one thread of warpgroup 0 produces. The other warpgroups each take 64 queries. Where those belong to
+// several heads, the heads' stages alternate. Every warp releases every stage, whether or not it reads it. No
+// warpgroup overlaps its own products with its softmax, since the others keep the tensor cores busy
+// meanwhile.
+#include "cuda/hopper/attention_rows.cuh"
 #include "cuda/hopper/gemm_parts.cuh"
-#include "cuda/hopper/piece.cuh"
 
 namespace darter::cuda {
 namespace {
 
-constexpr int kConsumerWarps = kJobQueries / kPieceRows;
-constexpr int kBlockThreads = 128 + 32 * kConsumerWarps;
-constexpr int kStageKeys = kBoxTokens;
-constexpr int kQueryStages = 2, kKeyStages = 8;
-constexpr int kQueryBytes = kJobQueries * kRowBytes, kKeyBytes = kStageKeys * kRowBytes;
-constexpr int kKeysAt = kQueryStages * kQueryBytes;
-constexpr int kPiecesAt = kKeysAt + kKeyStages * 2 * kKeyBytes;
-constexpr int kBarriersAt = kPiecesAt + kConsumerWarps * kPieceBytes;
+template <int kDepthBoxes>
+struct Memory {
+  static constexpr int kGroups = attention_groups(kDepthBoxes), kWarps = 4 * kGroups;
+  static constexpr int kThreads = 128 + 32 * kWarps;
+  static constexpr int kQueryStages = 2, kKeyStages = kDepthBoxes == 1 ? 8 : 3;
+  static constexpr int kTokenBytes = kDepthBoxes * kBoxBytes;  // Of 64 queries, keys or values.
+  static constexpr int kKeysAt = kQueryStages * kGroups * kTokenBytes;
+  static constexpr int kPiecesAt = kKeysAt + kKeyStages * 2 * kTokenBytes;
+  static constexpr int kBarriersAt = kPiecesAt + kWarps * kPieceBytes;
+};
 
-struct QueryBlock {
-  int batch, head, query;
+// Where a box of queries lies.
+struct Place {
+  int all_heads, batch, head, query;
 
-  DARTER_DEVICE QueryBlock(const AttentionArguments& arguments, int job) {
-    if (arguments.backwards) job = arguments.jobs - 1 - job;
-    const int all_heads = arguments.head_jobs.divide(job);
-    query = (job - all_heads * arguments.head_jobs.value()) * kJobQueries;
-    batch = arguments.heads.divide(all_heads);
-    head = all_heads - batch * arguments.heads.value();
+  DARTER_DEVICE Place(const AttentionArguments& arguments, int box) : all_heads(box) {
+    query = arguments.head_boxes.peel(all_heads) * kBoxTokens;
+    batch = all_heads;
+    head = arguments.heads.peel(batch);
   }
 };
 
+struct Job {
+  int first, boxes;  // There are none past the last job.
+  int first_head, heads;
+
+  DARTER_DEVICE Job(const AttentionArguments& arguments, int index, int groups) {
+    const int whole = min(index, arguments.whole_jobs);
+    first = whole * groups + (index - whole) * arguments.last_job_boxes;
+    boxes = min(index < arguments.whole_jobs ? groups : arguments.last_job_boxes, arguments.boxes - first);
+    if (arguments.backwards) first = arguments.boxes - first - boxes;
+    first_head = arguments.head_boxes.divide(first);
+    heads = arguments.head_boxes.divide(first + boxes - 1) - first_head + 1;
+  }
+};
+
+template <int kDepthBoxes>
 DARTER_DEVICE void produce(const AttentionArguments& arguments, uint32_t shared, Ring queries, Ring keys) {
-  for (int index = blockIdx.x; index < arguments.jobs; index += gridDim.x, queries.advance()) {
-    const QueryBlock job(arguments, index);
+  using Sizes = Memory<kDepthBoxes>;
+  const auto load = [](uint32_t to, const CUtensorMap& map, int token, int head, int batch, uint32_t full) {
+#pragma unroll
+    for (int box = 0; box < kDepthBoxes; ++box)
+      ptx::load_box(to + box * kBoxBytes, map, box * kStepChannels, token, head, batch, full);
+  };
+  for (int index = blockIdx.x;; index += gridDim.x, queries.advance()) {
+    const Job job(arguments, index, Sizes::kGroups);
+    if (job.boxes <= 0) return;
     queries.wait_until_empty();
-    const int rows = min(kJobQueries, round_up(arguments.queries - job.query, kBoxTokens));
-    ptx::expect_bytes(queries.full(), rows * kRowBytes);
-    for (int row = 0; row < rows; row += kBoxTokens) {
-      ptx::load_box(shared + queries.stage * kQueryBytes + row * kRowBytes, arguments.q, 0, job.query + row,
-                    job.head, job.batch, queries.full());
+    ptx::expect_bytes(queries.full(), job.boxes * Sizes::kTokenBytes);
+#pragma unroll 1
+    for (int i = 0; i < job.boxes; ++i) {
+      const Place place(arguments, job.first + i);
+      load(shared + (queries.stage * Sizes::kGroups + i) * Sizes::kTokenBytes, arguments.q, place.query,
+           place.head, place.batch, queries.full());
     }
-    for (int key = 0; key < arguments.keys; key += kStageKeys, keys.advance()) {
-      const uint32_t stage = shared + kKeysAt + keys.stage * 2 * kKeyBytes;
-      keys.wait_until_empty();
-      ptx::expect_bytes(keys.full(), 2 * kKeyBytes);
-      ptx::load_box(stage, arguments.k, 0, key, job.head, job.batch, keys.full());
-      ptx::load_box(stage + kKeyBytes, arguments.v, 0, key, job.head, job.batch, keys.full());
-    }
-  }
-}
-
-template <class Combine>
-DARTER_DEVICE float across_row(float value, Combine combine) {
-  value = combine(value, __shfl_xor_sync(~0U, value, 1));
-  return combine(value, __shfl_xor_sync(~0U, value, 2));
-}
-
-// The two rows of results in which a lane has a share. Element i of a product lies in row i / 2 % 2.
-template <DType kType>
-class Rows {
- public:
-  // Takes in the first `count` keys of a stage. `factor` turns a score into units of log 2.
-  template <int kKeys>
-  DARTER_DEVICE void attend(uint32_t queries, uint32_t stage, int count, float factor) {
-    float scores[kKeys / 2] = {};
-    wgmma::pin(scores);
-    multiply_step<kType>(scores, queries, stage);
-    wgmma::wait<0>();
-    wgmma::pin(scores);
-    if (count < kKeys) {
-      const int left = count - ptx::lane_index() % 4 * 2;
-#pragma unroll
-      for (int i = 0; i < kKeys / 2; ++i)
-        scores[i] = ptx::select(i / 4 * 8 + i % 2 < left, scores[i], -INFINITY);
-    }
-    soften(scores, factor);
-
-    uint32_t weights[kKeys / 4];
-#pragma unroll
-    for (int i = 0; i < kKeys / 4; ++i) {
-      weights[i] = ptx::opaque(pack_pair<kType>(scores[2 * i], scores[2 * i + 1]));
-    }
-    const uint64_t values = wgmma::swizzled(stage + kKeyBytes);
-    wgmma::pin(sums_);
-    wgmma::begin();
-#pragma unroll
-    for (int key = 0; key < kKeys; key += 16) {
-      wgmma::multiply<kType, true>(sums_, weights + key / 4, wgmma::advanced(values, key * kRowBytes));
-    }
-    wgmma::commit();
-    wgmma::wait<0>();
-    wgmma::pin(sums_);
-  }
-
-  DARTER_DEVICE void write(uint32_t piece) const {
-    uint32_t pairs[16];
-#pragma unroll
-    for (int row = 0; row < 2; ++row) {
-      const float share = reciprocal_fast(across_row(totals_[row], [](float a, float b) { return a + b; }));
-#pragma unroll
-      for (int i = row; i < 16; i += 2)
-        pairs[i] = pack_pair<kType>(sums_[2 * i] * share, sums_[2 * i + 1] * share);
-    }
-    write_piece(piece, pairs);
-  }
-
- private:
-  // Turns scores into weights relative to each row's peak so far, and scales the earlier sums to match.
-  template <int kCount>
-  DARTER_DEVICE void soften(float (&scores)[kCount], float factor) {
-#pragma unroll
-    for (int row = 0; row < 2; ++row) {
-      float highest = -INFINITY;
-#pragma unroll
-      for (int i = 2 * row; i < kCount; i += 4) highest = fmaxf(highest, fmaxf(scores[i], scores[i + 1]));
-      const float peak =
-          fmaxf(peaks_[row], factor * across_row(highest, [](float a, float b) { return fmaxf(a, b); }));
-      // Infinity must not be taken from itself.
-      const float shift = peak == -INFINITY ? 0 : peak;
-      const float decay = exp2_fast(peaks_[row] - shift);
-      peaks_[row] = peak;
-      totals_[row] *= decay;
-#pragma unroll
-      for (int j = 0; j < 16; ++j) sums_[j / 2 * 4 + 2 * row + j % 2] *= decay;
-#pragma unroll
-      for (int j = 0; j < kCount / 2; ++j) {
-        float& score = scores[j / 2 * 4 + 2 * row + j % 2];
-        totals_[row] += score = exp2_fast(fmaf(score, factor, -shift));
+    for (int key = 0; key < arguments.keys; key += kBoxTokens) {
+#pragma unroll 1
+      for (int i = 0; i < job.heads; ++i, keys.advance()) {
+        int batch = job.first_head + i;
+        const int head = arguments.heads.peel(batch);
+        const uint32_t stage = shared + Sizes::kKeysAt + keys.stage * 2 * Sizes::kTokenBytes;
+        keys.wait_until_empty();
+        ptx::expect_bytes(keys.full(), 2 * Sizes::kTokenBytes);
+        load(stage, arguments.k, key, head, batch, keys.full());
+        load(stage + Sizes::kTokenBytes, arguments.v, key, head, batch, keys.full());
       }
     }
   }
+}
 
-  float peaks_[2] = {-INFINITY, -INFINITY};
-  float totals_[2] = {};  // Of this lane's columns alone, until the end.
-  float sums_[kDeepestHead / 2] = {};
-};
+// Gives the first warpgroup what the others found. It passes through the unused part of the queries' ring.
+template <class Sizes, class Rows>
+DARTER_DEVICE void join_keys(Rows& rows, std::byte* memory, int group) {
+  constexpr int kGroupVectors = 128 * Rows::kStateVectors;
+  static_assert(Sizes::kTokenBytes + (Sizes::kGroups - 1) * kGroupVectors * sizeof(float4) <= Sizes::kKeysAt);
+  float4* const states = reinterpret_cast<float4*>(memory + Sizes::kTokenBytes) + threadIdx.x % 128;
+  if (group > 0) rows.leave(states + (group - 1) * kGroupVectors);
+  ptx::sync_threads(1, 32 * Sizes::kWarps);
+#pragma unroll 1
+  for (int other = 0; group == 0 && other < Sizes::kGroups - 1; ++other)
+    rows.take(states + other * kGroupVectors);
+}
 
-template <DType kType>
-DARTER_DEVICE void consume(const AttentionArguments& arguments, uint32_t shared, Ring queries, Ring keys,
+template <DType kType, int kDepthBoxes>
+DARTER_DEVICE void consume(const AttentionArguments& arguments, std::byte* memory, Ring queries, Ring keys,
                            int warp) {
+  using Sizes = Memory<kDepthBoxes>;
   const auto release = [](Ring& ring) {
     __syncwarp();
-    if (ptx::lane_index() == 0) ptx::arrive(ring.empty());
+    ptx::arrive_if(ring.empty(), ptx::lane_index() == 0);
     ring.advance();
   };
-  const int first_row = warp / 4 * kBoxTokens;
-  const uint32_t piece = shared + kPiecesAt + warp * kPieceBytes;
+  const uint32_t shared = ptx::uniform(ptx::shared_address(memory)),
+                 piece = shared + Sizes::kPiecesAt + warp * kPieceBytes;
+  const int group = warp / 4, box = arguments.splits_keys ? 0 : group;
   const float factor = arguments.scale * kLog2E;
-  for (int index = blockIdx.x; index < arguments.jobs; index += gridDim.x) {
-    const QueryBlock job(arguments, index);
-    const bool has_queries = job.query + first_row < arguments.queries;
-    const uint32_t own_queries = shared + queries.stage * kQueryBytes + first_row * kRowBytes;
-    Rows<kType> rows;
+  for (int index = blockIdx.x;; index += gridDim.x) {
+    const Job job(arguments, index, Sizes::kGroups);
+    if (job.boxes <= 0) break;
+    const Place place(arguments, job.first + box);
+    const uint32_t own_queries = shared + (queries.stage * Sizes::kGroups + box) * Sizes::kTokenBytes;
+    // The stages that are this warpgroup's come at a fixed distance.
+    const int period = arguments.splits_keys ? Sizes::kGroups : job.heads;
+    const int stages = ceil_div(arguments.keys, kBoxTokens) * job.heads;
+    int next = arguments.splits_keys ? group : box < job.boxes ? place.all_heads - job.first_head : stages;
+    int left = arguments.keys - (arguments.splits_keys ? group * kBoxTokens : 0);
+    AttentionRows<kType, kDepthBoxes> rows;
     queries.wait_until_full();
 #pragma unroll 1
-    for (int left = arguments.keys; left > 0; left -= kStageKeys) {
-      const uint32_t stage = shared + kKeysAt + keys.stage * 2 * kKeyBytes;
+    for (int i = 0; i < stages; ++i) {
+      const uint32_t stage = shared + Sizes::kKeysAt + keys.stage * 2 * Sizes::kTokenBytes;
       keys.wait_until_full();
-      // A class token leaves many models just past a whole stage.
-      if (has_queries && left <= 16) {
-        rows.template attend<16>(own_queries, stage, left, factor);
-      } else if (has_queries) {
-        rows.template attend<kStageKeys>(own_queries, stage, left, factor);
+      if (i == next) {
+        // A class token leaves many models just past a whole stage.
+        left <= 16 ? rows.template attend<16>(own_queries, stage, left, factor)
+                   : rows.template attend<kBoxTokens>(own_queries, stage, left, factor);
+        next += period;
+        left -= arguments.splits_keys ? Sizes::kGroups * kBoxTokens : kBoxTokens;
       }
       release(keys);
     }
     release(queries);
 
-    const int query = job.query + warp * kPieceRows;
-    if (query >= arguments.queries) continue;
-    ptx::wait_for_store_reads();
-    __syncwarp();
-    rows.write(piece);
-    ptx::publish_shared();
-    __syncwarp();
-    if (ptx::elect()) ptx::store_box(arguments.y, 0, query, job.head, job.batch, piece);
+    if (arguments.splits_keys) join_keys<Sizes>(rows, memory, group);
+    if (group >= job.boxes) continue;
+#pragma unroll
+    for (int part = 0; part < kDepthBoxes; ++part) {
+      ptx::wait_for_store_reads();
+      __syncwarp();
+      rows.write(piece, part);
+      ptx::publish_shared();
+      __syncwarp();
+      if (ptx::elect()) {
+        ptx::store_box(arguments.y, part * kStepChannels, place.query + warp % 4 * kPieceRows, place.head,
+                       place.batch, piece);
+        ptx::commit_stores();
+      }
+    }
   }
   ptx::wait_for_store_reads();
 }
 
-template <DType kType>
-__global__ void __launch_bounds__(kBlockThreads, 1)
+template <DType kType, int kDepthBoxes>
+__global__ void __launch_bounds__(Memory<kDepthBoxes>::kThreads, 1)
     attention(const __grid_constant__ AttentionArguments arguments) {
+  using Sizes = Memory<kDepthBoxes>;
   extern __shared__ __align__(1024) std::byte memory[];
-  const uint32_t shared = ptx::shared_address(memory);
-  const Ring queries{shared + kBarriersAt, kQueryStages};
-  const Ring keys{queries.barriers + Ring::kBarrierBytes, kKeyStages};
+  const uint32_t shared = ptx::uniform(ptx::shared_address(memory));
+  const Ring queries{shared + Sizes::kBarriersAt, Sizes::kQueryStages};
+  const Ring keys{queries.barriers + Ring::kBarrierBytes, Sizes::kKeyStages};
   const int warp = ptx::warp_index();
   if (warp == 0) {
-    queries.init(kConsumerWarps);
-    keys.init(kConsumerWarps);
+    queries.init(Sizes::kWarps);
+    keys.init(Sizes::kWarps);
     ptx::publish_barriers();
+  } else if (warp == 1 && ptx::elect()) {
+    ptx::prefetch_map(arguments.q);
+    ptx::prefetch_map(arguments.k);
+    ptx::prefetch_map(arguments.v);
+    ptx::prefetch_map(arguments.y);
   }
   __syncthreads();
   release_dependents();
   wait_for_inputs();
 
   if (warp < 4) {
-    ptx::give_up_registers<24>();
-    if (warp == 0 && ptx::elect()) produce(arguments, shared, queries, keys);
+    ptx::give_up_registers<32>();
+    if (warp == 0 && ptx::elect()) produce<kDepthBoxes>(arguments, shared, queries, keys);
   } else {
-    ptx::claim_registers<112>();
-    consume<kType>(arguments, shared, queries, keys, warp - 4);
+    ptx::claim_registers<kDepthBoxes == 1 ? 112 : 160>();
+    consume<kType, kDepthBoxes>(arguments, memory, queries, keys, warp - 4);
   }
+}
+
+template <int kDepthBoxes>
+void launch_for_depth(DType dtype, const AttentionArguments& arguments, int blocks, cudaStream_t stream) {
+  using Sizes = Memory<kDepthBoxes>;
+  launch(dtype == DType::f16 ? attention<DType::f16, kDepthBoxes> : attention<DType::bf16, kDepthBoxes>,
+         {dim3(blocks), dim3(Sizes::kThreads), Sizes::kBarriersAt + 2 * Ring::kBarrierBytes}, stream,
+         arguments);
 }
 
 }  // namespace
 
 void launch_attention(DType dtype, const AttentionArguments& arguments, int blocks, cudaStream_t stream) {
-  launch(dtype == DType::f16 ? attention<DType::f16> : attention<DType::bf16>,
-         {dim3(blocks), dim3(kBlockThreads), kBarriersAt + 2 * Ring::kBarrierBytes}, stream, arguments);
+  (arguments.depth_boxes == 1 ? launch_for_depth<1> : launch_for_depth<2>)(dtype, arguments, blocks, stream);
 }
 
 }  // namespace darter::cuda

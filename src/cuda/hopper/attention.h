@@ -5,17 +5,23 @@
 
 namespace darter::cuda {
 
-// The queries of a job, the tokens of one copy into shared memory, and the most channels of a head.
-constexpr int kJobQueries = 256, kBoxTokens = 64, kDeepestHead = kStepChannels;
+// A box is what one copy brings into shared memory: so many tokens of kStepChannels channels.
+constexpr int kBoxTokens = 64, kDeepestHead = 2 * kStepChannels;
+
+// The warpgroups that take queries, for heads that are one or two boxes deep.
+constexpr int attention_groups(int depth_boxes) { return depth_boxes == 1 ? 4 : 3; }
 
 struct AttentionArguments {
   CUtensorMap q, k, v, y;  // From heads_map().
-  int queries, keys;
+  int keys;
   float scale;  // Positive.
+  int depth_boxes;
 
-  // A job is some consecutive queries of one head.
-  int jobs;
-  Divisor head_jobs, heads;
+  // The queries of all heads form one list of boxes, and a job is some consecutive ones. Those of the last
+  // round over the blocks are smaller, so that all blocks end together.
+  int boxes, whole_jobs, last_job_boxes;
+  Divisor head_boxes, heads;
+  bool splits_keys;  // Each block has one box, whose keys its warpgroups take in turn.
   bool backwards;
 };
 

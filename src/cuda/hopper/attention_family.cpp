@@ -17,7 +17,7 @@ bool suits(const Operand& operand) {
   return operand.channels() <= kDeepestHead && operand.channels() % kVector == 0;
 }
 
-Launcher bind_attention(const Card& card, int node, int jobs, Binder& binder) {
+Launcher bind_attention(const Card& card, int node, int boxes, Binder& binder) {
   const Site site(binder, node);
   for (const ir::ValueId input : site.node().inputs) binder.use(input);
   return [=](const Addresses& addresses, cudaStream_t stream) {
@@ -25,19 +25,24 @@ Launcher bind_attention(const Card& card, int node, int jobs, Binder& binder) {
       return heads_map(card, addresses.of(operand.id()), operand.shape(), operand.strides(), tokens);
     };
     const Operand q = site.input(ir::Attention::kQuery), k = site.input(ir::Attention::kKey);
+    const int depth_boxes = ceil_div(std::max(q.channels(), site.output().channels()), kStepChannels);
+    const int blocks = std::min(boxes, card.multiprocessors), round = blocks * attention_groups(depth_boxes);
     launch_attention(q.dtype(),
                      {.q = map(q, kBoxTokens),
                       .k = map(k, kBoxTokens),
                       .v = map(site.input(ir::Attention::kValue), kBoxTokens),
                       .y = map(site.output(), kPieceRows),
-                      .queries = q.extent(1),
                       .keys = k.extent(1),
                       .scale = site.op<ir::Attention>().scale,
-                      .jobs = jobs,
-                      .head_jobs = ceil_div(q.extent(1), kJobQueries),
+                      .depth_boxes = depth_boxes,
+                      .boxes = boxes,
+                      .whole_jobs = boxes / round * blocks,
+                      .last_job_boxes = static_cast<int>(ceil_div(boxes % round, blocks)),
+                      .head_boxes = ceil_div(q.extent(1), kBoxTokens),
                       .heads = q.extent(2),
+                      .splits_keys = boxes == blocks,
                       .backwards = site.backwards()},
-                     std::min(jobs, card.multiprocessors), stream);
+                     blocks, stream);
   };
 }
 
@@ -51,13 +56,12 @@ Candidates offer(const Start& start) {
       !suits(site.output())) {
     return {};
   }
-  const int jobs = q.extent(0) * q.extent(2) * ceil_div(q.extent(1), kJobQueries);
-  // With few jobs or few queries in each, smaller blocks keep more of the GPU busy.
-  const bool fills = q.extent(1) > 64 && 2 * jobs >= card.multiprocessors;
-  if (jobs == 0) return {};
+  const int boxes = q.extent(0) * q.extent(2) * ceil_div(q.extent(1), kBoxTokens);
+  if (boxes == 0) return {};
+  // Short heads are all start and end, which the small blocks of the other kernel hide better.
   return {{.step = {{start.node}, "hopper_attention"},
-           .bind = [=](Binder& binder) { return bind_attention(card, site.index(), jobs, binder); },
-           .pays = fills}};
+           .bind = [=](Binder& binder) { return bind_attention(card, site.index(), boxes, binder); },
+           .pays = q.extent(1) > kBoxTokens || site.input(ir::Attention::kKey).extent(1) > 2 * kBoxTokens}};
 }
 
 }  // namespace

@@ -113,7 +113,10 @@ class PieceRing {
   DARTER_DEVICE void store(const GemmArguments& gemm, int filter, int pixel) {
     ptx::publish_shared();
     __syncwarp();
-    if (ptx::elect()) ptx::store_tile(gemm.output_map, filter, pixel + row_, pieces_ + place_ * kPieceBytes);
+    if (ptx::elect()) {
+      ptx::store_tile(gemm.output_map, filter, pixel + row_, pieces_ + place_ * kPieceBytes);
+      ptx::commit_stores();
+    }
     ptx::wait_for_store_reads<1>();
     request((place_ + kChainPieces - 1) % kChainPieces);
     place_ = (place_ + 1) % kChainPieces;
@@ -280,7 +283,7 @@ template <DType kType, int kVariant>
 __global__ void __launch_bounds__(kBlock, 1) chain(const __grid_constant__ ChainArguments arguments) {
   using Shape = Shape<kVariant>;
   extern __shared__ __align__(1024) std::byte shared[];
-  const uint32_t stages = ptx::shared_address(shared);
+  const uint32_t stages = ptx::uniform(ptx::shared_address(shared));
   const Ring ring{
       stages + arguments.stages * Shape::kStageBytes + kConsumerWarps * kChainPieces * kPieceBytes,
       arguments.stages};

@@ -1,7 +1,6 @@
 #include "cuda/hopper/pack.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "base/format.h"
 #include "cuda/common/weights.h"
@@ -13,8 +12,7 @@ namespace {
 // `steps` is this term's part of the packed weights, already zero.
 void pack_term(const GemmTerm& conv, int padded_filters, uint16_t* steps) {
   FilterReader reader(conv);
-  if (const std::optional<Site> norm = conv.norm())
-    reader.take_in_norm(norm->input(ir::Norm::kScale).constant(), norm->op<ir::Norm>().centred);
+  reader.take_in_norm(conv);
   const int taps = conv.steps() / conv.tap_steps();
 
   for (int filter = 0; filter < conv.sizes().k; ++filter) {
@@ -54,15 +52,8 @@ Array pack_bias(const GemmProblem& problem) {
   const Array packed = Array::full(DType::f32, {problem.filters() + kWidestTile}, 0);
   float* sums = packed.values<float>().data();
   for (const GemmTerm& term : problem.terms) {
-    const std::vector<float> bias = term.bias().floats();
+    const std::vector<float> bias = bias_through_norm(term);
     std::transform(bias.begin(), bias.end(), sums, sums, std::plus());
-  }
-  if (const std::optional<Site> norm = problem.last().norm()) {
-    const std::vector<float> shifts = norm->input(ir::Norm::kBias).constant().floats();
-    FilterReader reader(problem.last());
-    for (int filter = 0; filter < problem.filters(); ++filter)
-      sums[filter] +=
-          std::transform_reduce(shifts.begin(), shifts.end(), reader.floats(filter).begin(), 0.0F);
   }
   return packed;
 }

@@ -2,7 +2,8 @@
 //
 // Shared memory: a ring of stages, each one step of A and of the weights; the pieces of each consumer warp,
 // which take the residual in and the results out; the barriers.
-// Warps: one thread of warpgroup 0 produces. Warpgroups 1 and 2 consume: they multiply, then finish and
+// Warps: in warpgroup 0, one thread asks for A and another for the weights, since one would take longer for
+// both than a step's products do. Warpgroups 1 and 2 consume: they multiply, then finish and
 // store. Barriers: see Ring. Each consumer warp has its own for its residual, so the epilogue needs none
 // between warps. The two blocks of a cluster take neighbouring rows of tiles and each load half of the
 // weights for both, so a stage is empty only when both have read it.
@@ -52,24 +53,36 @@ DARTER_DEVICE int first_job(const GemmArguments& arguments) { return blockIdx.x 
 DARTER_DEVICE int job_stride(const GemmArguments& arguments) { return gridDim.x >> (arguments.cluster - 1); }
 
 template <class Tile>
-DARTER_DEVICE void produce(const GemmArguments& arguments, uint32_t stages, Ring ring) {
+DARTER_DEVICE void produce_pixels(const GemmArguments& arguments, uint32_t stages, Ring ring) {
+  for (int job = first_job(arguments); job < arguments.jobs; job += job_stride(arguments)) {
+    const Tile tile(arguments, job);
+    PixelFeed feed(arguments, tile.pixel, tile.filter);
+#pragma unroll 1
+    for (int left = arguments.steps; left > 0; --left, ring.advance()) {
+      ring.wait_until_empty();
+      feed.load_next(stages + ring.stage * Tile::kStageBytes, ring.full());
+    }
+  }
+}
+
+// It also says how many bytes a stage will get. Pixels that land before that cannot end the phase.
+template <class Tile>
+DARTER_DEVICE void produce_weights(const GemmArguments& arguments, uint32_t stages, Ring ring) {
   constexpr int kPixelBytes = Tile::kRows * kRowBytes;
   constexpr int kWeightBytes = Tile::kColumns * kRowBytes;
   bool loads_weights = true;
   for (int job = first_job(arguments); job < arguments.jobs; job += job_stride(arguments)) {
-    const Tile tile(arguments, job);
-    PixelFeed feed(arguments, tile.pixel, tile.filter);
-    const std::byte* weights = arguments.weights + tile.filter * kRowBytes;
-    for (int step = 0; step < arguments.steps; ++step, weights += arguments.step_bytes) {
-      const uint32_t stage = stages + ring.stage * Tile::kStageBytes;
+    const std::byte* weights = arguments.weights + Tile(arguments, job).filter * kRowBytes;
+#pragma unroll 1
+    for (int left = arguments.steps; left > 0; --left, weights += arguments.step_bytes) {
+      const uint32_t to = stages + ring.stage * Tile::kStageBytes + kPixelBytes;
       ring.wait_until_empty();
       ptx::expect_bytes(ring.full(), loads_weights ? Tile::kStageBytes : kPixelBytes);
-      feed.load_next(stage, ring.full());
       if (arguments.cluster > 1) {
         const int half = static_cast<int>(blockIdx.x % 2) * (kWeightBytes / 2);
-        ptx::load_bytes_for_pair(stage + kPixelBytes + half, weights + half, kWeightBytes / 2, ring.full());
+        ptx::load_bytes_for_pair(to + half, weights + half, kWeightBytes / 2, ring.full());
       } else if (loads_weights) {
-        ptx::load_bytes(stage + kPixelBytes, weights, kWeightBytes, ring.full());
+        ptx::load_bytes(to, weights, kWeightBytes, ring.full());
       }
       ring.advance();
       if (arguments.keeps_weights && ring.stage == 0) loads_weights = false;
@@ -110,41 +123,41 @@ class Consumer {
   // the products that it queues into `sums`.
   template <class Sums, class Queue>
   DARTER_DEVICE void multiply(int job, int steps, bool ends_tile, Sums& sums, Queue queue) {
+    // A lone warp issues slowly. With a few more branches here, a step would take longer than its products.
+    // Lane i tells block i of the cluster that a stage is empty.
+    const int lane = ptx::opaque(ptx::lane_index());
+    const uint32_t to_own_block = ptx::in_block(stages_, lane & (arguments_.cluster - 1)) - stages_;
+    const bool is_releaser = lane < arguments_.cluster;
     uint32_t previous = 0;
+    bool releases = false;
 #pragma unroll
     for (auto& product : sums) wgmma::pin(product);
     // With a path around the loop, ptxas may wait for each product before it starts the next.
     __builtin_assume(steps > 0);
 #pragma unroll 1
-    for (int step = 0; step < steps; ++step, ring_.advance()) {
-      const uint32_t stage = stages_ + ring_.stage * Tile::kStageBytes;
+    for (int step = 0; step < steps; ++step) {
+      const uint32_t stage = stages_ + ring_.stage * Tile::kStageBytes, empty = ring_.empty();
       ring_.wait_until_full();
       queue(step, stage + first_row() * kRowBytes, stage + Tile::kRows * kRowBytes);
       wgmma::commit();
+      ring_.advance();
       wgmma::wait<1>();
-      if (step > 0) release(previous);
-      previous = ring_.empty();
+      ptx::arrive_if(previous, releases);
+      previous = empty + to_own_block;
+      releases = is_releaser;
     }
     if (Tile::kPingPong && ends_tile && job + job_stride(arguments_) < arguments_.jobs)
       ptx::signal_threads(2 - group(), 256);
     wgmma::wait<0>();
 #pragma unroll
     for (auto& product : sums) wgmma::pin(product);
-    release(previous);
+    ptx::arrive_if(previous, releases);
     if (Tile::kPingPong && ends_tile) ring_.skip(hop_);
   }
 
  private:
   DARTER_DEVICE int group() const { return warp_ / 4; }
   DARTER_DEVICE int first_row() const { return Tile::kPingPong ? 0 : group() * 64 * Tile::kProducts; }
-
-  DARTER_DEVICE void release(uint32_t empty) const {
-    if (arguments_.cluster == 1) {
-      if (ptx::lane_index() == 0) ptx::arrive(empty);
-    } else if (ptx::lane_index() < 2) {
-      ptx::arrive_in_block(empty, ptx::lane_index());
-    }
-  }
 
   const GemmArguments& arguments_;
   uint32_t stages_;
@@ -157,7 +170,7 @@ class Consumer {
 template <class Tile, int kConsumerRegisters = 232, class Consume>
 DARTER_DEVICE void run_persistent(const GemmArguments& arguments, Consume consume) {
   extern __shared__ __align__(1024) std::byte shared[];
-  const uint32_t stages = ptx::shared_address(shared);
+  const uint32_t stages = ptx::uniform(ptx::shared_address(shared));
   const Ring ring{
       stages + arguments.stages * Tile::kStageBytes + kConsumerWarps * Tile::warp_bytes(arguments),
       arguments.stages};
@@ -171,23 +184,31 @@ DARTER_DEVICE void run_persistent(const GemmArguments& arguments, Consume consum
   } else if (warp == 1 && lane == 0) {
     ptx::prefetch_map(arguments.sources[0].map);
     if (!arguments.epilogue.is_wide()) ptx::prefetch_map(arguments.output_map);
-  } else if (warp == 2 && lane < arguments.steps && blockIdx.x < 2 * arguments.band_columns.value()) {
-    // The first weights come from memory while the kernel before this one finishes.
+  } else if (warp == 2 && arguments.stages + lane < arguments.steps &&
+             blockIdx.x < 2 * arguments.band_columns.value()) {
+    // The weights beyond the ring's come from memory while the kernel before this one finishes.
     const Tile tile(arguments, first_job(arguments));
-    ptx::prefetch_to_l2(arguments.weights + int64_t{lane} * arguments.step_bytes + tile.filter * kRowBytes,
-                        Tile::kColumns * kRowBytes);
+    ptx::prefetch_to_l2(
+        arguments.weights + int64_t{arguments.stages + lane} * arguments.step_bytes + tile.filter * kRowBytes,
+        Tile::kColumns * kRowBytes);
   }
   __syncwarp();
   arguments.cluster > 1 ? ptx::sync_cluster() : __syncthreads();
   release_dependents();
-  wait_for_inputs();
 
   if (warp < 4) {
     ptx::give_up_registers<504 - 2 * kConsumerRegisters>();
-    if (warp == 0 && ptx::elect()) produce<Tile>(arguments, stages, ring);
+    if (warp == 0) {
+      wait_for_inputs();
+      if (ptx::elect()) produce_pixels<Tile>(arguments, stages, ring);
+    } else if (warp == 1 && ptx::elect()) {
+      produce_weights<Tile>(arguments, stages, ring);
+    }
   } else {
     ptx::claim_registers<kConsumerRegisters>();
-    consume(Consumer<Tile>(arguments, stages, ring, warp - 4));
+    const Consumer<Tile> consumer(arguments, stages, ring, warp - 4);
+    wait_for_inputs();
+    consume(consumer);
   }
 }
 

@@ -41,6 +41,7 @@ DARTER_DEVICE void finish_tile(const GemmArguments& arguments,
       for_each_piece([&](int i, float(&)[32], uint32_t piece, int row, int column) {
         if (i >= stored && i < end) ptx::store_tile(arguments.output_map, column, row, piece);
       });
+      ptx::commit_stores();
     }
     stored = end;
   };

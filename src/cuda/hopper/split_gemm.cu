@@ -27,7 +27,7 @@ struct Work {
   uint32_t stages, inbox;
   Ring ring;
 
-  DARTER_DEVICE Work(const GemmArguments& arguments, uint32_t shared) : stages(shared) {
+  DARTER_DEVICE Work(const GemmArguments& arguments, uint32_t shared) : stages(ptx::uniform(shared)) {
     const int cluster_shift = __ffs(arguments.cluster) - 1;
     rank = static_cast<int>(blockIdx.x) & (arguments.cluster - 1);
     pixel = static_cast<int>(blockIdx.x >> cluster_shift) * kRows;
@@ -97,7 +97,7 @@ DARTER_DEVICE void multiply(const GemmArguments& arguments, const Work<kColumns>
     }
     multiply_step<kType>(sums, stage, stage + kRows * kRowBytes);
     wgmma::wait<1>();
-    if (step > 0 && ptx::lane_index() == 0) ptx::arrive(previous);
+    ptx::arrive_if(previous, step > 0 && ptx::lane_index() == 0);
     previous = ring.empty();
   }
   wgmma::wait<0>();
@@ -190,6 +190,7 @@ DARTER_DEVICE void consume_whole(const GemmArguments& arguments, const Work<kCol
     for (int i = 0; i < kColumns / kPieceColumns; ++i) {
       ptx::store_tile(arguments.output_map, work.filter + i * kPieceColumns, pixel, piece(i));
     }
+    ptx::commit_stores();
     ptx::wait_for_store_reads();
   }
 }

@@ -45,6 +45,7 @@ class Block {
         release_after(number);
         finish(sums);
       } else {
+        prefetch_residual(job);
         multiply(job, sums);
         release_after(number);
         // Worked out again, which frees its registers meanwhile.
@@ -85,6 +86,25 @@ class Block {
   __device__ __forceinline__ WarpChannels channels_of(const Job& job) const {
     return {job.result_channel(args_) + warp_column(), args_.filters - job.first_filter - warp_column(),
             args_.aligned_epilogue};
+  }
+
+  // The epilogue then waits for L2 with each of its tiles of rows, and not for the main memory.
+  __device__ __forceinline__ void prefetch_residual(const Job& job) const {
+    const Epilogue& epilogue = args_.epilogue;
+    if (!epilogue.has_residual()) return;
+    const int size = kType == DType::f32 ? 4 : kType == DType::u8 && epilogue.residual_grid ? 1 : 2;
+    const int bytes = min(kShape.filters, args_.filters - job.first_filter) * size;
+    constexpr int kRowThreads = 4, kFetchBytes = 64;
+    const int thread = static_cast<int>(threadIdx.x);
+#pragma unroll 1
+    for (int row = thread / kRowThreads; row < min(kPixels, args_.pixels - job.first_pixel);
+         row += kShape.threads() / kRowThreads) {
+      const int64_t index =
+          (job.result_pixel(args_) + row) * epilogue.residual_pitch + job.result_channel(args_);
+      const int offset = thread % kRowThreads * kFetchBytes;
+      if (offset < bytes)
+        ptx::prefetch_sector_to_l2(static_cast<const char*>(epilogue.residual.data) + index * size + offset);
+    }
   }
 
   struct PixelOf {

@@ -9,7 +9,7 @@ namespace darter::cuda {
 namespace {
 
 // Smaller products are over before the copies are.
-constexpr int64_t kLeastDepth = 16, kLeastMultiplications = 1 << 16;
+constexpr int64_t kLeastDepth = 8, kLeastMultiplications = 1 << 16;
 
 bool takes(const Card& card, const ir::Graph& graph, const ir::Node& node) {
   if (node.as<ir::MatMul>() == nullptr || !card.has_tensor_cores_for(node.precision)) return false;

@@ -290,17 +290,23 @@ class Block {
       const int column = column_ + args_.result_columns.peel(row);
       row += row_;
       if (row >= args_.result_height || column >= args_.result_width) continue;
-      const uint32_t lowest = pack_pair<kType>(-kInfinity, -kInfinity);
-      uint4 most{lowest, lowest, lowest, lowest};
+      // A tap that is outside the image or the window repeats one that is inside, which changes no maximum.
+      int downs[3], acrosses[3];
+#pragma unroll
+      for (int tap = 0; tap < 3; ++tap) {
+        const auto place = [&](const WindowAxis& axis, int position) {
+          return min(max(axis.source(position, min(tap, axis.size - 1)), 0), axis.extent - 1);
+        };
+        downs[tap] = (place(rows, row) - conv_row()) * tiling.conv_columns * kStagedPitch;
+        acrosses[tap] = (place(columns, column) - conv_column()) * kStagedPitch;
+      }
+      uint4 most;
 #pragma unroll
       for (int tap = 0; tap < 9; ++tap) {
-        const int y = rows.source(row, tap / 3), x = columns.source(column, tap % 3);
-        if (tap / 3 >= rows.size || tap % 3 >= columns.size || !rows.inside(y) || !columns.inside(x))
-          continue;
-        const uint4 value = *reinterpret_cast<const uint4*>(
-            staged + ((y - conv_row()) * tiling.conv_columns + x - conv_column()) * kStagedPitch);
-        most = {larger_pair<kType>(most.x, value.x), larger_pair<kType>(most.y, value.y),
-                larger_pair<kType>(most.z, value.z), larger_pair<kType>(most.w, value.w)};
+        const uint4 value = *reinterpret_cast<const uint4*>(staged + downs[tap / 3] + acrosses[tap % 3]);
+        most = tap == 0 ? value
+                        : uint4{larger_pair<kType>(most.x, value.x), larger_pair<kType>(most.y, value.y),
+                                larger_pair<kType>(most.z, value.z), larger_pair<kType>(most.w, value.w)};
       }
       const Epilogue& epilogue = args_.operands.epilogue;
       const int result = (image_ * args_.result_height + row) * args_.result_width + column;

@@ -20,7 +20,7 @@ int find_pool(const Start& start, const ConvSite& conv, int filters) {
   const ir::Window& window = pool->window;
   const auto fits = [&](int axis) {
     return window.size[axis] <= 3 && window.stride[axis] == 2 && window.dilation[axis] == 1 &&
-           window.size[axis] > 1;
+           window.size[axis] > std::max({1, window.pad_begin[axis], window.pad_end[axis]});
   };
   const Operand y = site.output();
   return fits(0) && fits(1) && y.dtype() == conv.storage() && y.is_rows() && y.has_vectors() ? reader : -1;

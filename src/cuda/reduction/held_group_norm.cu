@@ -1,9 +1,11 @@
-// Group normalisation in one launch and one reading, where whole groups of an image fit a block's registers.
+// Group normalisation in one launch and one reading, where whole groups of an image fit the registers of a
+// block, or on Hopper of a cluster.
 //
-// A block takes a slab of one image's channels. Its threads are laid out as [lanes][columns]: a thread keeps
-// to one vector of channels, and holds every lanes-th pixel. The sums are taken about the group's first
-// element, since those about zero would cancel. They meet in shared memory, first by channel and then by
-// group.
+// A cluster takes a slab of one image's channels, and each of its blocks a part of the pixels. A block's
+// threads are laid out as [lanes][columns]: a thread keeps to one vector of channels, and holds every
+// lanes-th pixel. The sums are taken about the group's first element, since those about zero would cancel.
+// They meet in shared memory, first by channel and then by group. After the cluster's barrier every block
+// reads every block's, and a second one keeps each block there until that is done.
 #include <numeric>
 
 #include "cuda/choice/families.h"
@@ -15,11 +17,13 @@
 namespace darter::cuda {
 namespace {
 
-constexpr int kMostThreads = 512, kMostHeld = 18;
+constexpr int kMostThreads = 512, kMostHeld = 18, kFewHeld = 4, kMostParts = 8;
 
 struct Slabs {
-  int threads, lanes, channels;
-  Divisor count, columns, group_channels;
+  int threads, lanes, part_pixels, shares;  // So many threads add up each channel.
+  Divisor channels, count, columns, group_channels, parts;
+
+  int turns() const { return ceil_div(part_pixels, lanes); }
 };
 
 struct Arguments {
@@ -32,16 +36,34 @@ struct Arguments {
   bool backwards;
 };
 
-// Gives each group's mean distance from its origin, and the reciprocal of its deviation.
-__device__ __forceinline__ const float2* group_moments(const Arguments& args, const float2 (&sums)[kVector]) {
+__device__ __forceinline__ void sync_parts([[maybe_unused]] int parts) {
+#if __CUDA_ARCH__ >= 900
+  if (parts > 1) {
+    asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+    return;
+  }
+#endif
+  __syncthreads();
+}
+
+__device__ __forceinline__ const float2* in_part(const float2* own, [[maybe_unused]] int part,
+                                                 [[maybe_unused]] int parts) {
+#if __CUDA_ARCH__ >= 900
+  if (parts > 1) asm("mapa.u64 %0, %0, %1;" : "+l"(own) : "r"(part));
+#endif
+  return own;
+}
+
+// Gives the block's sums for each group.
+__device__ __forceinline__ float2* group_sums(const Slabs& slabs, const float2 (&sums)[kVector]) {
   __shared__ float2 by_thread[kVector][kMostThreads + 1], by_channel[kMostThreads], by_group[kMostThreads];
-  const Slabs& slabs = args.slabs;
-  const int thread = static_cast<int>(threadIdx.x), shares = slabs.threads / slabs.channels;
+  const int thread = static_cast<int>(threadIdx.x), shares = slabs.shares;
 #pragma unroll
   for (int i = 0; i < kVector; ++i) by_thread[i][thread] = sums[i];
   __syncthreads();
 
-  const int channel = thread % slabs.channels, share = thread / slabs.channels;
+  int share = thread;
+  const int channel = slabs.channels.peel(share);
   if (share < shares) {
     float2 total{};
 #pragma unroll 4
@@ -54,30 +76,50 @@ __device__ __forceinline__ const float2* group_moments(const Arguments& args, co
   __syncthreads();
 
   const int width = slabs.group_channels.value(), terms = width * shares;
-  const int team = terms >= kWarp ? kWarp : 1;
-  const float weight = 1 / (static_cast<float>(args.pixels) * static_cast<float>(width));
-  for (int group = thread / team; group * width < slabs.channels; group += slabs.threads / team) {
+  const int shift = terms >= kWarp ? 5 : 0, team = 1 << shift;
+  for (int group = thread >> shift; group * width < slabs.channels.value(); group += slabs.threads >> shift) {
     float2 total{};
-    for (int i = thread % team; i < terms; i += team)
+#pragma unroll 4
+    for (int i = thread & (team - 1); i < terms; i += team)
       total = {total.x + by_channel[group * terms + i].x, total.y + by_channel[group * terms + i].y};
     if (team > 1) total = {team_reduce(total.x, kWarp, Add{}), team_reduce(total.y, kWarp, Add{})};
-    const float mean = total.x * weight;
-    if (thread % team == 0)
-      by_group[group] = {mean, rsqrtf(larger(total.y * weight - mean * mean, 0.0F) + args.epsilon)};
+    if ((thread & (team - 1)) == 0) by_group[group] = total;
   }
-  __syncthreads();
   return by_group;
 }
 
-template <DType kType>
+// Gives each group's mean distance from its origin, and the reciprocal of its deviation.
+__device__ __forceinline__ const float2* group_moments(const Arguments& args, const float2 (&sums)[kVector]) {
+  __shared__ float2 moments[kMostThreads];
+  const Slabs& slabs = args.slabs;
+  const float2* own = group_sums(slabs, sums) + threadIdx.x;
+  const int parts = slabs.parts.value(), width = slabs.group_channels.value();
+  sync_parts(parts);
+  if (threadIdx.x * width < slabs.channels.value()) {
+    float2 total{};
+#pragma unroll
+    for (int part = 0; part < kMostParts; ++part) {
+      const float2 term = part >= parts ? float2{} : *in_part(own, part, parts);
+      total = {total.x + term.x, total.y + term.y};
+    }
+    const float weight = 1 / (static_cast<float>(args.pixels) * static_cast<float>(width));
+    const float mean = total.x * weight;
+    moments[threadIdx.x] = {mean, rsqrtf(larger(total.y * weight - mean * mean, 0.0F) + args.epsilon)};
+  }
+  sync_parts(parts);
+  return moments;
+}
+
+template <DType kType, int kHeld>
 __global__ void __launch_bounds__(kMostThreads) held_group_norm(const __grid_constant__ Arguments args) {
   const Slabs& slabs = args.slabs;
   int image = block_index(args.backwards), lane = static_cast<int>(threadIdx.x);
-  const int slab = slabs.count.peel(image) * slabs.channels;
+  const int first_pixel = slabs.parts.peel(image) * slabs.part_pixels;
+  const int slab = slabs.count.peel(image) * slabs.channels.value();
   const int channel = slabs.columns.peel(lane) * kVector;  // Within the slab.
-  const int end = lane < slabs.lanes ? args.pixels : 0;
+  const int end = lane < slabs.lanes ? min(slabs.part_pixels, args.pixels - first_pixel) : 0;
   const auto vector_at = [&](const Tensor& tensor, int pitch, int turn) -> uint4& {
-    const int pixel = image * args.pixels + lane + turn * slabs.lanes;
+    const int pixel = image * args.pixels + first_pixel + lane + turn * slabs.lanes;
     return reinterpret_cast<uint4&>(element<uint16_t>(tensor, pixel * pitch + slab + channel));
   };
   release_dependents();
@@ -85,9 +127,9 @@ __global__ void __launch_bounds__(kMostThreads) held_group_norm(const __grid_con
   ptx::prefetch_to_l1(args.bias + slab + channel);
   wait_for_inputs();
 
-  uint4 held[kMostHeld];
+  uint4 held[kHeld];
 #pragma unroll
-  for (int turn = 0; turn < kMostHeld; ++turn) {
+  for (int turn = 0; turn < kHeld; ++turn) {
     if (lane + turn * slabs.lanes < end) held[turn] = vector_at(args.x, args.x_pitch, turn);
   }
   float origins[kVector];
@@ -98,7 +140,7 @@ __global__ void __launch_bounds__(kMostThreads) held_group_norm(const __grid_con
   }
   float2 sums[kVector] = {};
 #pragma unroll
-  for (int turn = 0; turn < kMostHeld; ++turn) {
+  for (int turn = 0; turn < kHeld; ++turn) {
     if (lane + turn * slabs.lanes >= end) break;
     float values[kVector];
     unpack_vector<kType>(held[turn], values);
@@ -125,9 +167,9 @@ __global__ void __launch_bounds__(kMostThreads) held_group_norm(const __grid_con
   for (int first = 0; lane + first * slabs.lanes < end; first += kAtOnce) {
     float values[kAtOnce * kVector];
 #pragma unroll
-    for (int turn = 0; turn < kMostHeld; ++turn) {
+    for (int turn = 0; turn < kHeld; ++turn) {
       if (turn < kAtOnce) unpack_vector<kType>(held[turn], values + turn * kVector);
-      if (turn + kAtOnce < kMostHeld) held[turn] = held[turn + kAtOnce];
+      if (turn + kAtOnce < kHeld) held[turn] = held[turn + kAtOnce];
     }
 #pragma unroll
     for (int i = 0; i < kAtOnce * kVector; ++i)
@@ -141,25 +183,61 @@ __global__ void __launch_bounds__(kMostThreads) held_group_norm(const __grid_con
   }
 }
 
-// The widest slabs that still fill the card, or else the narrowest.
+// Nothing if the registers cannot hold a slab in so many turns.
+std::optional<Slabs> slabs_of(const Card& card, const Operand& x, int groups, int channels, int threads,
+                              int turns) {
+  const int columns = channels / kVector, pixels = x.extent(1);
+  if (channels > threads || x.channels() % channels != 0) return std::nullopt;
+  const int lanes = threads / columns;
+  const int parts = power_of_two_for(ceil_div(pixels, lanes * turns), card.hopper_kernels ? kMostParts : 1);
+  const Slabs slabs{threads,
+                    lanes,
+                    ceil_div(pixels, parts),
+                    threads / channels,
+                    channels,
+                    x.channels() / channels,
+                    columns,
+                    x.channels() / groups,
+                    parts};
+  return slabs.turns() <= turns ? std::optional(slabs) : std::nullopt;
+}
+
 std::optional<Slabs> slabs_for(const Card& card, const Operand& x, int groups) {
-  const int width = x.channels() / groups, least = std::lcm(width, kVector), pixels = x.extent(1);
-  std::optional<Slabs> best;
-  for (int channels = least; channels <= kMostThreads; channels += least) {
-    if (x.channels() % channels != 0) continue;
-    const int columns = channels / kVector, blocks = x.extent(0) * (x.channels() / channels);
-    const bool fills = blocks >= 2 * card.multiprocessors;
-    // Two small blocks on a multiprocessor hide each other's phases, but one large one ends sooner.
-    const int turns = fills ? kMostHeld : 2;
-    const int threads =
-        channels <= kThreads && kThreads / columns * turns >= pixels ? kThreads : kMostThreads;
-    const bool is_wide_enough = best && best->channels >= 4 * kVector && threads == kMostThreads;
-    if (threads / columns * kMostHeld < pixels || (best && (!fills || is_wide_enough))) break;
-    best = {threads, threads / columns, channels, x.channels() / channels, columns, width};
+  const int least = std::lcm(x.channels() / groups, kVector);
+  const auto blocks = [&](const Slabs& slabs) {
+    return x.extent(0) * slabs.count.value() * slabs.parts.value();
+  };
+  // A small tensor is spread as thinly as it can be.
+  constexpr int kLargestSmall = 1 << 20;
+  const bool small = x.size() <= kLargestSmall;
+  if (small && x.extent(0) * (x.channels() / least) <= 2 * card.multiprocessors) {
+    for (const int turns : {kFewHeld, kMostHeld}) {
+      for (const int threads : {kThreads, kMostThreads}) {
+        const std::optional<Slabs> slabs = slabs_of(card, x, groups, least, threads, turns);
+        if (slabs && (slabs->parts.value() == 1 || threads == kMostThreads)) return slabs;
+      }
+    }
+    return std::nullopt;
   }
-  // Where memory is the limit, half a sector for each pixel would cost more than reading twice.
-  const bool large = x.size() > 4 << 20;
-  return best && large && best->channels < 2 * kVector ? std::nullopt : best;
+  // A large one gets the widest slabs that fill the card, up to a line of memory for each pixel. Small blocks
+  // hide each other's phases. Half a sector for each pixel, or an idle card, would cost more than reading
+  // twice.
+  constexpr int kLine = 64;
+  for (const int narrowest : {kLine / 2, 2 * kVector}) {
+    for (const int threads : {kThreads, kMostThreads}) {
+      for (int channels = round_up(kLine, least); channels >= std::max(narrowest, least); channels -= least) {
+        const std::optional<Slabs> slabs = slabs_of(card, x, groups, channels, threads, kMostHeld);
+        const int wanted = channels - least < narrowest ? card.multiprocessors / 2 : 2 * card.multiprocessors;
+        if (slabs && blocks(*slabs) >= wanted) return slabs;
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+template <DType kType>
+auto* kernel_for(const Slabs& slabs) {
+  return slabs.turns() <= kFewHeld ? held_group_norm<kType, kFewHeld> : held_group_norm<kType, kMostHeld>;
 }
 
 Candidates offer(const Start& start) {
@@ -178,8 +256,10 @@ Candidates offer(const Start& start) {
     const plan::Buffer scale = float_constant(binder, site.input(ir::Norm::kScale).constant());
     const plan::Buffer bias = float_constant(binder, site.input(ir::Norm::kBias).constant());
     return [=](const Addresses& addresses, cudaStream_t stream) {
-      launch(x.dtype() == DType::f16 ? held_group_norm<DType::f16> : held_group_norm<DType::bf16>,
-             {static_cast<unsigned>(x.extent(0) * slabs.count.value()), static_cast<unsigned>(slabs.threads)},
+      const int parts = slabs.parts.value();
+      launch(x.dtype() == DType::f16 ? kernel_for<DType::f16>(slabs) : kernel_for<DType::bf16>(slabs),
+             {static_cast<unsigned>(x.extent(0) * slabs.count.value() * parts),
+              static_cast<unsigned>(slabs.threads), 0, parts},
              stream,
              {slabs, x.at(addresses), y.at(addresses), x.pitch(), y.pitch(), x.extent(1), as<float>(scale),
               as<float>(bias), op->epsilon, op->activation, site.backwards()});

@@ -12,14 +12,14 @@ __device__ __forceinline__ float team_mean(const NormArguments& args, int team, 
 }
 
 // The row stays in registers: a thread holds every team-th vector of it.
-template <bool kAdds, bool kRounds = false>
+template <int kVectors, bool kAdds, bool kRounds = false>
 __global__ void __launch_bounds__(kThreads)
     norm_vectors(const __grid_constant__ NormArguments args, int team) {
   const Member member(team, args.backwards);
   const int channels = member.row < args.rows ? args.channels : 0;
   const auto each = [&](auto visit) {
 #pragma unroll
-    for (int v = 0; v < kNormVectorsPerThread; ++v) {
+    for (int v = 0; v < kVectors; ++v) {
       if (const int channel = (v * team + member.rank) * kVector; channel < channels) visit(v, channel);
     }
   };
@@ -28,21 +28,27 @@ __global__ void __launch_bounds__(kThreads)
   int row = args.part_rows.peel(part);
   if (args.table != nullptr) row = args.table[row];
   // At small sizes these would be a second trip to memory, after the statistics.
-  for (int c = threadIdx.x * kWarp; c < args.channels; c += kThreads * kWarp) {
+  float scale[kVector], bias[kVector];
+  const auto load_weights = [&](int /*v*/, int channel) {
+    load_floats<kVector>(floats_at(args.scale), channel, scale);
+    load_floats<kVector>(floats_at(args.bias), channel, bias);
+  };
+  if constexpr (kVectors == 1) each(load_weights);
+  for (int c = threadIdx.x * kWarp; kVectors > 1 && c < args.channels; c += kThreads * kWarp) {
     ptx::prefetch_to_l1(args.scale + c);
     ptx::prefetch_to_l1(args.bias + c);
   }
   wait_for_inputs();
 
-  Fetched<kVector> fetched[kNormVectorsPerThread] = {};
-  uint4 addends[kNormVectorsPerThread];
+  Fetched<kVector> fetched[kVectors] = {};
+  uint4 addends[kVectors];
   each([&](int v, int channel) {
     if (row >= 0) fetched[v].fetch(args.x, part * args.part_pitch + row * args.x_pitch + channel);
     if constexpr (kAdds)
       addends[v] =
           reinterpret_cast<uint4&>(element<uint16_t>(args.addend, member.row * args.addend_pitch + channel));
   });
-  float values[kNormVectorsPerThread][kVector];
+  float values[kVectors][kVector];
   const auto add = [&](int v, ir::Residual when) {
     if (!kAdds || args.order != when) return;
     float terms[kVector];
@@ -75,9 +81,7 @@ __global__ void __launch_bounds__(kThreads)
   each([&](int v, int channel) {
     float results[kVector] = {};
     if (row >= 0 || !args.pads_result) {
-      float scale[kVector], bias[kVector];
-      load_floats<kVector>(floats_at(args.scale), channel, scale);
-      load_floats<kVector>(floats_at(args.bias), channel, bias);
+      if constexpr (kVectors > 1) load_weights(v, channel);
 #pragma unroll
       for (int i = 0; i < kVector; ++i) values[v][i] = values[v][i] * factor * scale[i] + bias[i];
       add(v, ir::Residual::after);
@@ -117,16 +121,19 @@ __global__ void __launch_bounds__(kThreads)
 }  // namespace
 
 void launch_norm(const NormArguments& args, bool vectors, cudaStream_t stream) {
-  // A team within one warp needs no barriers, which is worth more turns of its loops.
-  constexpr int kElementsPerThread = 8;
-  const int team = power_of_two_for(
-      ceil_div(args.channels, vectors ? kNormVectorsPerThread * kVector : kElementsPerThread), kThreads);
-  const bool adds = args.order != ir::Residual::none;
-  const auto kernel = !vectors ? norm_elements
-                      : args.y.dtype == DType::u8
-                          ? (adds ? norm_vectors<true, true> : norm_vectors<false, true>)
-                      : adds ? norm_vectors<true>
-                             : norm_vectors<false>;
+  // A team within one warp needs no barriers, which is worth more turns of its loops. In a small tensor, what
+  // counts instead is how few instructions each thread runs.
+  constexpr int kElementsPerThread = 8, kMostSpreadElements = 1 << 21;
+  const bool adds = args.order != ir::Residual::none, rounds = args.y.dtype == DType::u8;
+  const bool spreads = !rounds && args.channels <= kThreads * kVector &&
+                       int64_t{args.rows} * args.channels <= kMostSpreadElements;
+  const int share = !vectors ? kElementsPerThread : spreads ? kVector : kNormVectorsPerThread * kVector;
+  const int team = power_of_two_for(ceil_div(args.channels, share), kThreads);
+  constexpr int kMany = kNormVectorsPerThread;
+  const auto kernel = !vectors  ? norm_elements
+                      : rounds  ? (adds ? norm_vectors<kMany, true, true> : norm_vectors<kMany, false, true>)
+                      : spreads ? (adds ? norm_vectors<1, true> : norm_vectors<1, false>)
+                                : (adds ? norm_vectors<kMany, true> : norm_vectors<kMany, false>);
   launch(kernel, {blocks_for(int64_t{args.rows} * team), kThreads}, stream, args, team);
 }
 

@@ -1,5 +1,6 @@
-// Pool. A thread makes one output pixel's run of kWidth channels, and neighbouring threads take neighbouring
-// runs. Windows overlap, and the L1 cache serves the repeats.
+// Pool. A thread makes a run of channels of kRows output pixels, one below the other, which share what
+// it finds along each row of the input. Neighbouring threads take neighbouring runs, and the L1 cache serves
+// the repeats between columns.
 //
 // Max-pools that keep a small image's size run from shared memory instead, first along the rows and then
 // along the columns, with a barrier after each. A block holds one or two vectors of every pixel, and goes on
@@ -18,73 +19,158 @@ struct PoolArguments {
   int x_pitch, y_pitch;
   WindowAxis rows, columns;
   PixelIndexer indexer;
-  int count;
-  Kind kind;
+  int count, result_rows;
+  bool divides;
 };
 
 // Taps of one row that are in flight together.
 constexpr int kTapsAtOnce = 3;
 
-template <int kWidth>
+// What a thread knows of its run of channels.
+template <int kChannels, bool kMax>
+struct Floats {
+  static constexpr int kWidth = kChannels;
+  using Loaded = Fetched<kWidth>;
+  float values[kWidth];
+  int taps = 0;
+
+  __device__ __forceinline__ Floats() {
+#pragma unroll
+    for (float& value : values) value = kMax ? -kInfinity : 0;
+  }
+  __device__ __forceinline__ static void fetch(Loaded& to, const Tensor& x, int index) { to.fetch(x, index); }
+  __device__ __forceinline__ void merge(const Floats& other) {
+    taps += other.taps;
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i)
+      values[i] = kMax ? larger(values[i], other.values[i]) : values[i] + other.values[i];
+  }
+  __device__ __forceinline__ void take(const Loaded& loaded, DType type) {
+    Floats tap;
+    tap.taps = 1;
+    loaded.unpack(type, tap.values);
+    merge(tap);
+  }
+  __device__ __forceinline__ void store(const PoolArguments& args, int index) {
+    const float share = !kMax && args.divides ? __frcp_rn(static_cast<float>(max(taps, 1))) : 1;
+#pragma unroll
+    for (float& value : values) value *= share;
+    store_floats<kWidth>(args.y, index, values);
+  }
+};
+
+template <DType kType>
+__device__ __forceinline__ uint4 larger_vector(const uint4& a, const uint4& b) {
+  return {larger_pair<kType>(a.x, b.x), larger_pair<kType>(a.y, b.y), larger_pair<kType>(a.z, b.z),
+          larger_pair<kType>(a.w, b.w)};
+}
+
+// The same for a maximum of 16-bit floats, which need not be widened.
+template <DType kType>
+struct Pairs {
+  static constexpr int kWidth = kVector;
+  static constexpr uint32_t kLowest = kType == DType::f16 ? 0xfc00fc00 : 0xff80ff80;
+  using Loaded = uint4;
+  uint4 bits{kLowest, kLowest, kLowest, kLowest};
+
+  __device__ __forceinline__ static void fetch(uint4& to, const Tensor& x, int index) {
+    to = reinterpret_cast<const uint4&>(element<uint16_t>(x, index));
+  }
+  __device__ __forceinline__ void merge(const Pairs& other) { take(other.bits, kType); }
+  __device__ __forceinline__ void take(const uint4& loaded, DType /*type*/) {
+    bits = larger_vector<kType>(bits, loaded);
+  }
+  __device__ __forceinline__ void store(const PoolArguments& args, int index) const {
+    reinterpret_cast<uint4&>(element<uint16_t>(args.y, index)) = bits;
+  }
+};
+
+// Takes in one row of the input, from the element `start` on, for one column of the output.
+template <class Run>
+__device__ __forceinline__ void pool_row(const PoolArguments& args, int start, int position, Run& run) {
+#pragma unroll 1
+  for (int first = 0; first < args.columns.size; first += kTapsAtOnce) {
+    typename Run::Loaded loaded[kTapsAtOnce];
+    bool valid[kTapsAtOnce];
+#pragma unroll
+    for (int s = 0; s < kTapsAtOnce; ++s) {
+      const int column = args.columns.source(position, first + s);
+      valid[s] = first + s < args.columns.size && args.columns.inside(column);
+      if (valid[s]) Run::fetch(loaded[s], args.x, start + column * args.x_pitch);
+    }
+#pragma unroll
+    for (int s = 0; s < kTapsAtOnce; ++s) {
+      if (valid[s]) run.take(loaded[s], args.x.dtype);
+    }
+  }
+}
+
+// With more than one row, the window is not dilated downwards.
+template <class Run, int kRows>
 __global__ void __launch_bounds__(kThreads) pool_kernel(const __grid_constant__ PoolArguments args) {
   const auto at = args.indexer.locate(thread_index());
+  const int channel = at.run * Run::kWidth;
   begin_kernel();
   if (thread_index() >= args.count) return;
 
-  float result[kWidth];
-#pragma unroll
-  for (int i = 0; i < kWidth; ++i) result[i] = args.kind == Kind::max ? -kInfinity : 0;
-  int taps = 0;
-  for (int r = 0; r < args.rows.size; ++r) {
-    const int row = args.rows.source(at.row, r);
+  Run results[kRows];
+#pragma unroll 1
+  for (int r = 0; r < args.rows.size + (kRows - 1) * args.rows.stride; ++r) {
+    const int row = args.rows.source(at.row * kRows, r);
     if (!args.rows.inside(row)) continue;
-    const int row_start = (at.image * args.rows.extent + row) * args.columns.extent;
-    for (int first = 0; first < args.columns.size; first += kTapsAtOnce) {
-      Fetched<kWidth> fetched[kTapsAtOnce];
-      bool valid[kTapsAtOnce];
+    Run line;
+    pool_row(args, (at.image * args.rows.extent + row) * args.columns.extent * args.x_pitch + channel,
+             at.column, kRows == 1 ? results[0] : line);
 #pragma unroll
-      for (int s = 0; s < kTapsAtOnce; ++s) {
-        const int column = args.columns.source(at.column, first + s);
-        valid[s] = first + s < args.columns.size && args.columns.inside(column);
-        if (valid[s]) fetched[s].fetch(args.x, (row_start + column) * args.x_pitch + at.run * kWidth);
-      }
-#pragma unroll
-      for (int s = 0; s < kTapsAtOnce; ++s) {
-        if (!valid[s]) continue;
-        float values[kWidth];
-        fetched[s].unpack(args.x.dtype, values);
-        ++taps;
-#pragma unroll
-        for (int i = 0; i < kWidth; ++i) {
-          result[i] = args.kind == Kind::max ? larger(result[i], values[i]) : result[i] + values[i];
-        }
-      }
+    for (int j = 0; j < kRows && kRows > 1; ++j) {
+      if (static_cast<unsigned>(r - j * args.rows.stride) < args.rows.size) results[j].merge(line);
     }
   }
-  if (args.kind == Kind::mean) {
-    const float share = 1.0F / static_cast<float>(max(taps, 1));
 #pragma unroll
-    for (int i = 0; i < kWidth; ++i) result[i] *= share;
+  for (int j = 0; j < kRows; ++j) {
+    const int row = at.row * kRows + j;
+    const int pixel = (at.image * args.result_rows + row) * args.indexer.columns.value() + at.column;
+    if (row < args.result_rows) results[j].store(args, pixel * args.y_pitch + channel);
   }
-  store_floats<kWidth>(args.y, at.pixel * args.y_pitch + at.run * kWidth, result);
 }
 
-void enqueue_pool(const Site& site, const Addresses& addresses, cudaStream_t stream) {
+template <int kWidth, int kRows>
+void launch_pool(const Site& site, const Addresses& addresses, cudaStream_t stream) {
   const auto& op = site.op<ir::Pool>();
-  const Operand x = site.input();
-  const Operand y = site.output();
-  const int width = site.has_vectors() ? kVector : 1;
-  const PoolArguments args{x.at(addresses),
-                           y.at(addresses),
-                           x.pitch(),
-                           y.pitch(),
-                           WindowAxis::of(op.window, 0, x.extent(1)),
-                           WindowAxis::of(op.window, 1, x.extent(2)),
-                           {y.extent(1), y.extent(2), y.channels() / width},
-                           y.size() / width,
-                           op.kind};
-  launch(width == 1 ? pool_kernel<1> : pool_kernel<kVector>, {blocks_for(args.count), kThreads}, stream,
-         args);
+  const Operand x = site.input(), y = site.output();
+  const int strips = ceil_div(y.extent(1), kRows), count = y.size() / y.extent(1) / kWidth * strips;
+  const bool in_pairs = kWidth == kVector && x.dtype() == y.dtype() && is_short_float(x.dtype());
+  const auto kernel = op.kind != Kind::max      ? pool_kernel<Floats<kWidth, false>, kRows>
+                      : !in_pairs               ? pool_kernel<Floats<kWidth, true>, kRows>
+                      : x.dtype() == DType::f16 ? pool_kernel<Pairs<DType::f16>, kRows>
+                                                : pool_kernel<Pairs<DType::bf16>, kRows>;
+  launch(kernel, {blocks_for(count), kThreads}, stream,
+         {x.at(addresses),
+          y.at(addresses),
+          x.pitch(),
+          y.pitch(),
+          WindowAxis::of(op.window, 0, x.extent(1)),
+          WindowAxis::of(op.window, 1, x.extent(2)),
+          {strips, y.extent(2), y.channels() / kWidth},
+          count,
+          y.extent(1),
+          op.kind == Kind::mean});
+}
+
+Candidate plain_pool(const Start& start) {
+  constexpr int kStripRows = 4;
+  const Site site = start.site();
+  const ir::Window& window = site.op<ir::Pool>().window;
+  const bool vectors = site.has_vectors();
+  // Strips pay where windows overlap by half, and there are threads enough to fill the card even so.
+  const int64_t threads = site.output().size() / (vectors ? kVector : 1) / kStripRows;
+  if (window.dilation[0] > 1 || window.size[0] < 2 * window.stride[0] ||
+      (threads < kThreads * start.card.multiprocessors && start.variant != "pool_strips")) {
+    return vectors ? plain_step(start.node, "pool_vectors", launch_pool<kVector, 1>)
+                   : plain_step(start.node, "pool_elements", launch_pool<1, 1>);
+  }
+  return plain_step(start.node, "pool_strips",
+                    vectors ? launch_pool<kVector, kStripRows> : launch_pool<1, kStripRows>);
 }
 
 constexpr int kMostLevels = 3;
@@ -98,10 +184,6 @@ struct PyramidArguments {
   Divisor slabs;
 };
 
-__device__ __forceinline__ uint32_t larger_pairs(DType type, uint32_t a, uint32_t b) {
-  return type == DType::f16 ? larger_pair<DType::f16>(a, b) : larger_pair<DType::bf16>(a, b);
-}
-
 // The maximum of the window around `centre`, which is at `position` along the axis.
 __device__ __forceinline__ uint4 line_maximum(DType type, const uint4* centre, int spacing,
                                               const WindowAxis& axis, int position) {
@@ -109,8 +191,8 @@ __device__ __forceinline__ uint4 line_maximum(DType type, const uint4* centre, i
   const int first = axis.source(position, 0);
   for (int tap = max(first, 0); tap < min(first + axis.size, axis.extent); ++tap) {
     const uint4 value = centre[(tap - position) * spacing];
-    result = {larger_pairs(type, result.x, value.x), larger_pairs(type, result.y, value.y),
-              larger_pairs(type, result.z, value.z), larger_pairs(type, result.w, value.w)};
+    result = type == DType::f16 ? larger_vector<DType::f16>(result, value)
+                                : larger_vector<DType::bf16>(result, value);
   }
   return result;
 }
@@ -193,9 +275,7 @@ bool continues_pyramid(const plan::Layout& layout, int node, const std::vector<b
 
 Candidate offer_pool(const Start& start) {
   const int node = start.node;
-  const Site site = start.site();
-  if (!suits_pyramid(site))
-    return plain_step(node, site.has_vectors() ? "pool_vectors" : "pool_elements", enqueue_pool);
+  if (!suits_pyramid(start.site())) return plain_pool(start);
   std::vector<int> nodes{node};
   while (nodes.size() < kMostLevels && continues_pyramid(start.layout, nodes.back() + 1, start.taken))
     nodes.push_back(nodes.back() + 1);

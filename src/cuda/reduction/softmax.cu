@@ -32,28 +32,39 @@ __global__ void __launch_bounds__(kThreads) softmax_kernel(const __grid_constant
   const int start = outer * extent * stride + column;
   begin_kernel();
 
-  float peak = -kInfinity;
-#pragma unroll 4
-  for (int i = member.rank; i < extent; i += args.team)
-    peak = larger(peak, load_float(args.x, start + i * stride));
+  // Without a branch on the type after each load, a batch of them is in flight together.
+  const auto each = [&](auto visit) {
+    constexpr int kInFlight = 8;
+#pragma unroll 1
+    for (int first = member.rank; first < extent; first += kInFlight * args.team) {
+      float values[kInFlight];
+      const auto read = [&](DType type) {
+#pragma unroll
+        for (int i = 0; i < kInFlight; ++i)
+          values[i] =
+              load_float({args.x.data, type}, start + min(first + i * args.team, extent - 1) * stride);
+      };
+      args.x.dtype == DType::f32 ? read(DType::f32)
+                                 : read(args.x.dtype == DType::f16 ? DType::f16 : DType::bf16);
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        if (first + i * args.team < extent) visit(start + (first + i * args.team) * stride, values[i]);
+      }
+    }
+  };
+  float peak = -kInfinity, sum = 0;
+  each([&](int /*index*/, float value) { peak = larger(peak, value); });
   peak = team_reduce(peak, args.team, Larger{});
-
-  float sum = 0;
-#pragma unroll 1
-  for (int i = member.rank; i < extent; i += args.team)
-    sum += expf(load_float(args.x, start + i * stride) - peak);
+  each([&](int /*index*/, float value) { sum += expf(value - peak); });
   sum = team_reduce(sum, args.team, Add{});
-
   const float normaliser = args.log ? logf(sum) : 1 / sum;
-#pragma unroll 1
-  for (int i = member.rank; i < extent; i += args.team) {
-    const float shifted = load_float(args.x, start + i * stride) - peak;
-    store_float(args.y, start + i * stride, args.log ? shifted - normaliser : expf(shifted) * normaliser);
-  }
+  each([&](int index, float value) {
+    store_float(args.y, index, args.log ? value - peak - normaliser : expf(value - peak) * normaliser);
+  });
 }
 
 void enqueue_softmax(const Site& site, const Addresses& addresses, cudaStream_t stream) {
-  constexpr int kPerThread = 4;
+  constexpr int kPerThread = 8;
   const auto& op = site.op<ir::Softmax>();
   const AxisSplit split = split_at(site.input().shape(), op.axis, op.axis);
   const int team = split.inner == 1 ? power_of_two_for(ceil_div(split.extent, kPerThread), kThreads) : 1;

@@ -5,8 +5,8 @@
 // the recurrent product, a barrier, a thread for each hidden unit, and another barrier. A sequence's scratch
 // holds its state [H], its cell or reset state [H], and the products [G, H].
 #include "cuda/choice/families.h"
-#include "cuda/common/activation.cuh"
 #include "cuda/common/ptx/sm80.cuh"
+#include "cuda/common/recurrent.cuh"
 #include "cuda/common/team.cuh"
 
 namespace darter::cuda {
@@ -16,14 +16,6 @@ using Kind = ir::Recurrent::Kind;
 
 constexpr int kBlock = 1024;
 constexpr int kScratchRows = 6;
-
-struct RecurrentArguments {
-  const float *gates, *weights, *initial_state, *cell_or_bias;
-  float *states, *last_cell, *scratch;
-  int steps, hidden;
-  Kind kind;
-  bool constant_weights;
-};
 
 // The products of gates first..last with `vector`, ready for every thread to read.
 __device__ __forceinline__ void multiply(const RecurrentArguments& args, int first, int last,
@@ -38,21 +30,6 @@ __device__ __forceinline__ void multiply(const RecurrentArguments& args, int fir
     if (lane == 0) products[row] = sum;
   }
   __syncthreads();
-}
-
-enum LstmGate { kInput, kOutput, kForget, kCell };
-enum GruGate { kUpdate, kReset, kHidden };
-
-// These give a unit's next state. sum(gate) is the input's part of a gate plus the recurrent product.
-template <class Sum>
-__device__ __forceinline__ float lstm_state(Sum sum, float& cell) {
-  cell = sigmoid(sum(kForget)) * cell + sigmoid(sum(kInput)) * tanhf(sum(kCell));
-  return sigmoid(sum(kOutput)) * tanhf(cell);
-}
-template <class Sum>
-__device__ __forceinline__ float gru_state(Sum sum, float candidate, float state) {
-  const float update = sigmoid(sum(kUpdate));
-  return (1 - update) * tanhf(candidate) + update * state;
 }
 
 constexpr int kUnitsOfABlock = 4, kSequencesOfAWarp = 4;
@@ -95,15 +72,9 @@ __global__ void __launch_bounds__(kUnitsOfABlock* kWarp)
     if (lane == j / kGates) products[j % kGates] = total;
   }
   if (lane >= kSequencesOfAWarp || first + lane >= batch) return;
-  const auto sum = [&](int gate) { return inputs[gate] + products[gate]; };
-  float& state = args.states[step * batch * hidden + own];
-  if constexpr (kGates == 4) {
-    state = lstm_state(sum, carried);
-    args.last_cell[own] = carried;
-  } else {
-    const float recurrent = sigmoid(sum(kReset)) * (products[kHidden] + args.cell_or_bias[unit]);
-    state = gru_state(sum, inputs[kHidden] + recurrent, carried);
-  }
+  args.states[step * batch * hidden + own] =
+      next_state(inputs, products, kGates == 3 ? args.cell_or_bias[unit] : 0, carried);
+  if constexpr (kGates == 4) args.last_cell[own] = carried;
 }
 
 __global__ void __launch_bounds__(kBlock, 1)
@@ -150,31 +121,13 @@ __global__ void __launch_bounds__(kBlock, 1)
   if (lstm) each_unit([&](int i) { args.last_cell[blockIdx.x * hidden + i] = extra[i]; });
 }
 
-RecurrentArguments arguments_for(const Site& site, const Addresses& addresses) {
-  using ir::Recurrent;
-  const auto floats = [&](const Operand& operand) { return static_cast<float*>(operand.at(addresses).data); };
-  const Kind kind = site.op<Recurrent>().kind;
-  const Operand states = site.output();
-  return {floats(site.input(Recurrent::kGates)),
-          floats(site.input(Recurrent::kWeights)),
-          floats(site.input(Recurrent::kState)),
-          floats(site.input(Recurrent::kCellOrBias)),
-          floats(states),
-          kind == Kind::lstm ? floats(site.output(1)) : nullptr,
-          reinterpret_cast<float*>(addresses.scratch()),
-          states.extent(0),
-          states.extent(2),
-          kind,
-          static_cast<bool>(site.input(Recurrent::kWeights).constant())};
-}
-
 void enqueue_sequences(const Site& site, const Addresses& addresses, cudaStream_t stream) {
   launch(recurrent_kernel, {static_cast<unsigned>(site.output().extent(1)), kBlock}, stream,
-         arguments_for(site, addresses));
+         RecurrentArguments::of(site, addresses));
 }
 
 void enqueue_steps(const Site& site, const Addresses& addresses, cudaStream_t stream) {
-  const RecurrentArguments args = arguments_for(site, addresses);
+  const RecurrentArguments args = RecurrentArguments::of(site, addresses);
   const int batch = site.output().extent(1);
   const unsigned blocks = ceil_div(args.hidden * ceil_div(batch, kSequencesOfAWarp), kUnitsOfABlock);
   for (int step = 0; step < args.steps; ++step) {

@@ -22,9 +22,13 @@ DARTER_DEVICE int opaque(int value) {
 
 // ---- Warps and clusters
 
-// The same in every lane, in a way that the compiler can see: it then keeps what follows in uniform
-// registers.
-DARTER_DEVICE int warp_index() { return __shfl_sync(~0U, static_cast<int>(threadIdx.x / 32), 0); }
+// A value that is the same in every lane, in a way that the compiler can see: it then keeps what follows in
+// uniform registers, and does not work the value out again wherever it is used.
+template <class T>
+DARTER_DEVICE T uniform(T value) {
+  return __shfl_sync(~0U, value, 0);
+}
+DARTER_DEVICE int warp_index() { return uniform(static_cast<int>(threadIdx.x / 32)); }
 DARTER_DEVICE int lane_index() { return static_cast<int>(threadIdx.x % 32); }
 
 // True in one lane of a converged warp, and always in the same one.
@@ -78,8 +82,12 @@ DARTER_DEVICE void arrive(uint32_t barrier, int arrivals) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
 }
 
-DARTER_DEVICE void arrive_in_block(uint32_t barrier, int rank) {
-  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(barrier, rank)) : "memory");
+// For a barrier of this block, or one from in_block(). It has no branch.
+DARTER_DEVICE void arrive_if(uint32_t barrier, bool really) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared::cluster.b64 _, [%0];}" ::"r"(barrier),
+      "r"(static_cast<int>(really))
+      : "memory");
 }
 
 // Arrives, and holds the phase open until copies of this many bytes have landed.
@@ -171,18 +179,19 @@ DARTER_DEVICE void load_im2col(uint32_t to, const CUtensorMap& map, int channel,
 // Each thread that wrote shared memory runs this before the copy engine or the tensor cores read it.
 DARTER_DEVICE void publish_shared() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
+// Makes the stores since the last call one of those that wait_for_store_reads() counts. It takes longer than
+// a store does.
+DARTER_DEVICE void commit_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
+
 DARTER_DEVICE void store_tile(const CUtensorMap& map, int column, int row, uint32_t from) {
-  asm volatile(
-      "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];"
-      "cp.async.bulk.commit_group;" ::"l"(&map),
-      "r"(column), "r"(row), "r"(from)
-      : "memory");
+  asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];" ::"l"(&map),
+               "r"(column), "r"(row), "r"(from)
+               : "memory");
 }
 
 DARTER_DEVICE void store_box(const CUtensorMap& map, int channel, int x, int y, int n, uint32_t from) {
   asm volatile(
-      "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5];"
-      "cp.async.bulk.commit_group;" ::"l"(&map),
+      "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5];" ::"l"(&map),
       "r"(channel), "r"(x), "r"(y), "r"(n), "r"(from)
       : "memory");
 }

@@ -83,6 +83,10 @@ DARTER_DEVICE void pin(int (&values)[kCount]) {
   DARTER_DEVICE void multiply(float(&d)[count], uint64_t a, uint64_t b) {                                \
     DARTER_WGMMA_OF_TYPE(n, count, "%" #i0 ", %" #i1 ", 1, 1, 1, 0, 0", "l"(a), "l"(b))                  \
   }                                                                                                      \
+  template <DType kType>                                                                                 \
+  DARTER_DEVICE void overwrite(float(&d)[count], uint64_t a, uint64_t b) {                               \
+    DARTER_WGMMA_OF_TYPE(n, count, "%" #i0 ", %" #i1 ", 0, 1, 1, 0, 0", "l"(a), "l"(b))                  \
+  }                                                                                                      \
   template <DType kType, bool kRowsAlongK = false>                                                       \
   DARTER_DEVICE void multiply(float(&d)[count], const uint32_t* a, uint64_t b) {                         \
     DARTER_WGMMA_OF_TYPE(n, count, "{%" #i0 ", %" #i1 ", %" #i2 ", %" #i3 "}, %" #i4 ", 1, 1, 1, %" #i5, \
@@ -91,6 +95,7 @@ DARTER_DEVICE void pin(int (&values)[kCount]) {
 
 // multiply<kType>(d, a, b) takes N from the size of d. A is in shared memory, or in registers in the order in
 // which 16 columns of D pack into pairs. With kRowsAlongK, B lies transposed: a row for each K.
+// overwrite() ignores what d held.
 DARTER_DEFINE_MULTIPLY(16, 8, 8, 9, 10, 11, 12, 13)
 DARTER_DEFINE_MULTIPLY(32, 16, 16, 17, 18, 19, 20, 21)
 DARTER_DEFINE_MULTIPLY(64, 32, 32, 33, 34, 35, 36, 37)

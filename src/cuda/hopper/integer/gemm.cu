@@ -165,6 +165,7 @@ DARTER_DEVICE void consume(const IntegerArguments& arguments, Consumer<Tile> con
       pieces.for_each_box(
           epilogue.y.dtype, pieces.result_room, pixel, tile.filter,
           [&](uint32_t from, int column, int row) { ptx::store_tile(gemm.output_map, column, row, from); });
+      ptx::commit_stores();
     }
     __syncwarp();
   }
