@@ -3,12 +3,12 @@
 Usage: DARTER_BIN=... python bench/gpu_models.py [--wide | NAME:BATCH[,BATCH...] ...]
 
 --wide takes the architectures of bench/architectures.py, at batch 1 and at a large batch, also with the
-portable kernels. It needs more than a quarter of an hour.
+portable kernels. It needs about a quarter of an hour on 16 cores.
 
 The peer is the fastest of PyTorch 2.11's eager mode, torch.jit.optimize_for_inference and torch.compile,
 each in fp16, channels-last, with BatchNorm folded and cudnn.benchmark on, replayed as a CUDA graph. Darter's
-error against PyTorch's fp32 output may be 1.5 times the peer's own plus 1e-3. Each case has a process, so
-that they compile side by side; then they take the GPU in turn.
+error against PyTorch's fp32 output may be 1.5 times the peer's own plus 1e-3. Each case has a process. They
+export and compile side by side, which uses the GPU for only a few runs each, and are timed one at a time.
 """
 
 import contextlib
@@ -36,9 +36,10 @@ CLASSIFIERS = list(architectures.CLASSIC)
 DEFAULT_CASES = [f"{name}:1,128" for name in CLASSIFIERS] + ["resnet50:8", "yolov8n:1,32", "yolo11s:1,32"]
 # Also timed with the kernels for other GPUs than Hopper.
 PORTABLE = ["resnet50", *architectures.WIDE]
-CASES_AT_ONCE = 20
-SECONDS = 0.3
+SECONDS = 0.1
 BURST_MILLISECONDS, LONGEST_BURST = 20, 64
+PROCESSES = multiprocessing.get_context("fork")
+TIMING = PROCESSES.Lock()
 
 
 def darter(*arguments: object, portable: bool = False) -> str:
@@ -158,33 +159,25 @@ def measure(name: str, batch: int, folder: Path, take_turn: Callable[[], None]) 
     }
 
 
-def worker(name: str, batch: int, ready: Any, turn: Any, results: Any) -> None:
+def attempt(case: tuple[str, int]) -> tuple[str, int, Any]:
     @functools.cache
     def take_turn() -> None:
         torch.cuda.empty_cache()
-        ready.wait()
-        turn.acquire()
+        turn.enter_context(TIMING)
 
-    result = None
+    name, batch = case
     try:
-        with tempfile.TemporaryDirectory() as folder:
-            result = measure(name, batch, Path(folder), take_turn)
+        with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as turn:
+            return name, batch, measure(name, batch, Path(folder), take_turn)
     except Exception as error:  # One case's failure must not cost the others their results.
         print(f"{name}:{batch} failed: {type(error).__name__}: {str(error)[:600]}", file=sys.stderr)
-    take_turn()
-    results.put((name, batch, result))
-    turn.release()
+        return name, batch, None
 
 
 def results_of(cases: list[tuple[str, int]]) -> Iterator[tuple[str, int, Any]]:
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
-    context = multiprocessing.get_context("fork")
-    for first in range(0, len(cases), CASES_AT_ONCE):
-        group = cases[first : first + CASES_AT_ONCE]
-        ready, turn, queue = context.Barrier(len(group)), context.Lock(), context.Queue()
-        for case in group:
-            context.Process(target=worker, args=(*case, ready, turn, queue)).start()
-        yield from (queue.get() for _ in group)
+    with PROCESSES.Pool(len(os.sched_getaffinity(0)), maxtasksperchild=1) as pool:
+        yield from pool.imap_unordered(attempt, cases)
 
 
 def groups_of(name: str, batch: int) -> list[str]:
