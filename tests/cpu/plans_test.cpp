@@ -200,7 +200,7 @@ TEST(Plans, KeepStrassensMethodFromRowsThatAreDifferentImages) {
     return kernels_of(*context->compile(graph)).back();
   };
   EXPECT_EQ(kernel({0, 1, 2}), "strassen");
-  EXPECT_EQ(kernel({1, 0, 2}), "direct");
+  EXPECT_EQ(kernel({1, 0, 2}), "pointwise");
 }
 
 TEST(Plans, KeepANanWithinItsImageInStrassensMethod) {

@@ -105,8 +105,13 @@ class RoughSigmoid {
   DARTER_INLINE Vec operator()(Vec x) const {
     x *= factor_;
     const Vec fraction = _mm512_reduce_ps(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
-    const Vec power = _mm512_scalef_ps(polynomial(fraction, 1.F, 0.6951168F, 0.2276450F, 0.0770670F), x);
-    return _mm512_rcp14_ps(power + 1);
+    // Rounding towards zero keeps the power finite.
+    const Vec divisor =
+        1 + _mm512_scalef_round_ps(polynomial(fraction, 1.F, 0.6951168F, 0.2276450F, 0.0770670F), x,
+                                   _MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC);
+    // Without Newton's step, the estimate's error would grow with a SiLU's input.
+    const Vec estimate = _mm512_rcp14_ps(divisor);
+    return estimate * (2 - divisor * estimate);
   }
 
  private:
