@@ -91,6 +91,12 @@ void gated_halves(Maker& m) {
   m.output(m.conv(gated, 256, {}));
 }
 
+// Large enough for Strassen's method with the longest vectors, and with two stretches of depth.
+void wide_halves(Maker& m) {
+  const ValueId x = m.input({1, 131, 1152});
+  m.output(m.conv(x, 1152, {.activation = kRelu6, .residual = Residual::before}, x));
+}
+
 // The MLP of a SegFormer or a PVT, whose depthwise layer sees the tokens as an image.
 void block_of_tokens(Maker& m) {
   const ValueId x = m.input({2, 21 * 13, 16});
@@ -134,6 +140,7 @@ const bool registered = add_cases({
     layer("halves_many_blocks", {3, 110, 416}, 416, {.activation = kRelu6, .residual = Residual::before}),
     layer("halves_deep", {1, 135, 1552}, 256, {.activation = kSilu}),
     {.name = "halves_gated", .build = gated_halves, .roundings = 2},
+    {.name = "halves_wide", .build = wide_halves, .cpu_only = true},
     layer("band_wider_than_a_block", {1, 3, 2500, 5}, 7, {same_window(5, 2)}),
     layer("band_with_gaps", {1, 20, 21, 10}, 20, {same_window(3, 1, 40)}),
     layer("band_deeper_than_the_cache", {1, 4, 4, 2100}, 17, {same_window(3, 2), 1, kSilu}),

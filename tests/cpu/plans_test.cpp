@@ -182,7 +182,7 @@ TEST(Plans, GatherFramesInWinogradsTransform) {
             Names{"frames_winograd_4x4"});
 }
 
-// Only those take Strassen's method.
+// Long vectors take Strassen's method only for larger layers.
 std::unique_ptr<plan::Context> context_with_short_vectors() {
   setenv("DARTER_CPU_ISA", "avx2", 1);
   auto context = open_device({.threads = 1})->make_context();

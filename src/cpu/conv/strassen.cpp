@@ -47,6 +47,9 @@ bool is_a_batch(const Preparation& preparation, int64_t size) {
   });
 }
 
+// Of a part. One product's left side and a panel then about fill a second-level cache.
+int64_t most_depth(int64_t lanes) { return lanes > 8 ? 512 : 768; }
+
 class Strassen {
  public:
   Strassen(Preparation& preparation, const Layer& layer)
@@ -56,7 +59,8 @@ class Strassen {
         panel_(preparation.machine.kernels.panel),
         rows_(joined_rows(layer)),
         runs_(layer.images * layer.output_pixels() / rows_),
-        stretches_(Split::at_most(layer.channels / 2 / lanes_, kMostDepth / lanes_)) {
+        stretches_(Split::at_most(layer.channels / 2 / lanes_, most_depth(lanes_) / lanes_)),
+        columns_at_once_(lanes_ > 8 ? 2 : 4) {
     const int64_t depth = stretches_.largest() * lanes_;
     const int64_t tiles = rows_ / 2 / kTileRows, blocks = ceil_div(tiles, kMostTiles);
     blocks_ = Split::into(
@@ -68,7 +72,7 @@ class Strassen {
     left_pitch_ = staggered(pairs * depth);
     part_pitch_ = staggered(pairs * panel_);
     scratch_.reserve(kProducts * left_pitch_);
-    sums_ = scratch_.reserve(4 * kColumnsAtOnce * part_pitch_);
+    sums_ = scratch_.reserve(4 * columns_at_once_ * part_pitch_);
     spare_ = scratch_.reserve(depth * panel_);
     if (layer.gate >= 0 || layer.affine) scaled_ = scratch_.reserve(2 * kTileRows * layer.channels);
   }
@@ -84,8 +88,8 @@ class Strassen {
                      task * rows_ + (tiles.end == blocks_.total ? rows_ : 2 * tiles.end * kTileRows)};
     for (int64_t stretch = 0; stretch < stretches_.parts; ++stretch) {
       sum_input(frame, rows, stretch);
-      for (int64_t column = columns.begin; column < columns.end; column += kColumnsAtOnce) {
-        const Range some{column, std::min(column + kColumnsAtOnce, columns.end)};
+      for (int64_t column = columns.begin; column < columns.end; column += columns_at_once_) {
+        const Range some{column, std::min(column + columns_at_once_, columns.end)};
         multiply(frame, rows, stretch, some,
                  some.end < columns.end ? weights(stretch, 0, some.end)
                                         : weights((stretch + 1) % stretches_.parts, 0, columns.begin));
@@ -94,9 +98,7 @@ class Strassen {
   }
 
  private:
-  // Of a part. One product's left side then about fills a second-level cache.
-  static constexpr int64_t kMostDepth = 768, kMostTiles = 24;
-  static constexpr int64_t kColumnsAtOnce = 4;
+  static constexpr int64_t kMostTiles = 24;
 
   // Each stretch of the depth is a matrix of parts by itself.
   Terms<const float*> weights(int64_t stretch, int64_t index, int64_t column) const {
@@ -161,7 +163,7 @@ class Strassen {
   Share share(const Frame& frame, Range rows, int64_t stretch, int64_t index, int64_t column,
               int64_t part) const {
     const int64_t row = rows.begin + part / 2, filter = (2 * column + part % 2) * panel_;
-    const Destination sums{frame.scratch + sums_ + (column % kColumnsAtOnce * 4 + part) * part_pitch_,
+    const Destination sums{frame.scratch + sums_ + (column % columns_at_once_ * 4 + part) * part_pitch_,
                            panel_};
     const Destination y{layer_.y.destination(frame)[row] + filter, 2 * layer_.y.pitch};
     Share result{{sums.data, sums.pitch}, sums, ceil_div<int64_t>(rows.end - row, 2), 1};
@@ -182,6 +184,7 @@ class Strassen {
   Split stretches_;      // Of the vectors in a part's depth.
   Split blocks_;         // Of a run's whole register tiles.
   Split columns_;        // Of pairs of panels.
+  int64_t columns_at_once_;
   ScratchPlan scratch_;
   int64_t left_pitch_, part_pitch_, sums_, spare_, scaled_ = -1;
 };
@@ -191,16 +194,16 @@ class Strassen {
 bool suits_strassen(const Preparation& preparation, const Layer& layer) {
   const Kernels& kernels = preparation.machine.kernels;
   if (!layer.op.window.is_pointwise() || layer.op.groups != 1 || layer.word_channels != 1) return false;
-  // The thresholds below are known to hold for short vectors only.
-  if (kernels.lanes > 8) return false;
   if (layer.channels % (int64_t{2} * kernels.lanes) != 0 || layer.filters % (int64_t{2} * kernels.panel) != 0)
     return false;
   // Where the sequence is the leading axis, the rows of an entry are few or are the batch's images.
   if (layer.entry_rows < 48 || is_a_batch(preparation, layer.entry_rows)) return false;
-  // The additions grow with channels + filters, and the saving with their product.
-  constexpr int64_t kBreakEven = 200, kFewestRows = 128;
+  // The additions grow with channels + filters, and the saving with their product. Long vectors wait longer
+  // for the additions' memory.
+  constexpr int64_t kFewestRows = 128;
+  const int64_t break_even = kernels.lanes > 8 ? 450 : 200;
   return joined_rows(layer) >= kFewestRows &&
-         layer.channels * layer.filters >= kBreakEven * (layer.channels + layer.filters);
+         layer.channels * layer.filters >= break_even * (layer.channels + layer.filters);
 }
 
 Operation prepare_strassen(Preparation& preparation, const Layer& layer) {

@@ -11,6 +11,8 @@ constexpr int64_t kLineWords = 16, kPanel = kPanelVectors * kLanes;
 // The words of a and of b that a tile reads in one round of its loop.
 constexpr int64_t kLeftRound = kTileRows * kLanes, kRightRound = kLanes * kPanel;
 constexpr int64_t kRoundsAhead = 6;
+// Pairs of hints in each round, with which four tiles fetch a whole term of b between them.
+constexpr int64_t kGroups = kRightRound > 8 * kLineWords ? kRightRound / (8 * kLineWords) : 1;
 
 using Parts = Terms<const float*>;
 
@@ -88,7 +90,7 @@ template <int kRows, int kSign = 0>
       if (residual.data) announce_rows<kRows, will_read>(residual[row], residual.pitch);
     }
     const float* ahead = (tile & pass.term_bits ? product.next_b.second : product.next_b.first) +
-                         (tile >> pass.term_bits) * ahead_step * rounds;
+                         (tile >> pass.term_bits) * ahead_step * rounds * kGroups;
 
     Vec sums[kRows][kPanelVectors] = {};
     Parts right = b;
@@ -97,11 +99,13 @@ template <int kRows, int kSign = 0>
       DARTER_UNROLL
       for (int word = 0; word < kLeftRound; word += kLineWords)
         will_read(a + kRoundsAhead * kLeftRound + word);
-      will_read_later(ahead);
-      will_read_later(ahead + kLineWords);
-      ahead = opaque(ahead + ahead_step);
       DARTER_UNROLL
       for (int k = 0; k < kLanes; ++k) {
+        if (k % (kLanes / kGroups) == 0) {
+          will_read_later(ahead);
+          will_read_later(ahead + kLineWords);
+          ahead = opaque(ahead + ahead_step);
+        }
         Vec words[kPanelVectors];
         DARTER_UNROLL
         for (int j = 0; j < kPanelVectors; ++j) {
@@ -152,7 +156,7 @@ void strassen_multiply(const StrassenProduct& product) {
   const Pass pass{product,
                   {Finisher(product.shares[0].epilogue), Finisher(product.shares[1].epilogue)},
                   term_bits,
-                  least(parts_of(kRightRound, most(tiles >> term_bits, 1)), 2 * kLineWords)};
+                  least(parts_of(kRightRound / kGroups, most(tiles >> term_bits, 1)), 2 * kLineWords)};
   const Parts& b = product.b;
   if (b.sign != 0) (b.sign > 0 ? multiply_tiles<kTileRows, 1> : multiply_tiles<kTileRows, -1>)(pass, b, 0, 1);
   const Parts summed{b.sign == 0 ? b.first : product.spare};
