@@ -3,7 +3,7 @@
 
 #include "cuda/choice/families.h"
 #include "cuda/common/site.h"
-#include "cuda/hopper/attention.h"
+#include "cuda/hopper/attention/kernel.h"
 #include "cuda/hopper/tensor_map.h"
 
 namespace darter::cuda {

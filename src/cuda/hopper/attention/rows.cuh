@@ -4,7 +4,7 @@
 #include <cfloat>
 
 #include "cuda/common/activation.cuh"
-#include "cuda/hopper/attention.h"
+#include "cuda/hopper/attention/kernel.h"
 #include "cuda/hopper/piece.cuh"
 
 namespace darter::cuda {

@@ -6,7 +6,7 @@
 // several heads, the heads' stages alternate. Every warp releases every stage, whether or not it reads it. No
 // warpgroup overlaps its own products with its softmax, since the others keep the tensor cores busy
 // meanwhile.
-#include "cuda/hopper/attention_rows.cuh"
+#include "cuda/hopper/attention/rows.cuh"
 #include "cuda/hopper/gemm_parts.cuh"
 
 namespace darter::cuda {
