@@ -63,7 +63,10 @@ Case attention(const std::string& name, const Heads& size, const Shape& bias = {
 void rising_scores(Maker& m) {
   constexpr int64_t kKeys = 700, kDepth = 16;
   const Array keys = m.random({1, kKeys, 1, kDepth});
-  for (int64_t key = 0; key < kKeys; ++key) keys.values<float>()[key * kDepth] = static_cast<float>(key / 8);
+  for (int64_t key = 0; key < kKeys; ++key) {
+    const int64_t level = key / 8;
+    keys.values<float>()[key * kDepth] = static_cast<float>(level);
+  }
   const ValueId k = m.input(keys.to(m.graph.dtype(m.input({1}))));
   for (const int64_t queries : {100, 9000})
     m.output(
