@@ -55,7 +55,7 @@ class VideoDecoder {
   void restart();
 
   const std::shared_ptr<const Track>& track() const;
-  // Back, to put them in order.
+  // How many frames it may keep back in order to reorder them.
   int most_frames_held() const;
   // Otherwise the frames' times are only counted up at a guessed rate.
   bool has_timestamps() const;
