@@ -8,6 +8,7 @@ from pathlib import Path
 
 import agreement
 import numpy as np
+import onnx
 import pytest
 from onnx_support import difference, infer, oracle
 from PIL import Image
@@ -122,12 +123,36 @@ def test_model_agrees_with_onnx_runtime(darter, device, models, name):
         assert difference(found, expected, rtol=1e-3, atol=1e-3) is None
 
 
+QUERIES = "/model/decoder/TopK_output_1"
+
+
+def with_given_queries(path):
+    """DEIM, taking as an input the cells that it would choose as queries, and also giving the cells' logits.
+
+    Its last places are near ties, and a query that slips in changes the others' scores. A thousandth of noise
+    in the picture does that to ONNX Runtime too. So the choice is checked apart from what follows from it.
+    """
+    model = onnx.load(path)
+    choice = next(node for node in model.graph.node if QUERIES in node.output)
+    model.graph.node.remove(choice)
+    model.graph.input.append(onnx.helper.make_tensor_value_info(QUERIES, onnx.TensorProto.INT64, None))
+    model.graph.output.append(onnx.helper.make_empty_tensor_value_info(choice.input[0]))
+    return model
+
+
 def test_model_that_sorts_its_detections_agrees_with_onnx_runtime(darter, device, models):
     path = models / "deimv2_atto.onnx"
     images = np.concatenate([photo(name, 320, 320) for name in ["messi5.jpg", "fruits.jpg"]]) / 255
     inputs = {"images": images, "orig_target_sizes": np.int64([[548, 342], [3840, 2160]])}
-    found, expected = infer(darter, path, inputs, "--device", device), oracle(path, inputs)
+    outputs = [f"--output={name}" for name in ["labels", "boxes", "scores", QUERIES]]
+    *found, queries = infer(darter, path, inputs, "--device", device, *outputs)
+    *expected, logits = oracle(with_given_queries(path), inputs | {QUERIES: queries})
     for image in range(2):
+        chances = 1 / (1 + np.exp(-logits[image]))
+        passed_over = np.delete(chances, queries[image])
+        assert passed_over.size == chances.size - queries.shape[1]
+        tolerance = 0 if device == "cpu" else agreement.SCORE_TOLERANCE
+        assert passed_over.max() <= chances[queries[image]].min() + tolerance
         detections = [
             (boxes[image], scores[image], labels[image]) for labels, boxes, scores in (found, expected)
         ]
