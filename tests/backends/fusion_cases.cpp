@@ -123,6 +123,17 @@ void rotations(Maker& m) {
   }
 }
 
+// Large enough for the kernel of their own, with each input as the first one's factor.
+void many_rotations(Maker& m) {
+  const Shape pairs{6, 1367, 128, 2, 1}, angles{1367, 128, 2, 1};
+  const ValueId x = m.input(pairs),
+                reversed = m.add(ir::Slice{{0, 0, 0, 1, 0}, {1, 1, 1, -1, 1}, pairs}, {x});
+  const ValueId cosines = m.constant(m.random(angles)), sines = m.input(angles);
+  m.output(m.add(ir::Map{{{Fn::mul, 1}, {Fn::multiply_add, 2, 3}}}, {x, cosines, reversed, sines}));
+  m.output(m.add(ir::Map{{{Fn::mul, 2}, {Fn::multiply_add, 3, 1}}}, {reversed, x, sines, cosines}));
+  m.output(m.add(ir::Map{{{Fn::mul, 3}, {Fn::multiply_add, 1, 2}}}, {x, m.input(pairs), sines, cosines}));
+}
+
 const bool registered = add_cases({
     norm_beside("after_rows", "norm_vectors+rows",
                 [](Maker& m, ValueId x) { return norm(m, gathered(m, x, 45, true)); }),
@@ -183,6 +194,7 @@ const bool registered = add_cases({
     excitation("residual", {1, 9, 9, 520}, 130, {{Fn::mul, 1}, {Fn::add, 2}, {Fn::relu}}),
     {"map_transposing", transposing_maps, {"map_squares", "copy_squares"}, 2},
     {"map_rotations", rotations},
+    {"map_many_rotations", many_rotations, {}, 1, true},
 });
 
 }  // namespace

@@ -1,42 +1,14 @@
 // Map: an interpreter for element-wise chains. A thread carries its elements through every link, and loads an
-// operand when a link names it.
-//
-// It holds one element, or one vector along the output's dense axis. Where the input is dense along another
-// axis, as between NCHW and NHWC, a block instead computes a tile along that axis and writes it along the
-// output's. In between the tile lies in shared memory, with a word of padding after every 32.
+// operand when a link names it. It holds one element, or one or two vectors along the output's dense axis.
 #include <algorithm>
 #include <utility>
 
 #include "cuda/choice/families.h"
-#include "cuda/common/indexing.cuh"
 #include "cuda/elementwise/copy.h"
-#include "cuda/elementwise/functions.cuh"
+#include "cuda/elementwise/map.cuh"
 
 namespace darter::cuda {
 namespace {
-
-constexpr int kOutput = Walk::kOutput;
-using Offsets = int[kOutput + 1];
-
-struct MapArguments {
-  Tensor tensors[kOutput + 1];
-  Offsets last_strides;
-  ir::Link links[ir::kMaxMapLinks];
-  int link_count;
-  Indexer<kOutput + 1> indexer;
-  int count;
-  int swapped_pairs, scattered;  // See Walk.
-  int prefetched;                // A bit for each input that is worth it.
-  bool backwards;
-};
-
-// Indexing the array at run time would move it to local memory.
-__device__ __forceinline__ int offset_of(const Offsets& offsets, int input) {
-  int offset = offsets[0];
-#pragma unroll
-  for (int i = 1; i < kOutput; ++i) offset = input == i ? offsets[i] : offset;
-  return offset;
-}
 
 // The links load their operands one after another, so this starts the later ones on their way.
 __device__ __forceinline__ void prefetch_operands(const MapArguments& args, const Offsets& offsets,
@@ -56,31 +28,6 @@ template <int kWidth>
 __device__ __forceinline__ void swap_pairs(float (&values)[kWidth]) {
 #pragma unroll
   for (int i = 0; i < kWidth; i += 2) values[i] = std::exchange(values[i + 1], values[i]);
-}
-
-// `load(input, values)` gives the thread's elements of an input.
-template <bool kTakesThree = true, class T, int kWidth, class Load>
-__device__ __forceinline__ void run_chain(const MapArguments& args, T (&x)[kWidth], Load load) {
-  load(0, x);
-#pragma unroll 1
-  for (int index = 0; index < args.link_count; ++index) {
-    const ir::Link link = args.links[index];
-    T y[kWidth] = {};
-    if (ir::operand_count(link.fn) > 0) load(link.y, y);
-    if (kTakesThree && ir::operand_count(link.fn) == 2) {
-      T z[kWidth];
-      load(link.z, z);
-#pragma unroll
-      for (int i = 0; i < kWidth; ++i)
-        x[i] = link.fn == ir::Fn::multiply_add ? x[i] + y[i] * z[i] : x[i] != 0 ? y[i] : z[i];
-      continue;
-    }
-    if (link.swapped && ir::operand_count(link.fn) == 1) {
-#pragma unroll
-      for (int i = 0; i < kWidth; ++i) x[i] = std::exchange(y[i], x[i]);
-    }
-    apply(link, x, y);
-  }
 }
 
 template <class T, int kWidth>
@@ -180,6 +127,47 @@ __global__ void __launch_bounds__(kThreads, kTakesThree ? 3 : 4)
     store_floats<kVector>(args.tensors[kOutput], offsets[kOutput] + i * steps.of[kOutput], x + i * kVector);
 }
 
+// A sum of two products of four inputs, as in a rotary embedding. Interpreted, its loads would follow each
+// other. The first input's factor is that of the first link.
+__global__ void __launch_bounds__(kThreads, 3)
+    map_products(const __grid_constant__ MapArguments args, const __grid_constant__ Steps steps) {
+  constexpr int kFactors = 4;
+  Offsets offsets;
+  args.indexer.locate(thread_index(args.backwards), offsets);
+  begin_kernel();
+  if (thread_index(args.backwards) >= args.count) return;
+
+  prefetch_operands(args, offsets, steps.of);
+  Fetched<kVector> fetched[kFactors] = {};
+#pragma unroll
+  for (int repeat = 0; repeat < kRepeats; ++repeat) {
+#pragma unroll
+    for (int i = 0; i < kFactors; ++i) {
+      if (repeat == 0 || steps.of[i] != 0)
+        fetched[i].fetch(args.tensors[i], offsets[i] + repeat * steps.of[i]);
+    }
+    float x[kFactors][kVector];
+#pragma unroll
+    for (int i = 0; i < kFactors; ++i) {
+      fetched[i].unpack(args.tensors[i].dtype, x[i]);
+      if (i == args.swapped_pairs) swap_pairs(x[i]);
+    }
+    const auto combine = [&](int first, int second, int third) {
+#pragma unroll
+      for (int j = 0; j < kVector; ++j) x[0][j] = x[0][j] * x[first][j] + x[second][j] * x[third][j];
+    };
+    args.links[0].y == 1 ? combine(1, 2, 3) : args.links[0].y == 2 ? combine(2, 1, 3) : combine(3, 1, 2);
+    store_floats<kVector>(args.tensors[kOutput], offsets[kOutput] + repeat * steps.of[kOutput], x[0]);
+  }
+}
+
+bool is_sum_of_products(const MapArguments& args) {
+  const ir::Link &product = args.links[0], &sum = args.links[1];
+  return args.link_count == 2 && product.fn == ir::Fn::mul && sum.fn == ir::Fn::multiply_add &&
+         (1 << product.y | 1 << sum.y | 1 << sum.z) == 0b1110 &&
+         std::count(args.last_strides, args.last_strides + 4, 0) == 0;
+}
+
 // The axis along which a thread takes its vectors, or -1 if it should take only one.
 int axis_to_repeat(const Walk& walk, const ir::Map& op) {
   const auto common = [](const ir::Link& link) {
@@ -202,138 +190,6 @@ int axis_to_repeat(const Walk& walk, const ir::Map& op) {
   return best;
 }
 
-// A plane is `width` along the input's dense axis and `height` along the output's.
-struct Plane {
-  int width, height;
-  int width_shift, height_shift;  // A tile's sides, as powers of two.
-  Divisor tiles_across, tiles_down;
-  Offsets strides_across;
-  int transposed;  // See Walk.
-};
-
-__global__ void __launch_bounds__(kThreads)
-    map_tiles(const __grid_constant__ MapArguments args, const __grid_constant__ Plane plane) {
-  __shared__ float tile[Walk::kTileElements + Walk::kTileElements / kWarp];
-  int block = block_index(args.backwards);
-  const int left = plane.tiles_across.peel(block) << plane.width_shift;
-  const int top = plane.tiles_down.peel(block) << plane.height_shift;
-  Offsets offsets;
-  args.indexer.locate(block, offsets);
-  const auto slot = [](int i) { return static_cast<int>(i * kThreads + threadIdx.x); };
-  begin_kernel();
-
-  float results[kVector];
-  run_chain(args, results, [&](int input, float(&values)[kVector]) {
-    const Tensor tensor = args.tensors[input];
-    const int offset = offset_of(offsets, input);
-    const auto read = [&](DType type) {
-#pragma unroll
-      for (int i = 0; i < kVector; ++i) {
-        const int x = min(left + (slot(i) & ((1 << plane.width_shift) - 1)), plane.width - 1);
-        const int y = min(top + (slot(i) >> plane.width_shift), plane.height - 1);
-        values[i] = load_float({tensor.data, type},
-                               offset + y * args.last_strides[input] + x * plane.strides_across[input]);
-      }
-    };
-    // Without a branch on the size after each load, they are all in flight together.
-    tensor.dtype == DType::f32 ? read(DType::f32)
-                               : read(tensor.dtype == DType::f16 ? DType::f16 : DType::bf16);
-  });
-#pragma unroll
-  for (int i = 0; i < kVector; ++i) tile[slot(i) + slot(i) / kWarp] = results[i];
-  __syncthreads();
-
-#pragma unroll
-  for (int i = 0; i < kVector; ++i) {
-    const int y = slot(i) & ((1 << plane.height_shift) - 1);
-    const int x = slot(i) >> plane.height_shift;
-    const int from = (y << plane.width_shift) + x;
-    if (left + x < plane.width && top + y < plane.height) {
-      store_float(args.tensors[kOutput],
-                  offsets[kOutput] + (left + x) * plane.strides_across[kOutput] + top + y,
-                  tile[from + from / kWarp]);
-    }
-  }
-}
-
-// Only the one transposed input goes through shared memory, and both sides move vectors. A row that ends
-// within a vector is read to the vector's end, which its pitch covers.
-__global__ void __launch_bounds__(kThreads)
-    map_squares(const __grid_constant__ MapArguments args, const __grid_constant__ Plane plane) {
-  constexpr int kSide = Walk::kSquareSide, kAcross = kSide / kVector, kLines = kThreads / kAcross;
-  __shared__ float tile[kSide][kSide + 1];
-  int block = block_index(args.backwards);
-  const int left = plane.tiles_across.peel(block) * kSide;
-  const int top = plane.tiles_down.peel(block) * kSide;
-  Offsets offsets;
-  args.indexer.locate(block, offsets);
-  const int first = static_cast<int>(threadIdx.x) % kAcross * kVector;
-  const int line = static_cast<int>(threadIdx.x) / kAcross;
-  const Tensor source = args.tensors[plane.transposed];
-  begin_kernel();
-
-  if (left + first < plane.width) {
-    Fetched<kVector> fetched[kSide / kLines];
-#pragma unroll
-    for (int i = 0; i < kSide / kLines; ++i) {
-      const int y = min(top + line + i * kLines, plane.height - 1);
-      fetched[i].fetch(source, offset_of(offsets, plane.transposed) +
-                                   y * args.last_strides[plane.transposed] + left + first);
-    }
-#pragma unroll
-    for (int i = 0; i < kSide / kLines; ++i) {
-      float values[kVector];
-      fetched[i].unpack(source.dtype, values);
-#pragma unroll
-      for (int j = 0; j < kVector; ++j) tile[first + j][line + i * kLines] = values[j];
-    }
-  }
-  __syncthreads();
-
-  const int y = top + first;
-#pragma unroll 1
-  for (int x = left + line; x < min(left + kSide, plane.width) && y < plane.height; x += kLines) {
-    float results[kVector];
-    run_chain(args, results, [&](int input, float(&values)[kVector]) {
-      const int offset = offset_of(offsets, input) + x * plane.strides_across[input];
-      if (input == plane.transposed) {
-#pragma unroll
-        for (int i = 0; i < kVector; ++i) values[i] = tile[x - left][first + i];
-      } else if (args.last_strides[input] == 0) {
-#pragma unroll
-        for (int i = 0; i < kVector; ++i)
-          values[i] = i == 0 ? load_float(args.tensors[input], offset) : values[0];
-      } else {
-        load_floats<kVector>(args.tensors[input], offset + y, values);
-      }
-    });
-    store_some(args.tensors[kOutput], offsets[kOutput] + x * plane.strides_across[kOutput] + y,
-               plane.height - y, results);
-  }
-}
-
-// Takes the last two axes out of the walk.
-Plane take_plane(Walk& walk) {
-  const size_t across = walk.shape.size() - 2;
-  const int width = static_cast<int>(std::exchange(walk.shape[across], 1));
-  const int height = static_cast<int>(std::exchange(walk.shape.back(), 1));
-  const int short_side = power_of_two_for(std::min(width, height), kWarp);
-  const bool square = walk.kind == Walk::Kind::squares;
-  const int tile_width = square            ? Walk::kSquareSide
-                         : width <= height ? short_side
-                                           : Walk::kTileElements / short_side;
-  const int tile_height = square ? Walk::kSquareSide : Walk::kTileElements / tile_width;
-  Plane plane{width,
-              height,
-              __builtin_ctz(tile_width),
-              __builtin_ctz(tile_height),
-              ceil_div(width, tile_width),
-              ceil_div(height, tile_height)};
-  for (int i = 0; i <= kOutput; ++i) plane.strides_across[i] = static_cast<int>(walk.strides[i][across]);
-  plane.transposed = walk.transposed;
-  return plane;
-}
-
 void enqueue_map(const Site& site, const Addresses& addresses, cudaStream_t stream) {
   const auto& op = site.op<ir::Map>();
   Walk walk(site);
@@ -354,13 +210,8 @@ void enqueue_map(const Site& site, const Addresses& addresses, cudaStream_t stre
     tensor.data = static_cast<std::byte*>(tensor.data) - size_of(tensor.dtype);
   }
 
-  if (walk.kind == Walk::Kind::tiles || walk.kind == Walk::Kind::squares) {
-    const Plane plane = take_plane(walk);
-    args.indexer = {walk.shape, walk.strides};
-    const unsigned blocks = count_of(walk.shape) * plane.tiles_across.value() * plane.tiles_down.value();
-    return launch(walk.kind == Walk::Kind::tiles ? map_tiles : map_squares, {blocks, kThreads}, stream, args,
-                  plane);
-  }
+  if (walk.kind == Walk::Kind::tiles || walk.kind == Walk::Kind::squares)
+    return launch_map_planes(args, walk, stream);
   if (op.links.empty()) return launch_copy(args.tensors[0], args.tensors[kOutput], walk, stream);
   const auto is_bytes = [](const Tensor& tensor) {
     return tensor.data != nullptr && tensor.dtype == DType::u8;
@@ -377,8 +228,10 @@ void enqueue_map(const Site& site, const Addresses& addresses, cudaStream_t stre
     const bool takes_three = std::any_of(op.links.begin(), op.links.end(), [](const ir::Link& link) {
       return ir::operand_count(link.fn) == 2;
     });
-    return launch(takes_three ? map_repeats<true> : map_repeats<false>, {blocks_for(args.count), kThreads},
-                  stream, args, steps);
+    return launch(is_sum_of_products(args) ? map_products
+                  : takes_three            ? map_repeats<true>
+                                           : map_repeats<false>,
+                  {blocks_for(args.count), kThreads}, stream, args, steps);
   }
   const auto kernel = op.integer                         ? map_kernel<int64_t, 1>
                       : walk.kind == Walk::Kind::vectors ? map_kernel<float, kVector>
