@@ -211,7 +211,8 @@ void Scheduler::release(std::vector<Item> batch, Seconds service_time) {
 
 void Scheduler::wake() {
   const std::lock_guard lock(mutex_);
-  work_.notify_one();
+  // Every served picture ends a client, and the submitted items never wait for one.
+  if (channels_.size() > 1) work_.notify_one();
   for (const auto& channel : channels_) {
     if (channel->client && channel->client->has_ended()) channel->changed.notify_all();
   }

@@ -5,6 +5,15 @@
 
 namespace darter::media::jpeg {
 
+// The 32 bits that lie `shift` % 32 bits into two words.
+DARTER_JPEG_CODE uint32_t bits_at(uint32_t first, uint32_t second, uint32_t shift) {
+#ifdef __CUDA_ARCH__
+  return __funnelshift_l(second, first, shift);
+#else
+  return static_cast<uint32_t>((uint64_t{first} << 32 | second) << shift % 32 >> 32);
+#endif
+}
+
 // It loads a word ahead, so that no symbol waits for memory.
 class BitReader {
  public:
@@ -16,14 +25,9 @@ class BitReader {
         ahead_(load(bit / 32 + 2)) {}
 
   DARTER_JPEG_CODE uint32_t position() const { return bit_; }
-  // The next 32 bits.
-  DARTER_JPEG_CODE uint32_t window() const {
-#ifdef __CUDA_ARCH__
-    return __funnelshift_l(low_, high_, bit_);
-#else
-    return static_cast<uint32_t>((uint64_t{high_} << 32 | low_) << bit_ % 32 >> 32);
-#endif
-  }
+  // The next 32 bits, and the 32 after those.
+  DARTER_JPEG_CODE uint32_t window() const { return bits_at(high_, low_, bit_); }
+  DARTER_JPEG_CODE uint32_t second_window() const { return bits_at(low_, swap(ahead_), bit_); }
   // Fewer than 32.
   DARTER_JPEG_CODE void skip(uint32_t bits) {
     const bool leaves_word = ((bit_ + bits) ^ bit_) & 32;
@@ -60,7 +64,12 @@ struct Symbol {
 // The symbol at the start of 32 bits.
 DARTER_JPEG_CODE Symbol symbol_at(uint32_t window, const HuffmanTable& table) {
   int entry = table.quick[window >> (32 - HuffmanTable::kQuickBits)];
-  for (int length = HuffmanTable::kQuickBits + 1; entry == 0 && length <= kLongestCode; ++length) {
+  if (entry == 0) {
+    // The limits are all read at once, since a whole warp waits for any lane that meets a long code.
+    int length = HuffmanTable::kQuickBits + 1;
+    DARTER_JPEG_UNROLL(kLongestCode)
+    for (int shorter = HuffmanTable::kQuickBits + 1; shorter < kLongestCode; ++shorter)
+      length += static_cast<int32_t>(window >> (32 - shorter)) >= table.limits[shorter] ? 1 : 0;
     const auto code = static_cast<int32_t>(window >> (32 - length));
     if (code < table.limits[length]) entry = length << 8 | table.symbols[code + table.offsets[length]];
   }

@@ -66,7 +66,7 @@ struct Pieces {
 };
 
 struct Cuts {
-  static constexpr uint32_t kShortest = 512;
+  static constexpr uint32_t kShortest = 768;
   uint32_t bits, length, count;
 
   DARTER_JPEG_CODE explicit Cuts(const Scan& scan)

@@ -15,8 +15,8 @@ struct Strides {
   // Before this position, a step may take several symbols, since the block cannot fill up among them.
   static constexpr int kRoomy = 48;
 
-  // One symbol of each of the four Huffman tables, and then several of the last two.
-  uint16_t of[6][1 << HuffmanTable::kQuickBits];
+  // For each Huffman table. The low half is for several symbols, and the high half for one.
+  uint32_t of[4][1 << HuffmanTable::kQuickBits];
 };
 
 DARTER_JPEG_CODE uint32_t stride_of(const Symbol& symbol, bool is_dc) {
@@ -27,42 +27,54 @@ DARTER_JPEG_CODE void fill_strides(Strides& strides, const HuffmanTables& tables
   constexpr int kBits = HuffmanTable::kQuickBits;
   const uint32_t window = index << (32 - kBits);
   for (int table = 0; table < 4; ++table) {
+    const bool is_dc = table < 2;
     const Symbol first = symbol_at(window, tables.of[table]);
-    strides.of[table][index] = first.length <= kBits ? stride_of(first, table < 2) : 0;
-  }
-  for (int table = 2; table < 4; ++table) {
-    uint32_t stride = 0;
-    while (stride % 256 < kBits && stride / 256 <= kCoefficients - Strides::kRoomy) {
-      const Symbol symbol = symbol_at(window << stride % 256, tables.of[table]);
-      if (stride % 256 + symbol.length > kBits) break;
-      stride += stride_of(symbol, false);
+    const uint32_t one = first.length <= kBits ? stride_of(first, is_dc) : 0;
+    uint32_t several = one;
+    while (!is_dc && one != 0 && several % 256 < kBits && several / 256 <= kCoefficients - Strides::kRoomy) {
+      const Symbol symbol = symbol_at(window << several % 256, tables.of[table]);
+      if (several % 256 + symbol.length > kBits) break;
+      several += stride_of(symbol, false);
     }
-    strides.of[table + 2][index] = stride;
+    strides.of[table][index] = one << 16 | several;
   }
 }
 
-// The first block that starts at the bit `end` or later.
+// The first block that starts at the bit `end` or later. A branch takes longer than a lookup does, so it
+// takes several steps with none. They stand still at the end of the block or of their 64 bits, and at a long
+// code.
 DARTER_JPEG_CODE Place skim(const Scan& scan, const HuffmanTables& tables, const Strides& strides,
                             Place place, uint32_t end) {
-  if (place / 16 >= end) return place;
+  constexpr int kSteps = 5, kBits = HuffmanTable::kQuickBits;
+  // The strides are added up from here, so that one of these bits says when to stand still.
+  constexpr uint32_t kStart = 127 - (64 - kBits), kSpent = (3 * kCoefficients) << 8 | 128;
+  constexpr uint32_t kCrowded = Strides::kRoomy << 8;
   const uint32_t dc_tables = scan.dc_tables, ac_tables = scan.ac_tables, mcu_blocks = scan.mcu_blocks;
-  BitReader reader(scan.words(), place / 16);
-  uint32_t slot = place % 16, position = 0, table = dc_tables >> 2 * slot & 3;
-  while (true) {
-    const uint32_t window = reader.window();
-    uint32_t stride = strides.of[table][window >> (32 - HuffmanTable::kQuickBits)];
-    const uint32_t ac = ac_tables >> 2 * slot & 3, next_slot = slot + 1 == mcu_blocks ? 0 : slot + 1;
-    const uint32_t next_dc = dc_tables >> 2 * next_slot & 3;
-    if (stride == 0)
-      stride = stride_of(symbol_at(window, tables.of[position == 0 ? table : ac]), position == 0);
-    reader.skip(stride % 256);
-    position += stride / 256;
-    const bool ends = position >= kCoefficients;
-    if (ends && reader.position() >= end) return reader.position() * 16 + next_slot;
-    table = ends ? next_dc : position < Strides::kRoomy ? ac + 2 : ac;
-    position = ends ? 0 : position;
-    slot = ends ? next_slot : slot;
+  uint32_t bit = place / 16, slot = place % 16, position = 0;
+  while (position > 0 || bit < end) {
+    const BitReader reader(scan.words(), bit);
+    uint32_t window = reader.window(), behind = reader.second_window();
+    const uint32_t ac = ac_tables >> 2 * slot & 3, first = position == 0 ? dc_tables >> 2 * slot & 3 : ac;
+    const uint32_t start = position << 8 | kStart;
+    uint32_t sum = start;
+    DARTER_JPEG_UNROLL(kSteps)
+    for (int step = 0; step < kSteps; ++step) {
+      const uint64_t entry = strides.of[step == 0 ? first : ac][window >> (32 - kBits)];
+      const bool stands = step > 0 && ((sum & kSpent) != 0 || sum == start);
+      // One shift picks the half. What it leaves above 16 bits is ignored.
+      const auto stride = static_cast<uint32_t>(entry >> (stands                         ? 32
+                                                          : (sum & kCrowded) == kCrowded ? 16
+                                                                                         : 0));
+      window = bits_at(window, behind, stride);
+      behind = bits_at(behind, 0, stride);
+      sum += stride;
+    }
+    if (sum == start) sum += stride_of(symbol_at(window, tables.of[first]), position == 0);
+    bit += sum % 256 - kStart;
+    position = sum / 256 % 256 < kCoefficients ? sum / 256 % 256 : 0;
+    if (position == 0) slot = slot + 1 == mcu_blocks ? 0 : slot + 1;
   }
+  return bit * 16 + slot;
 }
 
 }  // namespace darter::media::jpeg
