@@ -13,6 +13,7 @@ export and compile side by side, which uses the GPU for only a few runs each, an
 
 import contextlib
 import copy
+import fcntl
 import functools
 import itertools
 import json
@@ -39,13 +40,22 @@ PORTABLE = ["resnet50", *architectures.WIDE]
 SECONDS = 0.1
 BURST_MILLISECONDS, LONGEST_BURST = 20, 64
 PROCESSES = multiprocessing.get_context("fork")
-TIMING = PROCESSES.Lock()
+# Held while a case is timed. The lock on a file ends with a process that dies.
+TIMING = Path(tempfile.gettempdir()) / "darter-gpu-models.lock"
+LONGEST_COMMAND_SECONDS = 120
 
 
 def darter(*arguments: object, portable: bool = False) -> str:
     command = [os.environ["DARTER_BIN"], *map(str, arguments), "--device", "cuda"]
     environment = os.environ | ({"DARTER_CUDA_PATH": "portable"} if portable else {})
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, env=environment).stdout
+    return subprocess.run(
+        command,
+        check=True,
+        stdout=subprocess.PIPE,
+        text=True,
+        env=environment,
+        timeout=LONGEST_COMMAND_SECONDS,
+    ).stdout
 
 
 def relative_error(actual: Any, expected: Any) -> float:
@@ -163,7 +173,7 @@ def attempt(case: tuple[str, int]) -> tuple[str, int, Any]:
     @functools.cache
     def take_turn() -> None:
         torch.cuda.empty_cache()
-        turn.enter_context(TIMING)
+        fcntl.flock(turn.enter_context(TIMING.open("w")), fcntl.LOCK_EX)
 
     name, batch = case
     try:

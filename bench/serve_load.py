@@ -13,7 +13,7 @@ import json
 import multiprocessing
 import os
 import re
-import selectors
+import select
 import socket
 import statistics
 import subprocess
@@ -27,6 +27,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 Requests = list[bytes]
+HEAD = re.compile(rb"(?is)content-length: (\d+).*?\r\n\r\n")
 OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -51,28 +52,36 @@ def read_status(link: socket.socket) -> int:
         if not more:
             raise ConnectionError("the server hung up")
         data += more
-        head, blank, body = data.partition(b"\r\n\r\n")
-        length = re.search(rb"(?i)content-length: (\d+)", head)
-        if blank and length and len(body) >= int(length[1]):
-            return int(head[9:12])
+        if (head := HEAD.search(data)) and len(data) >= head.end() + int(head[1]):
+            return int(data[9:12])
 
 
 def generate(port: int, requests: Requests, connections: int, seconds: float, rate: float) -> Counter[int]:
     """Statuses by count. Each connection sends when it has its answer, and all at most `rate` a second."""
     statuses: Counter[int] = Counter()
     turns, start, sent = itertools.cycle(requests), time.monotonic(), 0
+    links: dict[int, socket.socket] = {}
     idle: list[socket.socket] = []
-    with selectors.DefaultSelector() as busy:
-        while (now := time.monotonic() - start) < seconds or busy.get_map():
-            while now < seconds and len(busy.get_map()) < connections and sent <= rate * now:
-                link = idle.pop() if idle else connect(port)
-                link.sendall(next(turns))
-                busy.register(link, selectors.EVENT_READ, link)
-                sent += 1
-            for key, _ in busy.select(0.002):
-                statuses[read_status(key.data)] += 1
-                busy.unregister(key.data)
-                idle.append(key.data)
+
+    def send_what_is_due() -> bool:
+        """False once the time is over and all have been answered."""
+        nonlocal sent
+        now = time.monotonic() - start
+        while now < seconds and (idle or len(links) < connections) and sent <= rate * now:
+            if not idle:
+                idle.append(connect(port))
+                links[idle[0].fileno()] = idle[0]
+                poller.register(idle[0], select.EPOLLIN)
+            idle.pop().sendall(next(turns))
+            sent += 1
+        return now < seconds or len(idle) < len(links)
+
+    with select.epoll() as poller:
+        while send_what_is_due():
+            for number, _ in poller.poll(0.002):
+                statuses[read_status(links[number])] += 1
+                idle.append(links[number])
+                send_what_is_due()
     for link in idle:
         link.close()
     return statuses
