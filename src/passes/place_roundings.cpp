@@ -148,6 +148,13 @@ Replacement fold_factors(Rewriter& graph, const Node& node) {
                                                        : std::nullopt;
 }
 
+// Whether it is an input with the few channels of a picture, to which no model applies a Relu.
+bool is_picture(Rewriter& graph, ValueId id) {
+  const Shape shape = graph.shape(id);
+  return graph.producer(id) == nullptr && shape.size() == 4 &&
+         std::min(shape[1], shape[3]) <= ir::kFewChannels;
+}
+
 // The values from which an output is computed without another layer. A model gives those just as its file
 // says.
 std::set<ValueId> after_last_layers(Rewriter& graph) {
@@ -192,7 +199,7 @@ void place_roundings(Rewriter& graph, const IntegerChoice& choice) {
     if (!x) return std::nullopt;
     // A grid that starts at zero often stands in for a Relu or a Clip, which the quantiser has taken out.
     const Grid grid = grid_in(&node, Fn::dequantise);
-    if (grid.zero != 0 || !Search(graph).may_be_negative(*x)) return x;
+    if (grid.zero != 0 || is_picture(graph, *x) || !Search(graph).may_be_negative(*x)) return x;
     return graph.map(Fn::clip, {*x}, 0, UINT8_MAX * grid.step);
   });
   graph.apply(fold_factors);
