@@ -109,6 +109,31 @@ void shortcuts(Maker& m) {
   }
 }
 
+// Where the terms' units differ by whole factors, mma.sync takes both in one sum. Each order, with zero
+// points.
+void summed_terms(Maker& m) {
+  using Integer = ir::Conv::Integer;
+  const Layer windowed{{2, 17, 21, 80}, 136, {same_window(3, 2), 1, {}, Residual::none, Integer{100}}},
+      strided{{2, 17, 21, 48}, 136, {{.stride = {2, 2}}, 1, {}, Residual::none, Integer{0}}},
+      pointwise{{2, 9, 11, 160}, 136, {{}, 1, {}, Residual::none, Integer{100}}};
+  for (auto [first, adder, ratio] :
+       {std::tuple(windowed, pointwise, 2.0F), std::tuple(pointwise, windowed, 0.25F),
+        std::tuple(strided, pointwise, 1.0F), std::tuple(strided, pointwise, 0.5F)}) {
+    const auto small = [&](const Layer& layer, ValueId residual) {
+      const int side = layer.op.window.size[0], zero = layer.op.integer.value().x_zero;
+      return add_layer(
+          m, layer, m.input(m.random_integers(DType::u8, layer.x, std::max(zero - 1, 0), zero + 1)),
+          m.random_integers(DType::i8, {layer.filters, side, side, layer.x.back()}, -1, 1), residual);
+    };
+    first.scale = 2;
+    adder.scale = 2 / ratio;
+    adder.op.activation = {Fn::relu};
+    adder.op.residual = Residual::before;
+    adder.op.integer.value().y = {2, 0};
+    m.output(small(adder, small(first, -1)));
+  }
+}
+
 // Rounding floats, by itself and as part of a Norm. A normalised value may land on the step beside the exact
 // one's, so those steps are compared as floats.
 void rounded_rows(Maker& m) {
@@ -122,6 +147,16 @@ void rounded_rows(Maker& m) {
   const ValueId normed = m.add(ir::Norm{}, {m.input({5, 7, 72}), whole(2), whole(2)});
   const ValueId steps = m.add(ir::Map{{{Fn::mul, 1}, {.fn = Fn::quantise, .a = 0.125F, .b = 200}}, DType::u8},
                               {normed, whole(2)});
+  m.output(m.add(ir::Map{{{.fn = Fn::dequantise, .a = 1}}}, {steps}));
+}
+
+// A first layer in floats, whose pool is rounded for the layers in 8 bits.
+void rounded_pool(Maker& m) {
+  const ValueId stem = m.conv(m.input({2, 45, 38, 3}), 72, {same_window(7, 2), 1, {Fn::relu}});
+  const ValueId pooled = m.add(ir::Pool{ir::Pool::Kind::max, same_window(3, 2)}, {stem});
+  const ValueId factors = m.constant(m.random_integers(DType::i32, {72}, 1, 2).to(DType::f32));
+  const ValueId steps =
+      m.add(ir::Map{{{Fn::mul, 1}, {.fn = Fn::quantise, .a = 0.5F, .b = 120}}, DType::u8}, {pooled, factors});
   m.output(m.add(ir::Map{{{.fn = Fn::dequantise, .a = 1}}}, {steps}));
 }
 
@@ -255,8 +290,9 @@ void conversions(Maker& m) {
 const bool kRegistered = add_cases({
     {"integer_layers",
      layers,
-     {"hopper_int8_128x128_x1", "hopper_int8_128x64_x2", "hopper_int8_128x256", "mma_256x128", "mma_128x128",
-      "mma_128x64", "mma_64x64", "mma_128x32", "mma_64x32", "mma_64x64_split2"}},
+     {"hopper_int8_128x128_x1", "hopper_int8_128x64_x2", "hopper_int8_128x256", "mma_128x256", "mma_128x128",
+      "mma_128x64", "mma_64x64", "mma_128x32", "mma_64x32", "mma_64x64_split2", "mma_patch_256x64",
+      "mma_patch_128x64", "mma_patch_256x32", "mma_patch_128x32", "mma_patch_64x32"}},
     {"integer_many_tiles",
      many_tiles,
      {"hopper_int8_128x128_x2", "hopper_int8_128x64_x1", "hopper_int8_128x256_x1", "mma_128x32"},
@@ -264,13 +300,20 @@ const bool kRegistered = add_cases({
      true},
     {"integer_epilogue_forms",
      epilogue_forms,
-     {"hopper_int8_128x128", "hopper_int8_128x64", "hopper_int8_128x256_x2"}},
+     {"hopper_int8_128x128", "hopper_int8_128x64", "hopper_int8_128x256_x2", "mma_128x128", "mma_64x64",
+      "mma_128x64_split2"}},
+    {"integer_summed_terms",
+     summed_terms,
+     {"mma_128x256+int8+shortcut", "mma_128x128+int8+shortcut", "mma_128x64+int8+shortcut",
+      "mma_64x32+int8+shortcut"},
+     2},
     {"integer_shortcuts",
      shortcuts,
      {"hopper_int8_128x128_x1", "hopper_int8_128x64_x2", "hopper_int8_128x256"},
      1,
      true},
     {"integer_rounded_rows", rounded_rows, {"quantise_rows"}},
+    {"integer_rounded_pool", rounded_pool, {"mma_patch_256x64+pool+quantise"}, 2},
     {"integer_extremes", extremes},
     {"integer_conversions", conversions},
     {.name = "integer_bounded_weights", .build = bounded_weights, .cpu_only = true},

@@ -8,8 +8,10 @@ using ir::Fn;
 using ir::Residual;
 using ir::ValueId;
 
-const std::vector<std::string> kTiles{"mma_256x128", "mma_128x128", "mma_128x64",         "mma_64x64",
-                                      "mma_128x32",  "mma_64x32",   "mma_128x128_split2", "mma_64x64_split3"};
+const std::vector<std::string> kTiles{
+    "mma_128x256",        "mma_128x128",     "mma_128x64",       "mma_64x64",
+    "mma_128x32",         "mma_64x32",       "mma_sliced_64x64", "mma_sliced_64x64_split2",
+    "mma_128x128_split2", "mma_64x64_split3"};
 const std::vector<std::string> kPatches{"mma_patch_256x64", "mma_patch_128x64", "mma_patch_256x32",
                                         "mma_patch_128x32", "mma_patch_64x32"};
 
@@ -64,7 +66,7 @@ void pooled_patches(Maker& m) {
 
 const bool kRegistered = add_cases({
     {"mma_tiles", tiles, kTiles},
-    {"mma_many_tiles", many_tiles, {kTiles.begin(), kTiles.end() - 2}, 1, true},
+    {"mma_many_tiles", many_tiles, {kTiles.begin(), kTiles.end() - 3}, 1, true},
     {"mma_shortcuts", shortcuts, kTiles, 2},
     {"mma_patches", patches, kPatches},
     {"mma_pooled_patches", pooled_patches, kPatches},

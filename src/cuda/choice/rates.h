@@ -62,35 +62,40 @@ struct Rates {
   // The mma.sync GEMM. A step is 128 bytes of depth, and a job one tile. The `lone` times are those of a
   // block that has its multiprocessor to itself.
   struct Mma {
-    double launch_us = 2.25;
-    double step_sum_us = 1.07e-05;
-    double step_row_us = 0.00143;
-    double result_us = 6.48e-05;
-    double job_us = 0.315;
-    double lone_step_us = 0.101;
+    double launch_us = 2.12;
+    double step_sum_us = 5.9e-06;
+    double step_row_us = 0.00159;
+    double result_us = 4.66e-05;
+    double job_us = 0.3;
+    double lone_step_us = 0.162;
     double lone_load_us = 0.24;
-    double lone_step_sum_us = 3.09e-05;
-    double lone_result_us = 0.013;  // For each sum of a thread.
-    double lone_job_us = 0.172;
-    double memory_factor = 0.733;
-    double second_launch_us = 2.67;
-    double partial_sum_us = 2.82e-06;
+    double lone_step_sum_us = 3.28e-05;
+    double lone_result_us = 0.0108;  // For each sum of a thread.
+    double lone_job_us = 0.0813;
+    double late_residual_us = 1;  // A large tile has no registers to ask for it before its epilogue.
+    double sliced_step_us = 0.19;
+    double sliced_job_us = 0.667;
+    double lone_sliced_step_us = 0.288;
+    double lone_sliced_job_us = 0.259;
+    double memory_factor = 0.489;
+    double second_launch_us = 1.43;
+    double partial_sum_us = 1.67e-06;
   } mma;
 
   // The mma.sync patch kernel. A slice is 16 channels of a tap, and a piece 16 bytes of the patch.
   struct MmaPatch {
     double launch_us = 1.54;
-    double slice_sum_us = 4.17e-06;
-    double slice_row_us = 0.000325;  // For each pixel and each filter of a warp.
-    double piece_us = 0.00045;
-    double gathered_piece_us = 0.0008;
-    double result_us = 0.000135;
-    double block_us = 0.0833;
-    double lone_slice_us = 0.00887;
-    double lone_slice_sum_us = 4e-06;
-    double lone_piece_us = 0.000333;
-    double lone_block_us = 1.46;
-    double memory_factor = 1.38;
+    double slice_sum_us = 2.5e-06;
+    double slice_row_us = 0.000335;  // For each pixel and each filter of a warp.
+    double piece_us = 0.0003;
+    double gathered_piece_us = 0.000158;
+    double result_us = 0.000113;
+    double block_us = 0.216;
+    double lone_slice_us = 0.0134;
+    double lone_slice_sum_us = 7.26e-06;
+    double lone_piece_us = 0.000193;
+    double lone_block_us = 1.21;
+    double memory_factor = 0.92;
   } mma_patch;
 
   // The direct kernel. A trip brings as many chunks as a warp holds, and a turn finishes one quad of each
@@ -106,6 +111,7 @@ struct Rates {
     double window_pixel_us = 0.00073;
     double filter_us = 0.00034;
     double late_filter_us = 0.0026;  // More, if it could not be loaded while the kernel before was running.
+    double element_us = 3.6e-05;     // What a multiprocessor can take from L2 bounds the whole.
   } direct;
 
   // The depthwise kernel, by the instructions that a block's busiest warp issues.

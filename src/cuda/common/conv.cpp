@@ -67,6 +67,9 @@ Epilogue BoundEpilogue::at(const Addresses& addresses) const {
     epilogue.residual_grid = integer->residual;
     epilogue.y_per_step = integer->y ? 1 / integer->y.step : 0;
     epilogue.y_zero = integer->y.zero;
+    epilogue.saturates =
+        (epilogue.kind == Epilogue::Kind::clamp || epilogue.kind == Epilogue::Kind::add_and_clamp) &&
+        epilogue.y_zero == 0 && epilogue.low <= 0 && epilogue.high * epilogue.y_per_step > 254.5F;
   }
   if (residual_ >= 0) {
     const Operand residual(conv_.layout(), residual_);

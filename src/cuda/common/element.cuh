@@ -35,6 +35,15 @@ __device__ __forceinline__ T& element(const Tensor& tensor, int index) {
   return static_cast<T*>(tensor.data)[index];
 }
 
+// `first`, moved by count times `bytes`, in one instruction. With a constant it would be two shifts.
+template <class T>
+__device__ __forceinline__ T* moved(T* first, int count, int bytes) {
+  int64_t distance;
+  asm("mul.wide.s32 %0, %1, %2;" : "=l"(distance) : "r"(count), "r"(bytes));
+  using Byte = std::conditional_t<std::is_const_v<T>, const char, char>;
+  return reinterpret_cast<T*>(reinterpret_cast<Byte*>(first) + distance);
+}
+
 __host__ __device__ __forceinline__ Tensor floats_at(const float* data) {
   return {const_cast<float*>(data), DType::f32};
 }
@@ -115,6 +124,12 @@ template <DType kType>
 __device__ __forceinline__ uint4 pack_vector(const float* values) {
   return {pack_pair<kType>(values[0], values[1]), pack_pair<kType>(values[2], values[3]),
           pack_pair<kType>(values[4], values[5]), pack_pair<kType>(values[6], values[7])};
+}
+
+template <DType kType>
+__device__ __forceinline__ uint4 larger_vector(const uint4& a, const uint4& b) {
+  return {larger_pair<kType>(a.x, b.x), larger_pair<kType>(a.y, b.y), larger_pair<kType>(a.z, b.z),
+          larger_pair<kType>(a.w, b.w)};
 }
 
 // ---- Runs of kWidth floats, where kWidth is one or kVector. A vector must be aligned to its own length.

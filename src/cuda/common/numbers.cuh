@@ -50,6 +50,18 @@ __device__ __forceinline__ uint32_t pack_pair(float low, float high) {
   return bits;
 }
 
+// With a ReLU that keeps NaN. Not for Turing.
+template <DType kType>
+__device__ __forceinline__ uint32_t pack_rectified_pair(float low, float high) {
+  uint32_t bits;
+  if constexpr (kType == DType::f16) {
+    asm("cvt.rn.relu.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.relu.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+  }
+  return bits;
+}
+
 template <DType kType>
 __device__ __forceinline__ uint32_t multiply_add_pair(uint32_t a, uint32_t b, uint32_t c) {
   if constexpr (kType == DType::f16) {

@@ -38,7 +38,11 @@ __device__ __forceinline__ uint2 pack_steps(const float* values, float per_step,
 
 // With a zero point of zero. From Ada and Hopper on, one instruction rounds and packs two values.
 __device__ __forceinline__ uint2 pack_steps(const float* values, float per_step) {
+#if __CUDA_ARCH__ >= 890
   return pack_saturated([&](int i) { return __float2int_rn(values[i] * per_step); });
+#else
+  return pack_steps(values, per_step, 0);
+#endif
 }
 
 }  // namespace darter::cuda

@@ -79,17 +79,21 @@ __global__ void __launch_bounds__(kThreads) copy_elements(const __grid_constant_
 struct PadArguments {
   Tensor from, to;
   Indexer<1> rows;
-  Divisor vectors;  // Of a padded row.
-  int length, stride, count;
+  // A row's vectors go to neighbouring threads in runs. Where the rows lie side by side a run is short, so
+  // that a warp reads whole sectors across them.
+  Divisor run, row_count, panel_vectors;
+  int length, stride, vectors;
 };
 
 __global__ void __launch_bounds__(kThreads) pad_rows(const __grid_constant__ PadArguments args) {
-  int row = thread_index();
-  const int first = args.vectors.peel(row) * kVector;
+  int vector = thread_index();
+  const int in_run = args.run.peel(vector), row = args.row_count.peel(vector);
+  vector = vector * args.run.value() + in_run;
+  const int first = vector * kVector;
   int start[1];
   args.rows.locate(row, start);
   begin_kernel();
-  if (thread_index() >= args.count) return;
+  if (vector >= args.vectors) return;
   float values[kVector];
   const auto read = [&](DType type) {
 #pragma unroll
@@ -101,7 +105,10 @@ __global__ void __launch_bounds__(kThreads) pad_rows(const __grid_constant__ Pad
   };
   args.from.dtype == DType::f32 ? read(DType::f32)
                                 : read(args.from.dtype == DType::f16 ? DType::f16 : DType::bf16);
-  store_floats<kVector>(args.to, thread_index() * kVector, values);
+  const int in_panel = args.panel_vectors.peel(vector);
+  store_floats<kVector>(
+      args.to, ((vector * args.row_count.value() + row) * args.panel_vectors.value() + in_panel) * kVector,
+      values);
 }
 
 }  // namespace
@@ -124,11 +131,20 @@ void launch_copy(Tensor from, Tensor to, const Walk& walk, cudaStream_t stream) 
   launch(kernel, {blocks_for(count), kThreads}, stream, args);
 }
 
-void launch_pad_rows(Tensor from, Shape shape, Strides strides, Tensor to, int width, cudaStream_t stream) {
+void launch_pad_rows(Tensor from, Shape shape, Strides strides, Tensor to, int panel, cudaStream_t stream) {
   const int length = static_cast<int>(std::exchange(shape.back(), 1));
-  const int count = count_of(shape) * (width / kVector);
-  launch(pad_rows, {blocks_for(count), kThreads}, stream,
-         {from, to, {shape, {strides}}, width / kVector, length, static_cast<int>(strides.back()), count});
+  const int rows = count_of(shape), vectors = round_up(length, panel) / kVector;
+  const int run = strides.back() > kVector ? std::min(2, vectors) : panel / kVector;
+  launch(pad_rows, {blocks_for(rows * round_up(vectors, run)), kThreads}, stream,
+         {from,
+          to,
+          {shape, {strides}},
+          run,
+          rows,
+          panel / kVector,
+          length,
+          static_cast<int>(strides.back()),
+          vectors});
 }
 
 }  // namespace darter::cuda

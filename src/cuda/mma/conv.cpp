@@ -133,38 +133,20 @@ Candidate candidate_for(const Card& card, const ConvSite& chosen, const MmaConv&
       {{node}, conv.name(), padded_bytes + conv.scratch_bytes()}, bind, conv.microseconds(card) + padding};
 }
 
-MmaShape shape_of(const ConvSite& site) {
-  const ir::ConvSizes sizes = site.sizes();
-  const Bundles bundles = bundles_of(site);
-  const auto narrow = [](int64_t extent) { return static_cast<int>(std::min(extent, kMaxBufferElements)); };
-  return {site.storage(),  bundles.count,   narrow(sizes.n), narrow(sizes.h),
-          narrow(sizes.w), narrow(sizes.p), narrow(sizes.q), bundles.padded_channels(),
-          bundles.filters, site.window(),   site.clips()};
-}
-
-bool can_be_shortcut(const ConvSite& conv) {
-  const ir::Window& window = conv.window();
-  return window.size == std::array{1, 1} && window.pad_begin == std::array{0, 0} &&
-         window.pad_end == std::array{0, 0};
-}
-
 // The node together with the later Conv that adds its result, where one of them is pointwise.
 void offer_with_shortcut(const Start& start, Candidates& candidates) {
   const ConvSite first(start.site());
   const int adder = conv_that_adds(first);
-  if (adder < 0 || start.taken[adder] || first.op().integer) return;
+  if (adder < 0 || start.taken[adder]) return;
   const ConvSite second(start.layout, adder);
   const auto suits = [&](const ConvSite& conv) {
     const Operand x = conv.input();
     return takes(start.card, start.layout.graph, conv.node()) && x.dtype() == conv.storage() && x.is_rows() &&
-           x.has_vectors();
+           (conv.op().integer || x.has_vectors());
   };
-  if (!suits(first) || !suits(second) || !(can_be_shortcut(first) || can_be_shortcut(second))) return;
-  const ConvSite& main = can_be_shortcut(second) ? first : second;
-  // A window over few channels gains more from the patch kernel than the sum would save.
-  if (!can_be_shortcut(main) && main.sizes().c < 64) return;
-  for (const MmaConv& conv : MmaConv::all_for(start.card, main, can_be_shortcut(second) ? second : first)) {
-    candidates.push_back(candidate_for(start.card, main, conv));
+  if (!suits(first) || !suits(second)) return;
+  for (const MmaConv& conv : MmaConv::all_for(start.card, first, second)) {
+    candidates.push_back(candidate_for(start.card, ConvSite(start.layout, conv.node()), conv));
     candidates.back().step.nodes = {start.node, adder};
   }
 }
@@ -174,7 +156,7 @@ Candidates offer(const Start& start) {
   Candidates candidates;
   for (const MmaConv& conv : MmaConv::all_for(start.card, site))
     candidates.push_back(candidate_for(start.card, site, conv));
-  offer_mma_patches(start, shape_of(site), candidates);
+  offer_mma_patches(start, product_of(site), candidates);
   offer_with_shortcut(start, candidates);
   return candidates;
 }
@@ -213,94 +195,60 @@ std::vector<GatedVariant> mma_gated_variants(const Card& card, const ConvSite& c
   return variants;
 }
 
+MmaShape product_of(const ConvSite& site) {
+  const ir::ConvSizes sizes = site.sizes();
+  const Bundles bundles = bundles_of(site);
+  const auto narrow = [](int64_t extent) { return static_cast<int>(std::min(extent, kMaxBufferElements)); };
+  return {site.storage(),      bundles.count,   narrow(sizes.n), narrow(sizes.h),
+          narrow(sizes.w),     narrow(sizes.p), narrow(sizes.q), bundles.padded_channels(),
+          bundles.filters,     site.window(),   site.clips(),    {},
+          site.residual() >= 0};
+}
+
+Array in_steps(const Array& weights, const MmaShape& shape) {
+  const Array rows = weights.to(shape.dtype == DType::u8 ? DType::i8 : shape.dtype);
+  const int64_t count = rows.shape()[0], row_bytes = shape.depth() * size_of(shape.dtype);
+  const Array packed = Array::full(DType::u8, {static_cast<int64_t>(shape.weight_bytes())}, 0);
+  for (int64_t row = 0; row < count; ++row) {
+    for (int64_t byte = 0; byte < row_bytes; byte += kMmaStepBytes) {
+      std::copy_n(rows.data() + row * row_bytes + byte, std::min<int64_t>(kMmaStepBytes, row_bytes - byte),
+                  packed.data() + byte * count + row * kMmaStepBytes);
+    }
+  }
+  return packed;
+}
+
+plan::Buffer starting_sums(Binder& binder, const ConvSite& conv) {
+  const int zero = conv.x_zero();
+  if (zero == 0) return nullptr;
+  return derived_weights(binder, conv, text("starts {}", zero),
+                         [&] { return ir::starting_sums(conv.weights(), zero); });
+}
+
 Array bundled_weights(const ConvSite& conv) { return spread(scaled_weights(conv), bundles_of(conv)); }
 
 std::vector<MmaConv> MmaConv::all_for(const Card& card, const ConvSite& conv) {
-  const MmaShape shape = shape_of(conv);
+  const MmaShape shape = product_of(conv);
   std::vector<MmaConv> all;
   for (const MmaTiling& tiling : MmaTiling::all_for(card, shape))
     all.push_back({conv.index(), -1, shape, tiling});
   return all;
 }
 
-std::vector<MmaConv> MmaConv::all_for(const Card& card, const ConvSite& conv, const ConvSite& shortcut) {
-  MmaShape shape = shape_of(conv);
-  MmaShape second = shape_of(shortcut);
-  // A pointwise term is one row of pixels, which must be cut into the other's images.
-  const auto cut = [](MmaShape& row, const MmaShape& other) {
-    if (!row.window.is_pointwise()) return;
-    row.images = other.images;
-    row.height = row.result_height = other.result_height;
-    row.width = row.result_width = other.result_width;
-  };
-  cut(shape, second);
-  cut(second, shape);
-  shape.shortcut = {second.height, second.width, second.channels, second.window};
-  std::vector<MmaConv> all;
-  for (const MmaTiling& tiling : MmaTiling::all_for(card, shape))
-    all.push_back({conv.index(), shortcut.index(), shape, tiling});
-  return all;
-}
-
-MmaConv::Bound MmaConv::bind_with_shortcut(Binder& binder) const {
-  const ConvSite site(binder, node_), shortcut(binder, shortcut_);
-  const ConvSite& last = node_ > shortcut_ ? site : shortcut;
-  binder.use(shortcut.input().id());
-  const BoundEpilogue epilogue(binder, last, summed_bias(binder, site, shortcut), -1);
-  const auto side_by_side = [&] {
-    const Array both = Array::full(DType::f32, {shape_.filters, shape_.depth()}, 0);
-    FilterReader first(site), second(shortcut);
-    for (int filter = 0; filter < shape_.filters; ++filter) {
-      const std::span<float> row = both.values<float>().subspan(filter * shape_.depth(), shape_.depth());
-      std::ranges::copy(first.floats(filter), row.begin());
-      std::ranges::copy_backward(second.floats(filter), row.end());
-    }
-    return both.to(shape_.dtype);
-  };
-  const plan::Buffer weights =
-      derived_constant(binder, text("mma shortcut {}", name_of(shape_.dtype)),
-                       {site.weights(), site.scale(), shortcut.weights(), shortcut.scale()}, side_by_side);
-  return [=, shape = shape_, tiling = tiling_, aligned = last.output().has_aligned_rows()](
-             const Addresses& addresses, const Source& source, cudaStream_t stream) {
-    launch_mma_gemm(shape, tiling,
-                    {source.x,
-                     source.pitch,
-                     0,
-                     weights.get(),
-                     epilogue.at(addresses),
-                     0,
-                     0,
-                     aligned,
-                     source.scratch,
-                     source.backwards,
-                     {},
-                     shortcut.input().at(addresses).data,
-                     shortcut.input().pitch()},
-                    stream);
-  };
-}
-
 MmaConv::Bound MmaConv::bind(Binder& binder) const {
   if (shortcut_ >= 0) return bind_with_shortcut(binder);
   const ConvSite site(binder, node_);
   const BoundEpilogue epilogue(binder, site);
-  const plan::Buffer weights = derived_weights(binder, site, "mma", [&] {
-    return bundled_weights(site).to(shape_.dtype == DType::u8 ? DType::i8 : shape_.dtype);
-  });
-  plan::Buffer padding, starts;
-  if (const int zero = site.op().integer.value_or(Conv::Integer{}).x_zero; zero != 0) {
-    padding = derived_constant(binder, text("padding {}", zero), {},
-                               [&] { return Array::full(DType::u8, {kMmaPaddingBytes}, zero); });
-    starts = derived_weights(binder, site, text("starts {}", zero),
-                             [&] { return ir::starting_sums(site.weights(), zero); });
-  }
+  const plan::Buffer weights =
+      derived_weights(binder, site, "mma", [&] { return in_steps(bundled_weights(site), shape_); });
+  const plan::Buffer starts = starting_sums(binder, site);
   const bool aligned = site.epilogue_is_aligned();
   return [=, shape = shape_, tiling = tiling_](const Addresses& addresses, const Source& source,
                                                cudaStream_t stream) {
     launch_mma_gemm(shape, tiling,
                     {source.x, source.pitch, shape.channels, weights.get(), epilogue.at(addresses), 0,
                      shape.filters, aligned, source.scratch, source.backwards, source.prologue, nullptr, 0,
-                     padding.get(), as<int>(starts)},
+                     site.x_zero(), as<int>(starts)},
                     stream);
   };
 }

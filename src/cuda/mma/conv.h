@@ -20,13 +20,16 @@ class MmaConv {
 
   // One for each tiling.
   static std::vector<MmaConv> all_for(const Card& card, const ConvSite& conv);
-  // The same for the sum of two convolutions, under the epilogue of the later one.
-  static std::vector<MmaConv> all_for(const Card& card, const ConvSite& conv, const ConvSite& shortcut);
+  // The same for the sum of two convolutions, under the epilogue of the later one. There are none unless
+  // either can be the shortcut.
+  static std::vector<MmaConv> all_for(const Card& card, const ConvSite& earlier, const ConvSite& later);
 
+  // Of the Conv whose input is the Source.
+  int node() const { return node_; }
   const MmaShape& shape() const { return shape_; }
   bool takes_prologue() const { return !kMmaTiles[tiling_.tile].is_large(); }
   std::string name() const {
-    return tiling_.name() + (shortcut_ >= 0 ? "+shortcut" : shape_.dtype == DType::u8 ? "+int8" : "");
+    return tiling_.name() + (shape_.dtype == DType::u8 ? "+int8" : "") + (shortcut_ >= 0 ? "+shortcut" : "");
   }
   size_t scratch_bytes() const { return tiling_.scratch_bytes(shape_); }
   double microseconds(const Card& card) const { return tiling_.microseconds(card, shape_); }
@@ -43,6 +46,11 @@ class MmaConv {
   MmaTiling tiling_;
 };
 
+MmaShape product_of(const ConvSite& site);
+// The weights as the GEMM reads them, from f32 [K, depth].
+Array in_steps(const Array& weights, const MmaShape& shape);
+// In 8 bits, what takes x's zero point off each filter's sum. Null where there is nothing to take off.
+plan::Buffer starting_sums(Binder& binder, const ConvSite& conv);
 // The filters as f32 [K, taps * padded channels of a bundle], with their scale.
 Array bundled_weights(const ConvSite& conv);
 

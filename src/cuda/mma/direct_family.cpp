@@ -84,11 +84,17 @@ struct Tiling {
     const double busy_warps = (kDirectWarps >> split_shift) *
                               std::min<double>(1 << split_shift, ceil_div(depth_of(conv), kChunkDepth));
     const double pixel_us = conv.window().is_pointwise() ? rates.pixel_us : rates.window_pixel_us;
-    return rates.launch_us + (waves - 1) * rates.wave_us + load * rates.block_us + turns * rates.turn_us +
-           waves * (ceil_div(chunks, slots) - 1) * rates.trip_us +
-           std::max(chunks - slots, 0) * shape().filters * rates.late_filter_us +
-           busy_warps * chunks *
-               (load * shape().pixels * pixel_us + crowd * shape().filters * rates.filter_us);
+    // The warps of a block share their pixels, and so do the taps of a window.
+    const double block_elements =
+        static_cast<double>(shape().pixels) * static_cast<double>(conv.sizes().c) +
+        (kDirectWarps >> split_shift) * shape().filters * static_cast<double>(depth_of(conv));
+    const double traffic = load * block_elements * rates.element_us;
+    const double work =
+        (waves - 1) * rates.wave_us + load * rates.block_us + turns * rates.turn_us +
+        waves * (ceil_div(chunks, slots) - 1) * rates.trip_us +
+        std::max(chunks - slots, 0) * shape().filters * rates.late_filter_us +
+        busy_warps * chunks * (load * shape().pixels * pixel_us + crowd * shape().filters * rates.filter_us);
+    return rates.launch_us + std::max(work, traffic);
   }
 };
 

@@ -1,249 +1,257 @@
-// The epilogue of the mma.sync kernels, straight from a warp's registers.
-//
-// The kernels give the tensor cores their filters in the order of filter_at(). Of each 32 filters a lane then
-// holds eight neighbours, so it moves whole vectors with no trip through shared memory.
+// The epilogue of the mma.sync kernels, in place in a warp's registers. Each stage goes over all the sums, so
+// its branch is taken once and its loads are in flight together.
 #pragma once
 
 #include "cuda/common/epilogue.cuh"
 #include "cuda/common/fast_activation.cuh"
 #include "cuda/common/steps.cuh"
-#include "cuda/mma/order.h"
+#include "cuda/mma/sums.cuh"
 
 namespace darter::cuda {
 
-// A warp's sums, in tiles of 16 pixels and 8 filters.
-template <int kRowTiles, int kColumnTiles>
-using WarpSums = float[kRowTiles][kColumnTiles][4];
-
-// Where a warp's filters lie in the result.
-struct WarpChannels {
-  int first;
-  int count;     // From the first to the last of its product, so it may be more than the warp holds, or none.
-  bool aligned;  // Whether the result and the residual have their vectors on multiples of kVector.
+struct ResultPixel {
+  int index;
+  bool real;
 };
-
-// Up to a vector of floats of type kType, with zeros after the first `count`.
-template <DType kType>
-__device__ __forceinline__ void fetch_ragged(const void* data, int index, int count, Fetched<kVector>& run) {
-  using Bits = std::conditional_t<kType == DType::f32, uint32_t, uint16_t>;
-  const auto at = [&](int i) -> uint32_t {
-    return i < count ? static_cast<const Bits*>(data)[index + i] : 0;
-  };
-  const auto pair = [&](int i) { return at(i) | at(i + 1) << 16; };
-  if constexpr (kType == DType::f32) {
-    run = {{at(0), at(1), at(2), at(3)}, {at(4), at(5), at(6), at(7)}};
-  } else {
-    run.low = {pair(0), pair(2), pair(4), pair(6)};
-  }
-}
-
-__device__ __forceinline__ uint4 widened(uint2 bits) { return {bits.x, bits.y, 0, 0}; }
 
 // kType is that of the product's operands. Floats have their residual in that type too. In 8 bits the sums
 // hold the bits of integers, a residual is u8 or a 16-bit float, and all vectors are whole and aligned.
-// `pixel_of` takes a row of the warp's sums to its pixel in the result, or to -1.
-template <DType kType, int kRowTiles, int kColumnTiles, int kTilesAhead, class PixelOf>
+// `pixel_of` takes the number of one of the lane's rows, which lie eight apart, to its ResultPixel.
+template <DType kType, int kRowTiles, int kColumnTiles, class PixelOf>
 class Finisher {
  public:
-  // Asks for the bias, and for the residual of kTilesAhead tiles of rows.
-  __device__ __forceinline__ Finisher(const Epilogue& epilogue, const WarpChannels& channels,
-                                      PixelOf pixel_of)
-      : epilogue_(epilogue), channels_(channels), pixel_of_(pixel_of) {
-#pragma unroll
-    for (int tile = 0; tile < kTilesAhead; ++tile) fetch_residual(tile, residual_[tile]);
-    if constexpr (!kIsInteger) load_by_filter(epilogue.bias, bias_);
+  using Channels = WarpChannels<kType, kColumnTiles>;
+  using Sums = WarpSums<kRowTiles, kColumnTiles>;
+  using Residual = Fetched<kVector>[2 * kRowTiles][Channels::kVectors];
+
+  __device__ __forceinline__ Finisher(const Epilogue& epilogue, const Channels& channels, PixelOf pixel_of)
+      : epilogue_(epilogue), channels_(channels), pixel_of_(pixel_of) {}
+
+  // For a kernel that has the registers to hold it while the products run.
+  __device__ __forceinline__ void fetch_early(Residual& residual) const {
+    if (epilogue_.has_residual() && channels_.count > 0 && channels_.are_whole()) fetch(residual);
+  }
+  __device__ __forceinline__ void operator()(Sums& sums, const Residual& residual) const {
+    finish(sums, [&](float factor) { add(residual, factor, sums); });
   }
 
-  __device__ __forceinline__ void operator()(const WarpSums<kRowTiles, kColumnTiles>& sums) {
-    // One copy of the activations' code serves all the tiles.
-#pragma unroll 1
-    for (int tile = 0; tile < kRowTiles; ++tile) {
-      float values[kRuns * kVector];
-      take_tile(sums, tile, values);
-      if constexpr (kIsInteger) scale(values);
-      add_residual(ir::Residual::before, values);
-      if constexpr (kType == DType::f32) {
-        activate(epilogue_.activation, values);
-      } else {
-        activate_fast(epilogue_.activation, values);
-      }
-      add_residual(ir::Residual::after, values);
-#pragma unroll
-      for (int i = kRuns; i < kTilesAhead * kRuns; ++i)
-        residual_[i / kRuns - 1][i % kRuns] = residual_[i / kRuns][i % kRuns];
-      if (tile + kTilesAhead < kRowTiles) fetch_residual(tile + kTilesAhead, residual_[kTilesAhead - 1]);
-      store(tile, values);
-    }
+  __device__ __forceinline__ void operator()(Sums& sums) const {
+    finish(sums, [&](float factor) {
+      Residual residual;
+      fetch(residual);
+      add(residual, factor, sums);
+    });
   }
 
  private:
   static constexpr bool kIsInteger = kType == DType::u8;
-  static constexpr int kVectors = kColumnTiles * 8 / kOrderedFilters;
-  static constexpr int kRuns = 2 * kVectors;  // Of a lane in a tile of rows.
-  static constexpr int kFilters = kVectors * kVector;
+  static constexpr int kRows = 2 * kRowTiles, kVectors = Channels::kVectors;  // Of a lane.
+  using Bits = std::conditional_t<kType == DType::f32, uint32_t, uint16_t>;
+  static constexpr int kCount = kRows * Channels::kFilters;
 
-  __device__ __forceinline__ static int lane() { return static_cast<int>(threadIdx.x) % kWarp; }
-  __device__ __forceinline__ static int channel(int run) {
-    return run % kVectors * kOrderedFilters + lane() % 4 * kVector;
-  }
   __device__ __forceinline__ bool has_steps() const { return kIsInteger && epilogue_.residual_grid; }
-  __device__ __forceinline__ bool is_whole() const {
-    return kIsInteger || __builtin_expect(channels_.aligned && (channels_.count >= 8 * kColumnTiles ||
-                                                                channels_.count % kVector == 0),
-                                          true);
+  // Whether a lane's u8 of one row move as one piece.
+  __device__ __forceinline__ bool has_whole_runs() const {
+    return Channels::kRun > kVector && (channels_.first | channels_.count) % Channels::kRun == 0;
   }
 
-  // Calls visit(run, index, count) for those of a tile's runs that lie in a tensor of this pitch.
-  template <class Visit>
-  __device__ __forceinline__ void each_run(int tile, int pitch, Visit visit) const {
+  template <class AddResidual>
+  __device__ __forceinline__ void finish(Sums& sums, AddResidual add_whole) const {
+    if (channels_.count <= 0) return;
+    // The stores of a plain ReLU clamp by themselves, and those of u8 then take the results in steps.
+    const bool clamps = kIsInteger ? epilogue_.saturates
+                                   : is_short_float(kType) && !kIsTuring && epilogue_.y.dtype == kType &&
+                                         epilogue_.activation.fn == ir::Fn::relu &&
+                                         epilogue_.order != ir::Residual::after && channels_.are_whole();
+    const float factor = kIsInteger && clamps ? epilogue_.y_per_step : 1;
+    if constexpr (kIsInteger) scale(factor, sums);
+    if (epilogue_.order == ir::Residual::before) channels_.are_whole() ? add_whole(factor) : add_ragged(sums);
+    if (!clamps) {
+      // With all at once, the compiler would run out of registers.
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const int pixel = pixel_of_(16 * tile + 8 * half + lane() / 4);
-#pragma unroll
-      for (int run = half * kVectors; run < (half + 1) * kVectors; ++run) {
-        const int count = channels_.count - channel(run);
-        if (pixel >= 0 && count > 0) visit(run, pixel * pitch + channels_.first + channel(run), count);
+      for (auto& tile : sums) {
+        auto& values = reinterpret_cast<float(&)[4 * kColumnTiles]>(tile);
+        kType == DType::f32 ? activate(epilogue_.activation, values)
+                            : activate_fast(epilogue_.activation, values);
       }
+      if (epilogue_.order == ir::Residual::after) channels_.are_whole() ? add_whole(1) : add_ragged(sums);
+    }
+    store(clamps, sums);
+  }
+
+  __device__ __forceinline__ void scale(float factor, Sums& sums) const {
+    float scales[Channels::kFilters], biases[Channels::kFilters] = {};
+#pragma unroll
+    for (float& value : scales) value = 1;
+    channels_.load(epilogue_.scale, scales);
+    channels_.load(epilogue_.bias, biases);
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      float& sum = sum_at(sums, i % kRows, i / kRows);
+      sum = fmaf(static_cast<float>(__float_as_int(sum)), scales[i / kRows] * factor,
+                 biases[i / kRows] * factor);
     }
   }
 
-  __device__ __forceinline__ void load_by_filter(const float* table, float (&values)[kFilters]) const {
-    if (table == nullptr) return;
-    if (is_whole()) {
+  // Calls read(row, vector, address). What lies outside the result is read from somewhere inside, since the
+  // registers of a load that may be skipped would be kept from the start of the kernel.
+  template <class Element, class Read>
+  __device__ __forceinline__ void each_source(Read read) const {
 #pragma unroll
-      for (int run = 0; run < kVectors; ++run) {
-        if (channel(run) < channels_.count)
-          load_floats<kVector>(floats_at(table), channels_.first + channel(run), &values[run * kVector]);
-      }
-    } else {
+    for (int vector = 0; vector < kVectors; ++vector) {
+      const int channel = channels_.left(vector) > 0 ? Channels::of_lane() + Channels::offset(vector) : 0;
+      const Element* top = &element<Element>(epilogue_.residual, channels_.first + channel);
 #pragma unroll
-      for (int i = 0; i < kFilters; ++i) {
-        const int filter = channel(i / kVector) + i % kVector;
-        if (filter < channels_.count) values[i] = table[channels_.first + filter];
-      }
+      for (int row = 0; row < kRows; ++row)
+        read(row, vector,
+             moved(top, pixel_of_(row).real ? pixel_of_(row).index : 0,
+                   epilogue_.residual_pitch * sizeof *top));
     }
   }
 
-  __device__ __forceinline__ void fetch_residual(int tile, Fetched<kVector> (&runs)[kRuns]) const {
-    if (!epilogue_.has_residual()) return;
-    void* const data = epilogue_.residual.data;
-    if (has_steps()) {
-      each_run(tile, epilogue_.residual_pitch, [&](int run, int index, int /*count*/) {
-        runs[run].low = widened(*reinterpret_cast<const uint2*>(static_cast<const uint8_t*>(data) + index));
+  __device__ __forceinline__ void fetch(Residual& residual) const {
+    if (has_steps() && has_whole_runs()) {
+      each_source<uint8_t>([&](int row, int vector, const uint8_t* from) {
+        if (vector % 2 == 0) residual[row][vector].low = __ldcg(reinterpret_cast<const uint4*>(from));
+        if (vector % 2 == 1) residual[row][vector].low = {};
       });
-    } else if (is_whole()) {
-      each_run(tile, epilogue_.residual_pitch, [&](int run, int index, int /*count*/) {
-        runs[run].fetch({data, kIsInteger ? DType::f16 : kType}, index);
+    } else if (has_steps()) {
+      each_source<uint8_t>([&](int row, int vector, const uint8_t* from) {
+        const uint2 bits = __ldcg(reinterpret_cast<const uint2*>(from));
+        uint4& pair = residual[row][vector & ~1].low;
+        residual[row][vector].low = {};
+        pair = vector % 2 == 0 ? uint4{bits.x, bits.y} : uint4{pair.x, pair.y, bits.x, bits.y};
       });
     } else {
-      each_run(tile, epilogue_.residual_pitch,
-               [&](int run, int index, int count) { fetch_ragged<kType>(data, index, count, runs[run]); });
+      each_source<Bits>([&](int row, int vector, const Bits* from) {
+        residual[row][vector].low = __ldcg(reinterpret_cast<const uint4*>(from));
+        if (kType == DType::f32)
+          residual[row][vector].high = __ldcg(reinterpret_cast<const uint4*>(from) + 1);
+      });
     }
   }
 
-  // A tile of rows as [two rows][filters], with the bias if it holds floats. That is spelled out for each
-  // tile, since the compiler would otherwise merge them and put the sums in local memory to index them.
-  template <int kTile = 0>
-  __device__ __forceinline__ void take_tile(const WarpSums<kRowTiles, kColumnTiles>& sums, int tile,
-                                            float (&values)[2 * kFilters]) const {
-    if constexpr (kTile + 1 < kRowTiles) {
-      if (tile != kTile) return take_tile<kTile + 1>(sums, tile, values);
-    }
+  __device__ __forceinline__ void add_ragged(Sums& sums) const {
+    each_source<Bits>([&](int row, int vector, const Bits* from) {
 #pragma unroll
-    for (int i = 0; i < 2 * kFilters; ++i) {
-      const float sum = sums[kTile][i % kFilters / 2][i / kFilters * 2 + i % 2];
-      if constexpr (kIsInteger) {
-        asm volatile("cvt.rn.f32.s32 %0, %1; // %2" : "=f"(values[i]) : "r"(__float_as_int(sum)), "n"(kTile));
-      } else {
-        asm volatile("add.f32 %0, %1, %2; // %3"
-                     : "=f"(values[i])
-                     : "f"(sum), "f"(bias_[i % kFilters]), "n"(kTile));
+      for (int i = 0; i < kVector; ++i) {
+        if (i < channels_.left(vector))
+          sum_at(sums, row, vector * kVector + i) += load_float({const_cast<Bits*>(from), kType}, i);
       }
-    }
+    });
   }
 
-  // Both tables are read again for each tile, from L1, since there are no registers to keep them in.
-  __device__ __forceinline__ void scale(float (&values)[2 * kFilters]) const {
-    if (epilogue_.scale == nullptr) return;
-    float scale[kFilters] = {}, bias[kFilters] = {};
-    load_by_filter(epilogue_.scale, scale);
-    if constexpr (kRowTiles * kVectors > 4) {
-      // The largest tiles have room for only one table at a time.
+  __device__ __forceinline__ void add(const Residual& residual, float factor, Sums& sums) const {
+    const auto add_all = [&](float weight, auto unpack) {
 #pragma unroll
-      for (int i = 0; i < 2 * kFilters; ++i) values[i] *= scale[i % kFilters];
-#pragma unroll
-      for (float& factor : scale) factor = 1;
-      __syncwarp();
-    }
-    load_by_filter(epilogue_.bias, bias);
-#pragma unroll
-    for (int i = 0; i < 2 * kFilters; ++i)
-      values[i] = fmaf(values[i], scale[i % kFilters], bias[i % kFilters]);
-  }
-
-  __device__ __forceinline__ void add_residual(ir::Residual when, float (&values)[2 * kFilters]) const {
-    if (epilogue_.order != when) return;
-    const auto add = [&](auto unpack) {
-#pragma unroll
-      for (int run = 0; run < kRuns; ++run) {
+      for (int run = 0; run < kRows * kVectors; ++run) {
         float terms[kVector];
-        unpack(residual_[0][run], terms);
+        unpack(residual[run % kRows], run / kRows, terms);
 #pragma unroll
-        for (int i = 0; i < kVector; ++i) values[run * kVector + i] += terms[i];
+        for (int i = 0; i < kVector; ++i) {
+          float& sum = sum_at(sums, run % kRows, run / kRows * kVector + i);
+          sum = fmaf(terms[i], weight, sum);
+        }
       }
     };
+    const auto add_floats = [&](DType type) {
+      add_all(factor, [&](const auto& row, int vector, float* terms) { row[vector].unpack(type, terms); });
+    };
     if constexpr (!kIsInteger) {
-      add([](const Fetched<kVector>& run, float* terms) { run.unpack(kType, terms); });
+      add_floats(kType);
     } else if (has_steps()) {
-      add([&](const Fetched<kVector>& run, float* terms) {
-        unpack_steps({run.low.x, run.low.y}, epilogue_.residual_grid, terms);
+      // Two vectors of u8 share a place.
+      add_all(factor * epilogue_.residual_grid.step, [&](const auto& row, int vector, float* terms) {
+        const uint4& pair = row[vector & ~1].low;
+        unpack_steps(vector % 2 == 0 ? uint2{pair.x, pair.y} : uint2{pair.z, pair.w},
+                     {1, epilogue_.residual_grid.zero}, terms);
       });
     } else {
-      const DType type = epilogue_.residual.dtype == DType::f16 ? DType::f16 : DType::bf16;
-      add([&](const Fetched<kVector>& run, float* terms) { run.unpack(type, terms); });
+      epilogue_.residual.dtype == DType::f16 ? add_floats(DType::f16) : add_floats(DType::bf16);
     }
   }
 
-  __device__ __forceinline__ void store(int tile, const float (&values)[2 * kFilters]) const {
-    const Tensor& y = epilogue_.y;
-    if (kIsInteger && y.dtype == DType::u8) {
-      each_run(tile, epilogue_.y_pitch, [&](int run, int index, int /*count*/) {
-        reinterpret_cast<uint2&>(element<uint8_t>(y, index)) =
-            pack_steps(&values[run * kVector], epilogue_.y_per_step, epilogue_.y_zero);
+  // Calls write(address, values, count) for those runs of kLength that lie in the result.
+  template <class Element, int kLength = kVector, class Write>
+  __device__ __forceinline__ void each_result(Sums& sums, Write write) const {
+    Element* const top = &element<Element>(epilogue_.y, channels_.first + Channels::of_lane());
+#pragma unroll
+    for (int row = 0; row < kRows; ++row) {
+      Element* const to = moved(top, pixel_of_(row).index, epilogue_.y_pitch * sizeof *top);
+#pragma unroll
+      for (int vector = 0; vector < kVectors; vector += kLength / kVector) {
+        float values[kLength];
+#pragma unroll
+        for (int i = 0; i < kLength; ++i) values[i] = sum_at(sums, row, vector * kVector + i);
+        write(to + Channels::offset(vector), values, pixel_of_(row).real ? channels_.left(vector) : 0);
+      }
+    }
+  }
+
+  __device__ __forceinline__ void store_steps(bool clamps, Sums& sums) const {
+    const auto store_with = [&](auto pack) {
+      if constexpr (Channels::kRun > kVector) {
+        if (has_whole_runs()) {
+          return each_result<uint8_t, 2 * kVector>(sums, [&](uint8_t* to, const float* values, int count) {
+            const uint2 low = pack(values), high = pack(values + kVector);
+            if (count > 0) *reinterpret_cast<uint4*>(to) = {low.x, low.y, high.x, high.y};
+          });
+        }
+      }
+      each_result<uint8_t>(sums, [&](uint8_t* to, const float* values, int count) {
+        const uint2 bits = pack(values);
+        if (count > 0) *reinterpret_cast<uint2*>(to) = bits;
       });
-    } else if (!kIsInteger && is_whole() && y.dtype == kType) {
-      each_run(tile, epilogue_.y_pitch, [&](int run, int index, int /*count*/) {
-        store_floats<kVector>({y.data, kType}, index, &values[run * kVector]);
+    };
+    if (clamps) return store_with([](const float* values) { return pack_steps(values, 1); });
+    store_with(
+        [&](const float* values) { return pack_steps(values, epilogue_.y_per_step, epilogue_.y_zero); });
+  }
+
+  __device__ __forceinline__ void store(bool clamps, Sums& sums) const {
+    const DType dtype = epilogue_.y.dtype;
+    const auto store_whole = [&](auto pack) {
+      each_result<uint16_t>(sums, [&](uint16_t* to, const float* values, int count) {
+        const uint4 bits = pack(values);
+        if (count > 0) *reinterpret_cast<uint4*>(to) = bits;
+      });
+    };
+    if constexpr (kIsInteger) {
+      if (dtype == DType::u8) return store_steps(clamps, sums);
+    } else if constexpr (is_short_float(kType) && !kIsTuring) {
+      if (clamps) {
+        return store_whole([](const float* values) {
+          const auto pair = [&](int i) { return pack_rectified_pair<kType>(values[i], values[i + 1]); };
+          return uint4{pair(0), pair(2), pair(4), pair(6)};
+        });
+      }
+    }
+    constexpr DType kUsual = kType == DType::bf16 ? kType : DType::f16;
+    if (dtype == kUsual && channels_.are_whole())
+      return store_whole([](const float* values) { return pack_vector<kUsual>(values); });
+    const auto store_some = [&](Tensor to, const float* values, int count) {
+      if (count <= 0) return;
+      kIsInteger || (channels_.aligned && count >= kVector) ? store_floats<kVector>(to, 0, values)
+                                                            : store_apart(to, 0, 1, count, values);
+    };
+    if (dtype == DType::f32) {
+      each_result<float>(sums, [&](float* to, const float* values, int count) {
+        // Vectors of the sums themselves would need other registers than the products, in every step.
+        float copies[kVector];
+#pragma unroll
+        for (int i = 0; i < kVector; ++i) copies[i] = __fadd_rn(values[i], 0);
+        store_some({to, DType::f32}, copies, count);
       });
     } else {
-      each_run(tile, epilogue_.y_pitch, [&](int run, int index, int count) {
-        kIsInteger || (channels_.aligned && count >= kVector)
-            ? store_floats<kVector>(y, index, &values[run * kVector])
-            : store_apart(y, index, 1, count, &values[run * kVector]);
+      each_result<uint16_t>(sums, [&](uint16_t* to, const float* values, int count) {
+        store_some({to, dtype == DType::f16 ? DType::f16 : DType::bf16}, values, count);
       });
     }
   }
 
   const Epilogue& epilogue_;
-  WarpChannels channels_;
+  Channels channels_;
   PixelOf pixel_of_;
-  float bias_[kFilters] = {};
-  Fetched<kVector> residual_[kTilesAhead][kRuns] = {};
 };
-
-// What a warp's sums start from: zero, or in 8 bits what the input's zero point will add to them, negated.
-template <DType kType, int kRowTiles, int kColumnTiles>
-__device__ __forceinline__ void start_sums(WarpSums<kRowTiles, kColumnTiles>& sums, const int* starts,
-                                           const WarpChannels& channels) {
-#pragma unroll
-  for (int j = 0; j < kColumnTiles; ++j) {
-    const int filter = filter_at(8 * j) + static_cast<int>(threadIdx.x) % 4 * kVector;
-    float2 pair{0, 0};
-    if (kType == DType::u8 && starts != nullptr && filter < channels.count)
-      pair = *reinterpret_cast<const float2*>(starts + channels.first + filter);
-#pragma unroll
-    for (int i = 0; i < 4 * kRowTiles; ++i) sums[i / 4][j][i % 4] = i % 2 == 0 ? pair.x : pair.y;
-  }
-}
 
 }  // namespace darter::cuda

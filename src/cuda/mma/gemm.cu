@@ -3,57 +3,52 @@
 // Layout: loader.cuh describes a stage, and epilogue.cuh the order of the filters.
 // Warps: all copy and all multiply, each for its own rectangle of the tile. Blocks are persistent, and the
 // copies for a block's next job are in flight during the epilogue of this one.
-// Barriers: one in each step, before its last slice of 32 bytes is multiplied. It says both that the next
-// stage has landed and that this one is free to be filled again. Fragments are loaded one slice ahead, so the
-// tensor cores have work on either side of it.
+// In a sliced tile, each warp instead takes one slice of every step, and a block has one job. Its warps then
+// add up their sums through the stages, between two more barriers, and each finishes 16 of the pixels.
+// Barriers: one for each step, which says both that its stage has landed and that the one before is free to
+// be filled again. Fragments are loaded a slice of 32 bytes ahead, so the barrier comes before the last slice
+// of the step before, and the tensor cores have work on either side of it.
 #include "cuda/common/prologue.cuh"
 #include "cuda/mma/epilogue.cuh"
 #include "cuda/mma/loader.cuh"
+#include "cuda/mma/splits.h"
 
 namespace darter::cuda {
 namespace {
-
-constexpr int kSlices = kStepPieces / 2;
 
 template <DType kType, int kTile>
 class Block {
  public:
   __device__ __forceinline__ Block(const MmaArguments& args, std::byte* shared)
-      : args_(args), shared_(shared), loader_(args) {}
+      : args_(args), shared_(shared), loader_(args) {
+    const int lane = static_cast<int>(threadIdx.x % kWarp);
+    const auto source_of = [&](int first_row, ptx::LaneSource source) {
+      return own_address((first_row + source.row) * kMmaStepBytes + (source.piece ^ lane % 8) * ptx::kPiece);
+    };
+    x_ = source_of(warp_row(), ptx::LaneSource::left(lane));
+    weights_ = source_of(kPixels + warp_column(), ptx::LaneSource::right(lane));
+    if constexpr (kShape.is_sliced()) {
+      x_ ^= 2 * warp() * ptx::kPiece;
+      weights_ ^= 2 * warp() * ptx::kPiece;
+    }
+    copied_ = own_address(Loader::own_offset());
+  }
 
   __device__ __forceinline__ void run() {
 #pragma unroll 1
     for (filled_ = 0;; filled_ += kStageBytes) {
       loader_.advance();
-      loader_.aim();
       wait_for_inputs();
       if (filled_ == (kStages - 1) * kStageBytes) break;
       with_copies<0, Loader::kCopies>([] {});
       ptx::commit_copies();
     }
-    ptx::wait_for_groups<kStages - 2>();
-    __syncthreads();
 
-#pragma unroll 1
-    for (int number = block_index(); number < args_.jobs; number += static_cast<int>(gridDim.x)) {
-      const Job job(args_, number);
-      Sums sums;
-      start_sums<kType>(sums, job.split == 0 ? args_.starts : nullptr, channels_of(job));
-      if constexpr (kFetchesEarly) {
-        auto finish = finisher<kRowTiles>(job);
-        multiply(job, sums);
-        release_after(number);
-        finish(sums);
-      } else {
-        prefetch_residual(job);
-        multiply(job, sums);
-        release_after(number);
-        // Worked out again, which frees its registers meanwhile.
-        asm volatile("" : "+r"(number));
-        finisher<1>(Job(args_, number))(sums);
-      }
+    if constexpr (kShape.is_sliced()) {
+      run_sliced();
+    } else {
+      run_jobs();
     }
-    ptx::wait_for_copies();
   }
 
  private:
@@ -64,61 +59,134 @@ class Block {
   static constexpr int kRowTiles = kPixels / kShape.warp_rows / 16;
   static constexpr int kColumnTiles = kShape.filters / kWarpColumns / 8;
   static constexpr bool kTakesPrologue = is_short_float(kType) && !kShape.is_large();
-  // Whether there are registers for the residual while the products run.
-  static constexpr bool kFetchesEarly = kType != DType::f32 && !kShape.is_large() && !kIsTuring;
   using Sums = WarpSums<kRowTiles, kColumnTiles>;
-  using Loader = MmaLoader<kType, kPixels, kShape.filters, kShape.threads()>;
+  using Channels = WarpChannels<kType, kColumnTiles>;
+  using Loader = MmaLoader<kType, kPixels, kShape.filters, kShape.threads(), Channels::kRun>;
   using Job = Loader::Job;
 
   struct Fragments {
     uint32_t x[kRowTiles][4], weights[kColumnTiles / 2][4];
   };
 
-  __device__ __forceinline__ static int warp() { return static_cast<int>(threadIdx.x) / kWarp; }
-  __device__ __forceinline__ static int warp_row() { return warp() / kWarpColumns * kRowTiles * 16; }
+  struct PixelOf {
+    int first, rows;
+
+    __device__ __forceinline__ ResultPixel operator()(int row) const {
+      return {first + 8 * row, 8 * row < rows};
+    }
+  };
+  using Finish = Finisher<kType, kShape.is_sliced() ? 1 : kRowTiles, kColumnTiles, PixelOf>;
+
+  __device__ __forceinline__ static int warp() {
+    return __shfl_sync(kAllLanes, static_cast<int>(threadIdx.x / kWarp), 0);
+  }
+  __device__ __forceinline__ static int warp_row() {
+    return warp() / kWarpColumns * (kShape.is_sliced() ? 1 : kRowTiles) * 16;
+  }
   __device__ __forceinline__ static int warp_column() { return warp() % kWarpColumns * kColumnTiles * 8; }
+
+  __device__ __forceinline__ static int stage_after(int stage) {
+    return stage == (kStages - 1) * kStageBytes ? 0 : stage + kStageBytes;
+  }
+
+  // The compiler would rather work it out again in every step, unless it comes from another instruction.
+  __device__ __forceinline__ uint32_t own_address(int offset) const {
+    return __shfl_xor_sync(kAllLanes, ptx::shared_address(shared_) + offset, 0);
+  }
+
+  __device__ __forceinline__ void run_jobs() {
+#pragma unroll 1
+    for (int number = block_index(); number < args_.jobs; number += static_cast<int>(gridDim.x)) {
+      const Job job(args_, number);
+      Sums sums;
+      // Only these have registers for the residual while the products run.
+      if constexpr (kType != DType::f32 && !kShape.is_large() && !kIsTuring) {
+        const Finish finish = finisher(job);
+        typename Finish::Residual residual = {};
+        finish.fetch_early(residual);
+        multiply(job, sums);
+        release_after(number);
+        finish(sums, residual);
+      } else {
+        if (args_.epilogue.has_residual()) prefetch_residual(job);
+        multiply(job, sums);
+        release_after(number);
+        // Worked out again, which frees its registers meanwhile.
+        asm volatile("" : "+r"(number));
+        finisher(Job(args_, number))(sums);
+      }
+    }
+    ptx::wait_for_copies();
+  }
+
+  __device__ __forceinline__ void run_sliced() {
+    const Job job(args_, block_index());
+    const Finish finish = finisher(job);
+    typename Finish::Residual residual = {};
+    finish.fetch_early(residual);
+    float starts[Channels::kFilters] = {};
+    channels_of(job).load(args_.epilogue.bias, starts);
+    Sums sums = {};
+    auto& own = reinterpret_cast<WarpSums<1, kColumnTiles>&>(sums[0]);
+    Fragments even, odd;
+    wait_for_step(job, job.first_step);
+    load_fragments(even, 0);
+    start_sums(own, starts, 1 - min(job.split, 1));
+    int steps_left = job.end_step - job.first_step;
+    const auto take_step = [&](Fragments& now, Fragments& next) {
+      const int multiplied = read_;
+      read_ = stage_after(read_);
+      // This step's own copies have not been asked for yet.
+      ptx::wait_for_groups<kStages - 3>();
+      __syncthreads();
+      load_fragments(next, 0);
+      with_copies<0, Loader::kCopies>([&] { multiply_slice(now, sums); });
+      ptx::commit_copies();
+      filled_ = multiplied;
+      loader_.advance();
+      return --steps_left > 0;
+    };
+#pragma unroll 1
+    while (take_step(even, odd) && take_step(odd, even)) {
+    }
+    release_dependents();
+    ptx::wait_for_copies();
+    add_across_warps(sums, reinterpret_cast<float4*>(shared_), warp());
+    finish(own, residual);
+  }
 
   // Blocks of the next kernel that started earlier would crowd onto the multiprocessors that had room then.
   __device__ __forceinline__ void release_after(int job) const {
     if (job + gridDim.x >= args_.jobs) release_dependents();
   }
 
-  __device__ __forceinline__ WarpChannels channels_of(const Job& job) const {
+  __device__ __forceinline__ Channels channels_of(const Job& job) const {
     return {job.result_channel(args_) + warp_column(), args_.filters - job.first_filter - warp_column(),
             args_.aligned_epilogue};
   }
 
-  // The epilogue then waits for L2 with each of its tiles of rows, and not for the main memory.
+  // The epilogue then waits for L2, and not for the main memory.
   __device__ __forceinline__ void prefetch_residual(const Job& job) const {
     const Epilogue& epilogue = args_.epilogue;
-    if (!epilogue.has_residual()) return;
     const int size = kType == DType::f32 ? 4 : kType == DType::u8 && epilogue.residual_grid ? 1 : 2;
     const int bytes = min(kShape.filters, args_.filters - job.first_filter) * size;
-    constexpr int kRowThreads = 4, kFetchBytes = 64;
-    const int thread = static_cast<int>(threadIdx.x);
+    constexpr int kFetchBytes = 64;  // What L2 takes from the main memory at once.
+    constexpr int kRowThreads = kShape.threads() / kPixels;
+    const int thread = static_cast<int>(threadIdx.x), row = thread / kRowThreads;
+    if (job.first_pixel + row >= args_.pixels) return;
+    const int64_t index =
+        (job.result_pixel(args_) + row) * epilogue.residual_pitch + job.result_channel(args_);
+    const char* first = static_cast<const char*>(epilogue.residual.data) + index * size;
 #pragma unroll 1
-    for (int row = thread / kRowThreads; row < min(kPixels, args_.pixels - job.first_pixel);
-         row += kShape.threads() / kRowThreads) {
-      const int64_t index =
-          (job.result_pixel(args_) + row) * epilogue.residual_pitch + job.result_channel(args_);
-      const int offset = thread % kRowThreads * kFetchBytes;
-      if (offset < bytes)
-        ptx::prefetch_sector_to_l2(static_cast<const char*>(epilogue.residual.data) + index * size + offset);
-    }
+    for (int offset = thread % kRowThreads * kFetchBytes; offset < bytes; offset += kRowThreads * kFetchBytes)
+      ptx::prefetch_sector_to_l2(first + offset);
   }
 
-  struct PixelOf {
-    int first, rows;
-
-    __device__ __forceinline__ int operator()(int row) const { return row < rows ? first + row : -1; }
-  };
-
-  template <int kTilesAhead>
-  __device__ __forceinline__ Finisher<kType, kRowTiles, kColumnTiles, kTilesAhead, PixelOf> finisher(
-      const Job& job) const {
+  __device__ __forceinline__ Finish finisher(const Job& job) const {
+    const int row = warp_row() + static_cast<int>(threadIdx.x % kWarp / 4);
     return {args_.epilogue,
             channels_of(job),
-            {job.result_pixel(args_) + warp_row(), args_.pixels - job.first_pixel - warp_row()}};
+            {job.result_pixel(args_) + row, args_.pixels - job.first_pixel - row}};
   }
 
   // Where copies pass through registers, `meanwhile` hides their latency.
@@ -127,22 +195,22 @@ class Block {
     if constexpr (kFirst >= kEnd) {
       meanwhile();
     } else {
-      const ptx::Transfer transfer = loader_.copy(kFirst, ptx::shared_address(shared_) + filled_);
+      // A sliced tile waits for L2, and leaves L1 the room for the pixels that its next taps read again.
+      const ptx::Transfer transfer = loader_.copy(kFirst, copied_ + filled_, kShape.is_sliced());
       with_copies<kFirst + 1, kEnd>(meanwhile);
       transfer.finish();
     }
   }
 
   __device__ __forceinline__ void load_fragments(Fragments& to, int slice) const {
-    const int lane = static_cast<int>(threadIdx.x) % kWarp;
-    const auto address = [&](int first_row, ptx::LaneSource source) {
-      const int offset = (first_row + source.row) * kMmaStepBytes + (source.piece ^ lane % 8) * ptx::kPiece;
-      return (ptx::shared_address(shared_) + offset + read_) ^ 2 * slice * ptx::kPiece;
-    };
-    const uint32_t x = address(warp_row(), ptx::LaneSource::left(lane));
-    const uint32_t weights = address(kPixels + warp_column(), ptx::LaneSource::right(lane));
+    const uint32_t x = (x_ ^ 2 * slice * ptx::kPiece) + read_;
+    const uint32_t weights = (weights_ ^ 2 * slice * ptx::kPiece) + read_;
 #pragma unroll
-    for (int i = 0; i < kRowTiles; ++i) ptx::load_matrices(to.x[i], x + 16 * i * kMmaStepBytes);
+    for (int i = 0; i < kRowTiles; ++i) {
+      // A sliced warp's first tile of pixels is the one that it finishes.
+      const int tile = 16 * i * kMmaStepBytes;
+      ptx::load_matrices(to.x[i], kShape.is_sliced() ? x + ((tile ^ own_tile_) - own_tile_) : x + tile);
+    }
 #pragma unroll
     for (int j = 0; j < kColumnTiles / 2; ++j)
       ptx::load_matrices(to.weights[j], weights + 16 * j * kMmaStepBytes);
@@ -164,18 +232,43 @@ class Block {
     }
   }
 
-  __device__ __forceinline__ void multiply(const Job& job, Sums& sums) {
-    constexpr int kShare = ceil_div(Loader::kCopies, kSlices - 1);
-    const bool scaled = kTakesPrologue && args_.prologue.factors != nullptr;
-    if (scaled) {
-      if constexpr (kTakesPrologue) wait_and_scale(job, job.first_step, read_);
-      __syncthreads();
+  // The thread's own copy from a window, in the stage that is multiplied next.
+  __device__ __forceinline__ uint4& own_piece(int window) const {
+    const uint32_t address = copied_ + read_ + window * Loader::kRowsAtOnce * kMmaStepBytes;
+    return *static_cast<uint4*>(__cvta_shared_to_generic(address));
+  }
+
+  __device__ __forceinline__ void wait_for_step(const Job& job, int step) const {
+    if constexpr (kTakesPrologue) {
+      if (args_.prologue.factors != nullptr) wait_and_scale(job, step);
     }
+    ptx::wait_for_groups<kStages - 2>();
+    if (kType == DType::u8 && args_.padding != 0) {
+#pragma unroll
+      for (int i = 0; i < Loader::kWindows; ++i) {
+        if (loader_.was_padding(i, kStages - 2))
+          own_piece(i) = {args_.padding, args_.padding, args_.padding, args_.padding};
+      }
+    }
+    __syncthreads();
+  }
+
+  __device__ __forceinline__ void multiply(const Job& job, Sums& sums) {
+    constexpr int kShare = ceil_div(Loader::kCopies, 3);  // For each slice but the last.
+    float starts[Channels::kFilters] = {};
+    channels_of(job).load(kType == DType::u8 ? static_cast<const void*>(args_.starts) : args_.epilogue.bias,
+                          starts);
     Fragments even, odd;
+    wait_for_step(job, job.first_step);
     load_fragments(even, 0);
-    loader_.aim();
+    start_sums(sums, starts, 1 - min(job.split, 1));
+    int step = job.first_step;
 #pragma unroll 1
-    for (int step = job.first_step + 1; step <= job.end_step; ++step) {
+    do {
+      if constexpr (kType == DType::u8) {
+        if (step == args_.terms[0].end_step)
+          change_units(sums, channels_of(job), args_.ratios, args_.shortcut_starts);
+      }
       load_fragments(odd, 1);
       with_copies<0, kShare>([&] { multiply_slice(even, sums); });
       load_fragments(even, 2);
@@ -183,29 +276,24 @@ class Block {
       load_fragments(odd, 3);
       with_copies<2 * kShare, Loader::kCopies>([&] { multiply_slice(even, sums); });
       ptx::commit_copies();
-      loader_.advance();
       filled_ = read_;
-      read_ = read_ == (kStages - 1) * kStageBytes ? 0 : read_ + kStageBytes;
-      if constexpr (kTakesPrologue) {
-        if (scaled && step < job.end_step) wait_and_scale(job, step, read_);
+      read_ = stage_after(read_);
+      loader_.advance();
+      // The next job's first stage has the time of the epilogue to land.
+      if (++step < job.end_step) {
+        wait_for_step(job, step);
+        load_fragments(even, 0);
       }
-      ptx::wait_for_groups<kStages - 2>();
-      __syncthreads();
-      load_fragments(even, 0);
-      loader_.aim();
       multiply_slice(odd, sums);
-    }
+    } while (step < job.end_step);
   }
 
   // Each thread applies the prologue to the pieces that it copied itself, which need no barrier.
-  __device__ __forceinline__ void wait_and_scale(const Job& job, int step, int stage) const {
+  __device__ __forceinline__ void wait_and_scale(const Job& job, int step) const {
     constexpr int kBatch = 4;
     const Prologue& prologue = args_.prologue;
-    const int channel = min(step * kStepPieces + Loader::own_piece(), args_.x_pieces - 1) * kVector;
+    const int channel = min(step * kStepPieces + Loader::own_piece(), args_.terms[0].pieces - 1) * kVector;
     const auto pixel = [&](int i) { return job.first_pixel + Loader::own_row() + i * Loader::kRowsAtOnce; };
-    const auto place = [&](int i) -> uint4& {
-      return *reinterpret_cast<uint4*>(shared_ + stage + Loader::own_offset(i));
-    };
     if (prologue.shifts != nullptr) {
       const uint4 factors = vector_at(prologue.factors, channel),
                   shifts = vector_at(prologue.shifts, channel);
@@ -213,7 +301,7 @@ class Block {
       ptx::wait_for_groups<kStages - 2>();
 #pragma unroll 4
       for (int i = 0; i < Loader::kWindows; ++i)
-        place(i) = scale_vector<kType>(place(i), factors, shifts, low);
+        own_piece(i) = scale_vector<kType>(own_piece(i), factors, shifts, low);
       return;
     }
 #pragma unroll 1
@@ -226,13 +314,17 @@ class Block {
       }
       ptx::wait_for_groups<kStages - 2>();
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) place(first + i) = multiply_vector<kType>(place(first + i), gates[i]);
+      for (int i = 0; i < kBatch; ++i)
+        own_piece(first + i) = multiply_vector<kType>(own_piece(first + i), gates[i]);
     }
   }
 
   const MmaArguments& args_;
   std::byte* shared_;
   Loader loader_;
+  // In the first stage: the lane's row of either operand's first slice, and the thread's first copy.
+  uint32_t x_, weights_, copied_;
+  const int own_tile_ = warp_row() * kMmaStepBytes;
   int read_ = 0, filled_ = 0;  // The offsets of the stages that are being multiplied and copied to.
 };
 
@@ -244,39 +336,10 @@ __global__ void __launch_bounds__(kMmaTiles[kTile].threads(), kIsTuring ? 1 : kM
     Block<kType, kTile>(args, shared).run();
 }
 
-// The partial sums are dense [splits][pixels][channels].
-__global__ void __launch_bounds__(kThreads)
-    add_splits(const float* partial, int splits, int count, Divisor channels,
-               const __grid_constant__ Epilogue epilogue) {
-  int pixel = thread_index();
-  const int channel = channels.peel(pixel);
-  release_dependents();
-  if (epilogue.bias != nullptr) ptx::prefetch_to_l1(epilogue.bias + channel);
-  wait_for_inputs();
-  if (thread_index() >= count) return;
-  float sum = 0;
-#pragma unroll 8
-  for (int split = 0; split < splits; ++split) sum += partial[split * count + thread_index()];
-  if (epilogue.scale == nullptr) return finish_element(epilogue, pixel, channel, sum);
-
-  float value[] = {fmaf(sum, epilogue.scale[channel], epilogue.bias[channel])}, residual[] = {0};
-  if (epilogue.has_residual()) {
-    const ir::Grid grid = epilogue.residual_grid ? epilogue.residual_grid : ir::Grid{1, 0};
-    residual[0] =
-        (load_any<float>(epilogue.residual, pixel * epilogue.residual_pitch + channel) - grid.zero) *
-        grid.step;
-  }
-  finish(epilogue, value, residual);
-  if (epilogue.y.dtype == DType::u8)
-    value[0] = fminf(fmaxf(rintf(value[0] * epilogue.y_per_step) + epilogue.y_zero, 0), 255);
-  store_any(epilogue.y, pixel * epilogue.y_pitch + channel, value[0]);
-}
-
 template <DType kType, size_t... kTile>
 auto* kernel_for(int tile, std::index_sequence<kTile...> /*tiles*/) {
-  // A tile that tf32 does not take has no kernel of its own.
-  return std::array{mma_gemm_kernel < kType == DType::f32 && kMmaTiles[kTile].is_large() ? DType::f16 : kType,
-                    kTile > ...}[tile];
+  // A tile has no kernel of its own for a type that it does not take.
+  return std::array{mma_gemm_kernel<(kMmaTiles[kTile].takes(kType) ? kType : DType::f16), kTile>...}[tile];
 }
 
 }  // namespace
@@ -284,51 +347,36 @@ auto* kernel_for(int tile, std::index_sequence<kTile...> /*tiles*/) {
 void launch_mma_gemm(const MmaShape& shape, const MmaTiling& tiling, const MmaOperands& operands,
                      cudaStream_t stream) {
   const MmaTile tile = kMmaTiles[tiling.tile];
-  const int per_piece = ptx::kPiece / size_of(shape.dtype);
   const int pixels = static_cast<int>(shape.pixels());
-  const MmaShortcut& shortcut = shape.shortcut;
+  const auto jobs = static_cast<int>(tiling.jobs(shape));
   MmaArguments args{
-      static_cast<const uint4*>(operands.x),
+      {term_of(shape.first_term(), operands.x, operands.x_pitch, operands.x_product_stride, 0)},
       static_cast<const uint4*>(operands.weights),
-      static_cast<const uint4*>(operands.padding),
+      shape.products * shape.filters * kStepPieces,
+      ptx::kPiece,
+      shape.window.is_pointwise() ? 0 : operands.x_zero * 0x01010101U,
       operands.starts,
-      operands.x_pitch / per_piece,
-      operands.x_product_stride / per_piece,
-      shape.window.dilation[0] * shape.width * (operands.x_pitch / per_piece),
-      shape.window.dilation[1] * (operands.x_pitch / per_piece),
-      WindowAxis::of(shape.window, 0, shape.height),
-      WindowAxis::of(shape.window, 1, shape.width),
-      shape.window.dilation[0],
-      shape.window.dilation[1],
-      shape.result_height,
-      shape.result_width,
-      shape.window.size[1],
-      shape.channels / per_piece,
+      operands.shortcut_starts,
+      operands.ratios,
       operands.prologue,
-      shape.clips,
-      shape.clips.channels / per_piece,
-      (shape.clips.window.dilation * shape.height * shape.width * operands.x_pitch - shape.clips.channels) /
-          per_piece,
       pixels,
       shape.filters,
-      static_cast<int>(shape.window_depth() / per_piece),
-      static_cast<int>(shape.depth() / per_piece),
       shape.steps(),
       ceil_div(shape.steps(), tiling.splits),
-      {static_cast<const uint4*>(operands.shortcut), operands.shortcut_pitch / per_piece,
-       shortcut.channels / per_piece, shape.steps_in(shape.window_depth()),
-       WindowAxis::of(shortcut.window, 0, shortcut.height),
-       WindowAxis::of(shortcut.window, 1, shortcut.width)},
       ceil_div(shape.filters, tile.filters),
       ceil_div(pixels, tile.pixels),
       tiling.splits,
-      static_cast<int>(tiling.jobs(shape)),
+      jobs,
       operands.epilogue,
       operands.product_pixels,
       operands.product_channels,
       0,
       operands.aligned_epilogue && (shape.products == 1 || operands.product_channels % kVector == 0),
       operands.backwards};
+  if (shape.shortcut.channels > 0) {
+    args.terms[1] =
+        term_of(shape.second_term(), operands.shortcut, operands.shortcut_pitch, 0, args.terms[0].end_step);
+  }
   const int all_channels = shape.filters + (shape.products - 1) * operands.product_channels;
   auto* const partial = reinterpret_cast<float*>(operands.scratch);
   if (tiling.splits > 1) {
@@ -336,9 +384,11 @@ void launch_mma_gemm(const MmaShape& shape, const MmaTiling& tiling, const MmaOp
     args.split_pixels = pixels + (shape.products - 1) * operands.product_pixels;
     args.aligned_epilogue = shape.filters % kVector == 0;
   }
-  // A long job gains little from the overlap, and more from going to whichever multiprocessor is free.
-  constexpr int kLongJobSteps = 8;
-  const int blocks = args.split_steps > kLongJobSteps ? args.jobs : std::min(args.jobs, tiling.most_blocks);
+  // A few long jobs gain little from the overlap, and more from going to whichever multiprocessor is free.
+  constexpr int kLongJobSteps = 8, kFewWaves = 4;
+  const bool persists =
+      !tile.is_sliced() && (args.split_steps <= kLongJobSteps || jobs >= kFewWaves * tiling.most_blocks);
+  const int blocks = persists ? std::min(jobs, tiling.most_blocks) : jobs;
   constexpr auto kTiles = std::make_index_sequence<kMmaTiles.size()>();
   const auto kernel = shape.dtype == DType::f16    ? kernel_for<DType::f16>(tiling.tile, kTiles)
                       : shape.dtype == DType::bf16 ? kernel_for<DType::bf16>(tiling.tile, kTiles)
@@ -349,9 +399,8 @@ void launch_mma_gemm(const MmaShape& shape, const MmaTiling& tiling, const MmaOp
           static_cast<size_t>(tiling.shared_bytes)},
          stream, args);
   if (tiling.splits == 1) return;
-  const int count = args.split_pixels * all_channels;
-  launch(add_splits, {blocks_for(count), kThreads}, stream, partial, tiling.splits, count, all_channels,
-         operands.epilogue);
+  launch_add_splits(partial, tiling.splits, args.split_pixels, all_channels, operands.epilogue,
+                    operands.aligned_epilogue, stream);
 }
 
 }  // namespace darter::cuda

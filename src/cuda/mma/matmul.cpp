@@ -1,5 +1,5 @@
-// A MatMul as products of mma_gemm.h. The kernel wants both operands dense along the depth, so those that are
-// not are first copied into the scratch: A as [products, M, K] and B as [products, N, K].
+// A MatMul as products of mma_gemm.h. B is first copied into the scratch in the form of the weights, and A as
+// [products, M, K] unless it is dense already.
 #include "cuda/choice/families.h"
 #include "cuda/elementwise/copy.h"
 #include "cuda/footprint.h"
@@ -17,16 +17,19 @@ bool takes(const Card& card, const ir::Graph& graph, const ir::Node& node) {
   const int64_t depth = graph.shape(node.inputs[0]).back();
   const int64_t results = element_count(y);
   if (depth < kLeastDepth || results <= kLeastMultiplications / depth) return false;
-  return results / std::min(y.back(), y[y.size() - 2]) <= kMaxBufferElements / round_up(depth, kVector);
+  return results / std::min(y.back(), y[y.size() - 2]) <=
+         kMaxBufferElements / round_up<int64_t>(depth, kMmaStepBytes);
 }
 
 // One operand as [products, rows, depth].
 struct Factor {
   Shape shape;
   Strides strides;
+  int panel;              // See launch_pad_rows().
   size_t copy_bytes = 0;  // Zero where it is read as it is.
 
-  Factor(const Site& site, int index, const MmaShape& product) : shape(site.output().shape()) {
+  Factor(const Site& site, int index, const MmaShape& product)
+      : shape(site.output().shape()), panel(product.channels) {
     const Operand operand = site.input(index);
     const size_t rank = shape.size();
     std::copy(operand.shape().end() - 2, operand.shape().end(), shape.end() - 2);
@@ -34,6 +37,9 @@ struct Factor {
     if (index == 1) {
       std::swap(shape[rank - 2], shape[rank - 1]);
       std::swap(strides[rank - 2], strides[rank - 1]);
+      panel = kMmaStepBytes / size_of(product.dtype);
+      copy_bytes = round_up<size_t>(product.weight_bytes(), plan::kBufferAlignment);
+      return;
     }
     if (operand.dtype() == product.dtype && shape.back() == product.channels && is_dense(shape, strides) &&
         operand.starts_aligned())
@@ -74,7 +80,7 @@ Candidate candidate_for(const Card& card, const Site& chosen, const MmaShape& sh
       for (int i = 0; i < 2; ++i) {
         if (factors[i].copy_bytes == 0) continue;
         launch_pad_rows(dense[i], factors[i].shape, factors[i].strides, {scratch, shape.dtype},
-                        shape.channels, stream);
+                        factors[i].panel, stream);
         dense[i].data = scratch;
         scratch += factors[i].copy_bytes;
       }

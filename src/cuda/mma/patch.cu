@@ -7,6 +7,7 @@
 // block's filters. Barriers: one after the patch, one for each stage as in gemm.cu, and two around the
 // results for the pool.
 #include "cuda/common/window.cuh"
+#include "cuda/elementwise/rounding.cuh"
 #include "cuda/mma/epilogue.cuh"
 #include "cuda/mma/patch.h"
 
@@ -46,31 +47,42 @@ class Block {
 #pragma unroll
     for (int stage = 0; stage < kMmaPatchStages - 1; ++stage)
       copy_weights(stage * kMmaPatchStageSlices, stage * kStageBytes);
+    float starts[Channels::kFilters] = {};
+    channels().load(
+        kIsInteger ? static_cast<const void*>(args_.operands.starts) : args_.operands.epilogue.bias, starts);
     wait_for_inputs();
-    if (!args_.gathered) {
+    if (kIsInteger || !args_.gathered) {
       copy_patch();
-    } else if (args_.operands.x.dtype == DType::f32) {
-      args_.paired ? gather_patch<float, 2>() : gather_patch<float, 1>();
-    } else {
-      args_.paired ? gather_patch<uint16_t, 2>() : gather_patch<uint16_t, 1>();
+    } else if constexpr (!kIsInteger) {
+      if (args_.operands.x.dtype == DType::f32) {
+        args_.paired ? gather_patch<float, 2>() : gather_patch<float, 1>();
+      } else {
+        args_.paired ? gather_patch<uint16_t, 2>() : gather_patch<uint16_t, 1>();
+      }
     }
     ptx::wait_for_copies();
     __syncthreads();
-    WarpSums<kRowTiles, kColumnTiles> sums = {};
+    WarpSums<kRowTiles, kColumnTiles> sums;
+    start_sums(sums, starts, min(args_.slices, 1));
     multiply(sums);
     release_dependents();
     finish(sums);
-    if (args_.pooled) pool();
+    if constexpr (!kIsInteger) {
+      if (args_.pooled) pool();
+    }
   }
 
  private:
+  static constexpr bool kIsInteger = kType == DType::u8;
+  using Element = std::conditional_t<kIsInteger, uint8_t, uint16_t>;
+  static constexpr int kPieceElements = kPiece / sizeof(Element);
   static constexpr int kFilters = kMmaPatchTiles[kTile].filters;
   static constexpr int kRowTiles = kMmaPatchTiles[kTile].pixels / kMmaPatchWarps / 16;
   static constexpr int kColumnTiles = kFilters / 8, kGroups = kFilters / kOrderedFilters;
   static constexpr int kStageBytes = kMmaPatchTiles[kTile].stage_bytes();
   static constexpr int kPatch = kMmaPatchStages * kStageBytes;  // Its offset.
-  static constexpr int kTilesAhead = kGroups == 1 ? kRowTiles : 1;
   static constexpr int kStagedPitch = kFilters + kVector;
+  using Channels = WarpChannels<kType, kColumnTiles>;
 
   struct Fragments {
     uint32_t x[kRowTiles][4];
@@ -90,6 +102,11 @@ class Block {
   __device__ __forceinline__ int conv_row() const { return args_.pool_rows.source(row_, 0); }
   __device__ __forceinline__ int conv_column() const { return args_.pool_columns.source(column_, 0); }
 
+  __device__ __forceinline__ Channels channels() const {
+    return {product_ * args_.filters + first_filter_, args_.filters - first_filter_,
+            args_.operands.aligned_epilogue};
+  }
+
   template <class Load>
   __device__ __forceinline__ void each_strand(int cell_pixels, Load load) const {
     const MmaPatchTiling& tiling = args_.tiling;
@@ -102,12 +119,12 @@ class Block {
       const int piece = args_.cell_pieces.peel(cell);
       const int column = args_.columns.source(conv_column(), 0) + cell * cell_pixels;
       const int phase = args_.cell_stride.peel(cell);
-      load(Strand{top + row, column, piece * kVector, top + tiling.patch_rows,
+      load(Strand{top + row, column, piece * kPieceElements, top + tiling.patch_rows,
                   kPatch + (row * tiling.row_pitch +
                             (phase * tiling.phase_columns + cell) * tiling.cell_pitch + piece) *
                                kPiece,
                   image_ * strides[0] + (top + row) * strides[1] + column * strides[2] +
-                      (product_ * args_.channels + piece * kVector) * strides[3]});
+                      (product_ * args_.channels + piece * kPieceElements) * strides[3]});
     }
   }
 
@@ -122,10 +139,15 @@ class Block {
       const unsigned height = args_.columns.inside(strand.column) ? args_.rows.extent : 0;
 #pragma unroll 2
       for (; strand.row < strand.end_row; step_down(strand)) {
-        ptx::Transfer(ptx::shared_address(shared_) + strand.offset,
-                      &element<uint16_t>(args_.operands.x, strand.element),
-                      static_cast<unsigned>(strand.row) < height)
-            .finish();
+        const bool inside = static_cast<unsigned>(strand.row) < height;
+        if (kIsInteger && !inside) {
+          const uint32_t zeros = args_.operands.x_zero * 0x01010101U;
+          *reinterpret_cast<uint4*>(shared_ + strand.offset) = {zeros, zeros, zeros, zeros};
+        } else {
+          ptx::Transfer(ptx::shared_address(shared_) + strand.offset,
+                        &element<Element>(args_.operands.x, strand.element), inside)
+              .finish();
+        }
       }
     });
   }
@@ -255,24 +277,27 @@ class Block {
     ptx::wait_for_copies();
   }
 
-  __device__ __forceinline__ void finish(const WarpSums<kRowTiles, kColumnTiles>& sums) const {
-    const int channel = product_ * args_.filters + first_filter_;
+  __device__ __forceinline__ void finish(WarpSums<kRowTiles, kColumnTiles>& sums) const {
     Epilogue epilogue = args_.operands.epilogue;
-    if (args_.pooled) {
-      epilogue.y = {reinterpret_cast<uint16_t*>(shared_) - channel, kType};
+    const bool pooled = !kIsInteger && args_.pooled;
+    if (pooled) {
+      epilogue.y = {reinterpret_cast<uint16_t*>(shared_) - channels().first, kType};
       epilogue.y_pitch = kStagedPitch;
       __syncthreads();
     }
-    const auto pixel_of = [&](int row) {
-      row += warp_row();
-      if (args_.pooled) return row;
+    ResultPixel pixels[2 * kRowTiles];
+#pragma unroll
+    for (int i = 0; i < 2 * kRowTiles; ++i) {
+      int row = warp_row() + 8 * i + thread() % kWarp / 4;
+      pixels[i] = {row, true};
+      if (pooled) continue;
       const int column = column_ + args_.conv_columns.peel(row);
-      const bool real =
-          row < args_.tiling.conv_rows && row_ + row < args_.result_height && column < args_.result_width;
-      return real ? (image_ * args_.result_height + row_ + row) * args_.result_width + column : -1;
-    };
-    Finisher<kType, kRowTiles, kColumnTiles, kTilesAhead, decltype(pixel_of)>(
-        epilogue, {channel, args_.filters - first_filter_, args_.operands.aligned_epilogue}, pixel_of)(sums);
+      pixels[i] = {
+          (image_ * args_.result_height + row_ + row) * args_.result_width + column,
+          row < args_.tiling.conv_rows && row_ + row < args_.result_height && column < args_.result_width};
+    }
+    const auto pixel_of = [&](int row) { return pixels[row]; };
+    Finisher<kType, kRowTiles, kColumnTiles, decltype(pixel_of)>(epilogue, channels(), pixel_of)(sums);
   }
 
   __device__ __forceinline__ void pool() const {
@@ -304,14 +329,18 @@ class Block {
 #pragma unroll
       for (int tap = 0; tap < 9; ++tap) {
         const uint4 value = *reinterpret_cast<const uint4*>(staged + downs[tap / 3] + acrosses[tap % 3]);
-        most = tap == 0 ? value
-                        : uint4{larger_pair<kType>(most.x, value.x), larger_pair<kType>(most.y, value.y),
-                                larger_pair<kType>(most.z, value.z), larger_pair<kType>(most.w, value.w)};
+        most = tap == 0 ? value : larger_vector<kType>(most, value);
       }
       const Epilogue& epilogue = args_.operands.epilogue;
       const int result = (image_ * args_.result_height + row) * args_.result_width + column;
-      reinterpret_cast<uint4&>(element<uint16_t>(
-          epilogue.y, result * epilogue.y_pitch + product_ * args_.filters + first_filter_ + filter)) = most;
+      const int channel = channels().first + filter, index = result * epilogue.y_pitch + channel;
+      if (epilogue.y.dtype == DType::u8) {
+        float values[kVector];
+        unpack_vector<kType>(most, values);
+        store_rounded(args_.operands.rounding, epilogue.y, index, channel, values);
+      } else {
+        reinterpret_cast<uint4&>(element<uint16_t>(epilogue.y, index)) = most;
+      }
     }
   }
 
@@ -381,8 +410,9 @@ void launch_mma_patch(const MmaPatchShape& shape, const MmaPatchTiling& tiling,
                             << piece % 2 * 16;
   }
   constexpr auto kTiles = std::make_index_sequence<kMmaPatchTiles.size()>();
-  launch(conv.dtype == DType::f16 ? kernel_for<DType::f16>(tiling.tile, kTiles)
-                                  : kernel_for<DType::bf16>(tiling.tile, kTiles),
+  launch(conv.dtype == DType::f16  ? kernel_for<DType::f16>(tiling.tile, kTiles)
+         : conv.dtype == DType::u8 ? kernel_for<DType::u8>(tiling.tile, kTiles)
+                                   : kernel_for<DType::bf16>(tiling.tile, kTiles),
          {static_cast<unsigned>(tiling.blocks(shape)), kBlock, static_cast<size_t>(tiling.shared_bytes)},
          stream, args);
 }

@@ -5,12 +5,13 @@
 #include <string>
 #include <vector>
 
+#include "cuda/elementwise/quantise.h"
 #include "cuda/mma/gemm.h"
 
 namespace darter::cuda {
 
 constexpr int kMmaPatchWarps = 4;
-constexpr int kMmaPatchMostSlices = 256;                      // Of 16 elements of depth.
+constexpr int kMmaPatchMostSlices = 256;                      // Of 32 bytes of depth.
 constexpr int kMmaPatchStages = 3, kMmaPatchStageSlices = 4;  // Of the weights' ring.
 
 struct MmaPatchTile {
@@ -34,7 +35,8 @@ struct MmaPatchShape {
   int cell_pixels() const {
     return conv.channels <= 4 && conv.window.stride[1] % 2 == 0 && conv.window.dilation[1] == 1 ? 2 : 1;
   }
-  int cell_pieces() const { return ceil_div(conv.channels, kVector); }
+  int piece_elements() const { return 16 / size_of(conv.dtype); }
+  int cell_pieces() const { return ceil_div(conv.channels, piece_elements()); }
   int cell_stride() const { return conv.window.stride[1] / cell_pixels(); }
   int window_cells() const { return ceil_div(conv.window.size[1], cell_pixels()); }
   int pieces() const { return conv.window.size[0] * window_cells() * cell_pieces(); }
@@ -60,7 +62,7 @@ struct MmaPatchTiling {
   std::string name() const;
 };
 
-// For each product and each 32 of its filters, padded to `filter_groups` of those: [slices][2][lanes] pieces,
+// For each product and each 32 of its columns, padded to `filter_groups` of those: [slices][2][lanes] pieces,
 // in the order of the tensor cores' right operand.
 struct MmaPatchWeights {
   const void* data;
@@ -73,6 +75,9 @@ struct MmaPatchOperands {
   MmaPatchWeights weights;
   Epilogue epilogue;  // Its y is the pool's result, if there is one.
   bool aligned_epilogue, backwards;
+  int x_zero;  // See MmaOperands.
+  const int* starts;
+  Rounding rounding;  // For a pool whose result is u8.
 };
 
 void launch_mma_patch(const MmaPatchShape& shape, const MmaPatchTiling& tiling,

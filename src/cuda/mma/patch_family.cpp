@@ -1,5 +1,6 @@
 // Offers the patch kernel for the convolutions that kMmaConv laid out.
 #include <algorithm>
+#include <limits>
 
 #include "base/format.h"
 #include "cuda/common/weights.h"
@@ -26,52 +27,73 @@ int find_pool(const Start& start, const ConvSite& conv, int filters) {
   return fits(0) && fits(1) && y.dtype() == conv.storage() && y.is_rows() && y.has_vectors() ? reader : -1;
 }
 
+// The Map that rounds the pool's result to u8, or -1.
+int find_rounding(const Start& start, int pool) {
+  const ir::ValueId result = Site(start.layout, pool).output().id();
+  const int reader = start.layout.sole_reader(result);
+  if (reader < 0 || start.taken[reader]) return -1;
+  const std::optional<plan::Quantising> map = match_quantising({start.layout, reader});
+  return map && map->x == result ? reader : -1;
+}
+
 int filter_groups(const MmaShape& conv) { return round_up(conv.filters, 64) / kOrderedFilters; }
 
 // `rows` is [K, taps * padded channels of a bundle]. See MmaPatchWeights.
-Array pack_fragments(const Array& rows, const MmaPatchShape& shape) {
+Array pack_fragments(const Array& rows, const MmaPatchShape& shape, int run) {
   const MmaShape& conv = shape.conv;
-  const int groups = filter_groups(conv), slices = shape.slices(), padded = shape.cell_pieces() * kVector;
-  const int cell_channels = padded / shape.cell_pixels();
+  const int groups = filter_groups(conv), slices = shape.slices(), per_piece = shape.piece_elements();
+  const int padded = shape.cell_pieces() * per_piece, cell_channels = padded / shape.cell_pixels();
+  const int per_word = per_piece / 4;
   const Array packed =
-      Array::full(DType::f32, {int64_t{conv.products} * groups, slices, 2, kWarp, kVector}, 0);
-  const float* from = rows.values<const float>().data();
+      Array::full(DType::f32, {int64_t{conv.products} * groups, slices, 2, kWarp, per_piece}, 0);
   float* const to = packed.values<float>().data();
-  for (int64_t row = 0; row < rows.shape()[0]; ++row) {
-    const int filter = static_cast<int>(row % conv.filters);
-    const int64_t group = row / conv.filters * groups + filter / kOrderedFilters;
-    const int column = filter_at(filter % kOrderedFilters);  // That order is its own inverse.
+  for (int64_t index = 0; index < packed.shape()[0] * kOrderedFilters; ++index) {
+    const int64_t group = index / kOrderedFilters;
+    const auto own = static_cast<int>(index % (int64_t{groups} * kOrderedFilters)),
+               column = own % kOrderedFilters;
+    const int filter = run == 16 ? filter_at<16>(own) : filter_at(own);
+    if (filter >= conv.filters) continue;
+    const float* from =
+        &rows.values<const float>()[(group / groups * conv.filters + filter) * rows.shape()[1]];
     for (int tap = 0; tap < conv.window.size[0] * conv.window.size[1]; ++tap, from += padded) {
       const int first = tap / conv.window.size[1] * shape.window_cells() * padded +
                         tap % conv.window.size[1] * cell_channels;
       for (int channel = 0; channel < conv.channels; ++channel) {
-        const int k = first + channel;
-        const int lane = column % 8 * 4 + k % 8 / 2, element = column / 8 % 2 * 4 + k / 8 % 2 * 2 + k % 2;
-        to[(((group * slices + k / 16) * 2 + column / 16) * kWarp + lane) * kVector + element] =
+        const int word = (first + channel) / per_word, lane = column % 8 * 4 + word % 4;
+        const int element = (column / 8 % 2 * 2 + word / 4 % 2) * per_word + (first + channel) % per_word;
+        to[(((group * slices + word / 8) * 2 + column / 16) * kWarp + lane) * per_piece + element] =
             from[channel];
       }
     }
   }
-  return packed.to(conv.dtype);
+  return packed.to(conv.dtype == DType::u8 ? DType::i8 : conv.dtype);
 }
 
-Launcher bind_patch(Binder& binder, int node, int pool, const MmaPatchShape& shape,
+// `nodes` are the Conv, any pool, and any rounding of that.
+Launcher bind_patch(Binder& binder, const std::vector<int>& nodes, const MmaPatchShape& shape,
                     const MmaPatchTiling& tiling) {
-  const ConvSite conv(binder, node);
-  const Operand x = conv.input(), y = Site(binder, std::max(node, pool)).output();
+  const ConvSite conv(binder, nodes.front());
+  const Site last(binder, nodes.back());
+  const Operand x = conv.input(), y = last.output();
   binder.use(x.id());
   const BoundEpilogue epilogue(binder, conv);
-  const plan::Buffer weights = derived_weights(binder, conv, text("mma patch {}", shape.cell_pixels()),
-                                               [&] { return pack_fragments(bundled_weights(conv), shape); });
+  const int run = run_of(shape.conv.dtype, kMmaPatchTiles[tiling.tile].filters);
+  const plan::Buffer weights =
+      derived_weights(binder, conv, text("mma patch {} {}", shape.cell_pixels(), run),
+                      [&] { return pack_fragments(bundled_weights(conv), shape, run); });
+  const plan::Buffer starts = starting_sums(binder, conv);
   // A pointwise layer is one row of pixels, whatever the rank of x.
   const std::array strides = conv.window().is_pointwise()
                                  ? std::array{0, 0, x.pitch(), 1}
                                  : std::array{x.stride(0), x.stride(1), x.stride(2), x.stride(3)};
-  const bool aligned = pool >= 0 || (conv.epilogue_is_aligned() &&
-                                     (shape.conv.products == 1 || shape.conv.filters % kVector == 0));
+  const auto rounding = nodes.size() > 2 ? bind_rounding(binder, match_quantising(last).value()) : nullptr;
+  const bool aligned = shape.pooled() || (conv.epilogue_is_aligned() &&
+                                          (shape.conv.products == 1 || shape.conv.filters % kVector == 0));
   return [=](const Addresses& addresses, cudaStream_t stream) {
-    MmaPatchOperands operands{x.at(addresses),        strides, {weights.get(), filter_groups(shape.conv)},
-                              epilogue.at(addresses), aligned, conv.backwards()};
+    MmaPatchOperands operands{
+        x.at(addresses),        strides,         {weights.get(), filter_groups(shape.conv)},
+        epilogue.at(addresses), aligned,         conv.backwards(),
+        conv.x_zero(),          as<int>(starts), rounding ? rounding() : Rounding{}};
     operands.epilogue.y = y.at(addresses);
     operands.epilogue.y_pitch = y.pitch();
     launch_mma_patch(shape, tiling, operands, stream);
@@ -82,40 +104,46 @@ Launcher bind_patch(Binder& binder, int node, int pool, const MmaPatchShape& sha
 
 void offer_mma_patches(const Start& start, const MmaShape& product, Candidates& candidates) {
   // More channels make a patch too large for a second block to hide its loading.
-  constexpr int kMostChannels = 128;
+  constexpr int kMostPieces = 16;
   // What a pool of its own costs, as a share of the convolution before it and as a launch.
   constexpr double kPoolShare = 0.3, kPoolMicroseconds = 2;
   const ConvSite conv(start.site());
   const Operand x = conv.input();
   MmaPatchShape shape{product, {}, product.result_height, product.result_width};
   shape.conv.channels = x.channels() / product.products;
-  shape.gathered = x.dtype() != product.dtype || !x.has_vectors() || shape.conv.channels % kVector != 0;
+  const bool is_integer = product.dtype == DType::u8;
+  shape.gathered = x.dtype() != product.dtype || !(is_integer || x.has_vectors()) ||
+                   shape.conv.channels % shape.piece_elements() != 0;
   const ir::Window& window = product.window;
   const int reach = std::max({window.stride[0], window.stride[1], window.dilation[0], window.dilation[1]});
-  if (!is_short_float(product.dtype) || (x.dtype() != DType::f32 && x.dtype() != product.dtype) ||
-      (window.size[0] * window.size[1] == 1 && !shape.gathered) || shape.conv.channels > kMostChannels ||
+  if (product.dtype == DType::f32 || (is_integer && shape.gathered) ||
+      (x.dtype() != DType::f32 && x.dtype() != product.dtype) ||
+      (window.size[0] * window.size[1] == 1 && !shape.gathered) || shape.cell_pieces() > kMostPieces ||
       shape.slices() > kMmaPatchMostSlices || reach > 32 || (window.is_pointwise() && !x.is_rows())) {
     return;
   }
-  const auto offer = [&](int pool, double bound) {
+  const auto offer = [&](const std::vector<int>& nodes, const std::string& suffix, double bound) {
     for (const MmaPatchTiling& tiling : MmaPatchTiling::all_for(start.card, shape)) {
       const double microseconds = tiling.microseconds(start.card, shape);
-      candidates.push_back(
-          {pool < 0 ? plan::Step{{start.node}, tiling.name()}
-                    : plan::Step{{start.node, pool}, tiling.name() + "+pool"},
-           [=, node = start.node](Binder& binder) { return bind_patch(binder, node, pool, shape, tiling); },
-           microseconds, pool < 0 || microseconds < bound});
+      candidates.push_back({{nodes, tiling.name() + suffix},
+                            [=](Binder& binder) { return bind_patch(binder, nodes, shape, tiling); },
+                            microseconds,
+                            microseconds < bound});
     }
   };
-  offer(-1, 0);
+  offer({start.node}, is_integer ? "+int8" : "", std::numeric_limits<double>::infinity());
   const int pool = find_pool(start, conv, product.filters);
-  if (pool < 0) return;
+  if (pool < 0 || is_integer) return;
   const Site site(start.layout, pool);
   shape.pool = site.op<ir::Pool>().window;
   shape.result_height = site.output().extent(1);
   shape.result_width = site.output().extent(2);
-  offer(pool, std::ranges::min(candidates, {}, &Candidate::microseconds).microseconds * (1 + kPoolShare) +
-                  kPoolMicroseconds);
+  const double apart =
+      std::ranges::min(candidates, {}, &Candidate::microseconds).microseconds * (1 + kPoolShare) +
+      kPoolMicroseconds;
+  const int rounding = find_rounding(start, pool);
+  rounding < 0 ? offer({start.node, pool}, "+pool", apart)
+               : offer({start.node, pool, rounding}, "+pool+quantise", apart);
 }
 
 }  // namespace darter::cuda

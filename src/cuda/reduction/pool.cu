@@ -59,12 +59,6 @@ struct Floats {
   }
 };
 
-template <DType kType>
-__device__ __forceinline__ uint4 larger_vector(const uint4& a, const uint4& b) {
-  return {larger_pair<kType>(a.x, b.x), larger_pair<kType>(a.y, b.y), larger_pair<kType>(a.z, b.z),
-          larger_pair<kType>(a.w, b.w)};
-}
-
 // The same for a maximum of 16-bit floats, which need not be widened.
 template <DType kType>
 struct Pairs {

@@ -68,6 +68,34 @@ def test_agrees_with_onnx_runtime_to_a_step(darter, device, tmp_path, form, acti
         assert np.isclose(got, want, atol=step / 10).mean() >= 0.95
 
 
+def with_weights(nodes, shapes, x, random):
+    constants = {
+        name: random.standard_normal(shape, np.float32) / np.float32(np.prod(shape[1:]) ** 0.5)
+        for name, shape in shapes.items()
+    }
+    model = make_model(nodes, {"x": x}, ["y"], constants)
+    del model.opset_import[1:]
+    return onnx.shape_inference.infer_shapes(model), {"x": x}
+
+
+def checked_kernels(darter, device, folder, model, inputs, form, **options):
+    """The kernels that run the model once it is quantised, whose results must be as good as ONNX Runtime's."""
+    original, path = folder / "float.onnx", folder / "quantised.onnx"
+    onnx.save(model, original)
+    samples = SimpleNamespace(get_next=iter([inputs, None]).__next__)
+    quantize_static(model, path, samples, form, reduce_range=True, **options)
+    # Darter leaves out the roundings inside fused layers, so it may only be nearer to the model in floats.
+    (found,), (theirs,), (floats,) = (
+        infer(darter, path, inputs, "--device", device),
+        oracle(path, inputs),
+        oracle(original, inputs),
+    )
+    assert np.linalg.norm(found - floats) < 1.05 * np.linalg.norm(theirs - floats)
+    assert np.linalg.norm(found - theirs) < np.linalg.norm(theirs - floats)
+    report = json.loads(darter("profile", path, "--device", device, "--json", "--repeats", "1").stdout)
+    return [layer["kernel"] for layer in report["layers"]]
+
+
 def wide_network(random):
     """Layers that are wide enough for 8 bits, around what lies between them in detectors and ResNets."""
     pads = {"pads": [1, 1, 1, 1]}
@@ -89,14 +117,7 @@ def wide_network(random):
     ]
     shapes = {"stem": (64, 3, 3, 3), "a": (64, 64, 3, 3), "a_bias": (64,), "b": (64, 64, 3, 3)}
     shapes |= {"c": (64, 64, 1, 1), "d": (24, 128, 3, 3), "e": (40, 24 * 16)}
-    constants = {
-        name: random.standard_normal(shape, np.float32) / np.float32(np.prod(shape[1:]) ** 0.5)
-        for name, shape in shapes.items()
-    }
-    inputs = {"x": random.standard_normal((4, 3, 16, 16), np.float32)}
-    model = make_model(nodes, inputs, ["y"], constants)
-    del model.opset_import[1:]
-    return onnx.shape_inference.infer_shapes(model), inputs
+    return with_weights(nodes, shapes, random.standard_normal((4, 3, 16, 16), np.float32), random)
 
 
 @pytest.mark.parametrize("per_channel", [False, True])
@@ -108,23 +129,45 @@ def test_wide_layers_run_on_integer_kernels(
     # Hopper would leave so small a network in floats.
     monkeypatch.setenv("DARTER_CUDA_VARIANT", "hopper_int8")
     model, inputs = wide_network(np.random.default_rng(0))
-    original, path = tmp_path / "float.onnx", tmp_path / "quantised.onnx"
-    onnx.save(model, original)
-    samples = SimpleNamespace(get_next=iter([inputs, None]).__next__)
-    quantize_static(
-        model, path, samples, form, per_channel=per_channel, reduce_range=True, activation_type=activations
+    kernels = checked_kernels(
+        darter, device, tmp_path, model, inputs, form, per_channel=per_channel, activation_type=activations
     )
-
-    report = json.loads(darter("profile", path, "--device", device, "--json", "--repeats", "1").stdout)
-    kernels = [layer["kernel"] for layer in report["layers"]]
     # A CPU also takes the first layer and the pool.
     assert sum("int8" in kernel for kernel in kernels) == (6 if device == "cpu" else 5)
     assert ("pool_u8" in kernels) == (device == "cpu")
-    # Darter leaves out the roundings inside fused layers, so it may only be nearer to the model in floats.
-    (found,), (theirs,), (floats,) = (
-        infer(darter, path, inputs, "--device", device),
-        oracle(path, inputs),
-        oracle(original, inputs),
+
+
+def test_narrow_layers_and_shortcuts_run_in_8_bits_without_wgmma(darter, device, tmp_path, monkeypatch):
+    monkeypatch.setenv("DARTER_CUDA_PATH", "portable")
+    pads = {"pads": [1, 1, 1, 1]}
+    nodes = [
+        node("Conv", ["x", "stem"], ["s"], strides=[2, 2], **pads),
+        node("Relu", ["s"], ["stem_out"]),
+        node("MaxPool", ["stem_out"], ["pooled"], kernel_shape=[3, 3], strides=[2, 2], **pads),
+        node("Conv", ["pooled", "a"], ["ya"], **pads),
+        node("Relu", ["ya"], ["inner"]),
+        node("Conv", ["inner", "b"], ["yb"]),
+        node("Conv", ["pooled", "projection"], ["shortcut"]),
+        node("Add", ["yb", "shortcut"], ["sum"]),
+        node("Relu", ["sum"], ["block"]),
+        node("Conv", ["block", "c"], ["y"]),
+    ]
+    shapes = {"stem": (32, 3, 3, 3), "a": (32, 32, 3, 3), "b": (128, 32, 1, 1)}
+    shapes |= {"projection": (128, 32, 1, 1), "c": (16, 128, 1, 1)}
+    random = np.random.default_rng(0)
+    model, inputs = with_weights(nodes, shapes, random.random((8, 3, 224, 224), np.float32), random)
+    kernels = checked_kernels(
+        darter,
+        device,
+        tmp_path,
+        model,
+        inputs,
+        QuantFormat.QDQ,
+        per_channel=True,
+        activation_type=QuantType.QUInt8,
     )
-    assert np.linalg.norm(found - floats) < 1.05 * np.linalg.norm(theirs - floats)
-    assert np.linalg.norm(found - theirs) < np.linalg.norm(theirs - floats)
+    if device != "cpu":
+        fusions = [kernel.partition("+")[2] for kernel in kernels if kernel.startswith("mma")]
+        assert fusions == ["pool+quantise", "int8", "int8+shortcut", "int8"]
+        # The picture's grid starts at zero, which costs no pass of its own.
+        assert kernels[0].startswith("mma_patch")

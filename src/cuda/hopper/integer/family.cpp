@@ -19,8 +19,7 @@ struct Term {
   int x_zero;
   std::array<Borders, 2> borders;
 
-  explicit Term(const GemmTerm& site)
-      : conv(site), x_zero(conv.op().integer.value_or(ir::Conv::Integer{}).x_zero) {
+  explicit Term(const GemmTerm& site) : conv(site), x_zero(conv.x_zero()) {
     for (int axis = 0; axis < 2; ++axis) {
       Borders& own = borders[axis] = {0, results(axis)};
       if (x_zero == 0) continue;
@@ -103,14 +102,13 @@ Array pack_factors(const Term& term) {
 
 IntegerForm form_of(const Epilogue& epilogue) {
   using Kind = Epilogue::Kind;
-  const bool clamps = epilogue.kind == Kind::clamp || epilogue.kind == Kind::add_and_clamp;
   const DType residual = epilogue.residual.dtype;
   if (epilogue.y.dtype == DType::f16 && epilogue.activation.fn == ir::Fn::identity) {
     if (!epilogue.has_residual()) return IntegerForm::floats;
     if (residual == DType::f16) return IntegerForm::added_floats;
   }
   if (epilogue.y.dtype != DType::u8) return IntegerForm::general;
-  if (clamps && epilogue.y_zero == 0 && epilogue.low <= 0 && epilogue.high * epilogue.y_per_step > 254.5F) {
+  if (epilogue.saturates) {
     if (!epilogue.has_residual()) return IntegerForm::relu;
     if (residual == DType::u8) return IntegerForm::relu_of_u8;
     if (residual == DType::f16) return IntegerForm::relu_of_f16;
@@ -194,6 +192,7 @@ Launcher bind_integer(const Card& card, Binder& binder, const GemmProblem& probl
     if (terms.size() > 1) {
       bound.order = last.op().residual;
       bound.kind = Epilogue::of(bound.activation, bound.order).kind;
+      bound.saturates &= bound.kind != Epilogue::Kind::general;
       bound.residual.dtype = DType::f16;
     } else if (bound.has_residual()) {
       gemm.residual_map = pieces_map(card, bound.residual, last.out(), bound.residual_pitch, tiling);
