@@ -106,6 +106,22 @@ Replacement fuse_into(Rewriter& graph, const Node& map, int side) {
   return graph.reshape(graph.add(std::move(fusion.op), std::move(fusion.inputs)), fusion.map_shape);
 }
 
+// The positive factors that pass through a Relu pass through a max-pool after it too.
+Replacement scale_before_pool(Rewriter& graph, const Node& map) {
+  const Node* pool = graph.made_only_for_reader<ir::Pool>(map.inputs[0]);
+  if (!computes(&map, Fn::mul) || pool == nullptr || pool->as<ir::Pool>()->kind != ir::Pool::Kind::max)
+    return std::nullopt;
+  const Node* conv = graph.made_only_for_reader<Conv>(pool->inputs[0]);
+  const Shape shape = graph.shape(map.inputs[0]);
+  if (conv == nullptr || conv->as<Conv>()->activation.fn == Fn::identity ||
+      graph.shape(map.outputs[0]) != shape)
+    return std::nullopt;
+  const ir::Op pooling = pool->op;
+  Fusion fusion{conv->op, conv->inputs, shape, shape};
+  if (!fold_affine(graph, fusion, Fn::mul, map.inputs[1])) return std::nullopt;
+  return graph.add(pooling, {graph.add(std::move(fusion.op), std::move(fusion.inputs))});
+}
+
 Replacement fuse(Rewriter& graph, const Node& node) {
   // Fusion leaves Reshapes behind, which may undo their neighbours.
   if (node.as<ir::Reshape>()) {
@@ -114,6 +130,7 @@ Replacement fuse(Rewriter& graph, const Node& node) {
     return graph.reshape(inner->inputs[0], graph.shape(node.outputs[0]));
   }
   if (sole_link(&node) == nullptr) return std::nullopt;
+  if (const Replacement pooled = scale_before_pool(graph, node)) return pooled;
   const Replacement fused = fuse_into(graph, node, 0);
   return fused || !computes(&node, Fn::add) ? fused : fuse_into(graph, node, 1);
 }

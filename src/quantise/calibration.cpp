@@ -44,6 +44,7 @@ void add_frame(Statistics& statistics, const Array& tensor, bool channels_last, 
       squares[c] += square;
     }
   }
+  statistics.is_vector = count == 1;
   statistics.frames.push_back(std::move(extremes));
   statistics.mean.resize(channels);
   statistics.mean_square.resize(channels);
@@ -64,6 +65,8 @@ void add_frame(Statistics& statistics, const Array& tensor, bool channels_last, 
 
 std::pair<float, float> Statistics::range(std::span<const float> factors) const {
   constexpr double kCoveredShare = 0.95;
+  // A vector's largest values are its evidence for a class, and other frames show other classes.
+  constexpr float kVectorRoom = 2;
   const auto extreme = [&](std::vector<float> Extremes::*side) {
     std::vector<float> by_frame{0};
     for (const Extremes& frame : frames) {
@@ -73,6 +76,7 @@ std::pair<float, float> Statistics::range(std::span<const float> factors) const 
       by_frame.push_back(largest);
     }
     std::ranges::sort(by_frame);
+    if (is_vector) return kVectorRoom * by_frame.back();
     return by_frame[static_cast<size_t>(std::ceil(kCoveredShare * static_cast<double>(frames.size())))];
   };
   return {-extreme(&Extremes::lowest), extreme(&Extremes::highest)};

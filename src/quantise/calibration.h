@@ -21,6 +21,7 @@ struct Statistics {
   std::vector<Extremes> frames;
   std::vector<double> mean, mean_square;
   std::vector<std::vector<float>> samples;  // Some of its values, from every frame.
+  bool is_vector = false;                   // A frame gives one value, as at a classifier's head.
 
   // What few frames exceed, with each channel times its factor. A rare outlier is not worth coarser steps.
   std::pair<float, float> range(std::span<const float> factors) const;

@@ -115,6 +115,8 @@ int Network::layer_that_writes(Name tensor) const {
 
 bool Network::absorbs_factors(Name tensor) const {
   const Node* node = producer(tensor);
+  if (node != nullptr && node->type == "MaxPool" && readers(node->inputs[0]).size() == 1)
+    node = producer(node->inputs[0]);
   if (node == nullptr || (node->type != "Relu" && node->type != "LeakyRelu")) return false;
   do {
     if (node->inputs.empty() || readers(node->inputs[0]).size() > 1) return false;

@@ -40,7 +40,8 @@ class Network {
 
   // The layer whose epilogue could write the tensor, or -1.
   int layer_that_writes(onnx::Name tensor) const;
-  // Whether it is a rectified convolution, whose scales can take a factor for each channel in.
+  // Whether it is a rectified convolution or its max-pool, whose scales can take a factor for each channel
+  // in.
   bool absorbs_factors(onnx::Name tensor) const;
   // The tensor of which this one is a part, or else itself. Both then share a grid, and the part needs no
   // copy.

@@ -86,6 +86,36 @@ TEST(Choice, UsesTensorCoresUnlessAskedForIeee) {
   }
 }
 
+TEST(Choice, SlicesATileOnlyWhereBlocksAreFew) {
+  const auto kernels_at = [](int64_t batch) {
+    Maker m(Precision::f16, DType::f16);
+    m.output(m.conv(input(m, DType::f16, {batch, 14, 14, 256}), 256, {same_window(3)}));
+    return kernels_of(m, {.hopper_kernels = false});
+  };
+  EXPECT_EQ(kernels_at(8), Kernels{"mma_sliced"});
+  EXPECT_EQ(kernels_at(128), Kernels{"mma"});
+}
+
+// Sums in the finer units would overflow, and the coarser ones would round a result by too much.
+TEST(Choice, KeepsIntegerTermsApartWhoseUnitsDoNotSuit) {
+  const auto kernels_with = [](float scale) {
+    Maker m(Precision::f16, DType::f16);
+    const auto layer = [&](const ir::Conv& op, float unit, ValueId residual) {
+      std::vector inputs{
+          input(m, DType::u8, {8, 56, 56, 64}), m.constant(Array::full(DType::i8, {128, 1, 1, 64}, 100)),
+          m.constant(Array::full(DType::f32, {128}, unit)), m.constant(Array::full(DType::f32, {128}, 0))};
+      if (residual >= 0) inputs.push_back(residual);
+      return m.add(op, inputs);
+    };
+    const ValueId term = layer({.integer = ir::Conv::Integer{}}, scale, -1);
+    m.output(
+        layer({.residual = ir::Residual::before, .integer = ir::Conv::Integer{0, {}, {1, 0}}}, 1e-4F, term));
+    return kernels_of(m, ampere());
+  };
+  EXPECT_EQ(kernels_with(0.2F), Kernels{"mma+int8+shortcut"});
+  EXPECT_EQ(kernels_with(0.7F), (Kernels{"mma+int8", "mma+int8"}));
+}
+
 TEST(Choice, FusesAStemAndAShortcutOnEveryCard) {
   const cuda::Card turing{.compute_capability = 75,
                           .multiprocessors = 40,

@@ -153,6 +153,29 @@ def test_outlier_channels_move_into_the_weights(darter, device, photos, tmp_path
     assert cosine(infer(darter, output, inputs, "--device", device)[0], oracle(output, inputs)[0]) > 0.9995
 
 
+def test_a_pool_costs_the_factors_no_pass_and_a_head_has_room(darter, photos, tmp_path):
+    model, output = tmp_path / "float.onnx", tmp_path / "int8.onnx"
+    network(model, outliers=True)
+    pooled = onnx.load(model)
+    pooled.graph.node[1].output[0] = "large"
+    pooled.graph.node.insert(2, node("MaxPool", ["large"], ["first"], kernel_shape=[2, 2], strides=[2, 2]))
+    del pooled.graph.value_info[:]
+    onnx.save(pooled, model)
+    quantize(darter, model, photos, output)
+    constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in onnx.load(output).graph.initializer}
+    assert constants["first_factors"].min() < constants["first_factors"].max() / 10
+    report = json.loads(darter("profile", output, "--device", "cpu", "--json", "--repeats", "1").stdout)
+    assert [layer["op"].split("+")[-1] for layer in report["layers"][:3]] == ["Conv", "Pool", "Conv"]
+
+    picture = Image.open(photos / "0.png").resize((SIDE, SIDE), Image.Resampling.BILINEAR)
+    inputs = {"x": (np.asarray(picture, np.float32).transpose(2, 0, 1)[None] / 255 - 0.5) / 0.25}
+    assert cosine(infer(darter, output, inputs, "--device", "cpu")[0], oracle(model, inputs)[0]) > 0.999
+    head = onnx.load(output)
+    head.graph.output.append(onnx.helper.make_empty_tensor_value_info("shifted_quantized"))
+    steps, zero = oracle(head, inputs)[1], int(constants["shifted_zero_point"])
+    assert zero / 2 - 2 <= steps.min() < steps.max() <= (255 + zero) / 2 + 2
+
+
 def test_warns_of_few_and_of_alike_frames(darter, photos, tmp_path):
     model, same = tmp_path / "float.onnx", tmp_path / "same"
     network(model)
