@@ -1,6 +1,6 @@
 // Implicit GEMM on mma.sync.
 //
-// Layout: loader.cuh describes a stage, and epilogue.cuh the order of the filters.
+// Layout: loader.cuh describes a stage, and sums.cuh the order of the filters.
 // Warps: all copy and all multiply, each for its own rectangle of the tile. Blocks are persistent, and the
 // copies for a block's next job are in flight during the epilogue of this one.
 // In a sliced tile, each warp instead takes one slice of every step, and a block has one job. Its warps then

@@ -79,7 +79,7 @@ def with_weights(nodes, shapes, x, random):
 
 
 def checked_kernels(darter, device, folder, model, inputs, form, **options):
-    """The kernels that run the model once it is quantised, whose results must be as good as ONNX Runtime's."""
+    """The kernels of the quantised model, whose results must be as good as ONNX Runtime's."""
     original, path = folder / "float.onnx", folder / "quantised.onnx"
     onnx.save(model, original)
     samples = SimpleNamespace(get_next=iter([inputs, None]).__next__)
