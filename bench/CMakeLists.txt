@@ -12,6 +12,10 @@ target_link_libraries(bench_session_call PRIVATE darter_runtime)
 add_executable(bench_new_shapes new_shapes.cpp)
 target_link_libraries(bench_new_shapes PRIVATE darter_profile)
 
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  add_library(bench_avx2_only MODULE avx2_only.cpp)
+endif()
+
 if(DARTER_CUDA)
   add_executable(bench_cub_peers cub_peers.cu)
   target_link_libraries(bench_cub_peers PRIVATE darter_cuda)
