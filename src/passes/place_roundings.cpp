@@ -148,11 +148,12 @@ Replacement fold_factors(Rewriter& graph, const Node& node) {
                                                        : std::nullopt;
 }
 
-// Whether it is an input with the few channels of a picture, to which no model applies a Relu.
+// Whether it is an input with the shape of a picture: few channels, under longer sides. Its grid starts at
+// zero because its pixels do, which for small feature maps would more likely be the work of a Relu.
 bool is_picture(Rewriter& graph, ValueId id) {
   const Shape shape = graph.shape(id);
-  return graph.producer(id) == nullptr && shape.size() == 4 &&
-         std::min(shape[1], shape[3]) <= ir::kFewChannels;
+  const auto is_few = [&](int axis) { return shape[axis] <= ir::kFewChannels; };
+  return graph.producer(id) == nullptr && shape.size() == 4 && !is_few(2) && is_few(1) != is_few(3);
 }
 
 // The values from which an output is computed without another layer. A model gives those just as its file

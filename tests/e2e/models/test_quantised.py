@@ -171,3 +171,16 @@ def test_narrow_layers_and_shortcuts_run_in_8_bits_without_wgmma(darter, device,
         assert fusions == ["pool+quantise", "int8", "int8+shortcut", "int8"]
         # The picture's grid starts at zero, which costs no pass of its own.
         assert kernels[0].startswith("mma_patch")
+
+
+def test_a_grid_from_zero_rectifies_an_input_of_small_feature_maps(darter, device, tmp_path):
+    nodes = [
+        node("QuantizeLinear", ["x", "step", "zero"], ["steps"]),
+        node("DequantizeLinear", ["steps", "step", "zero"], ["rectified"]),
+        node("Conv", ["rectified", "filters"], ["y"], group=32),
+    ]
+    constants = {"step": np.float32(1), "zero": np.uint8(0), "filters": np.ones((32, 1, 3, 3), np.float32)}
+    inputs = {"x": np.random.default_rng(0).integers(-9, 9, (2, 32, 4, 4)).astype(np.float32)}
+    model = make_model(nodes, inputs, ["y"], constants)
+    onnx.save(model, path := tmp_path / "quantised.onnx")
+    np.testing.assert_array_equal(infer(darter, path, inputs, "--device", device)[0], oracle(path, inputs)[0])
