@@ -133,7 +133,7 @@ void offer_mma_patches(const Start& start, const MmaShape& product, Candidates& 
   };
   offer({start.node}, is_integer ? "+int8" : "", std::numeric_limits<double>::infinity());
   const int pool = find_pool(start, conv, product.filters);
-  if (pool < 0 || is_integer) return;
+  if (pool < 0) return;
   const Site site(start.layout, pool);
   shape.pool = site.op<ir::Pool>().window;
   shape.result_height = site.output().extent(1);

@@ -16,13 +16,12 @@ constexpr int kMostKinds = 64;  // Of windows. See Borders.
 
 struct Term {
   GemmTerm conv;
-  int x_zero;
   std::array<Borders, 2> borders;
 
-  explicit Term(const GemmTerm& site) : conv(site), x_zero(conv.x_zero()) {
+  explicit Term(const GemmTerm& site) : conv(site) {
     for (int axis = 0; axis < 2; ++axis) {
       Borders& own = borders[axis] = {0, results(axis)};
-      if (x_zero == 0) continue;
+      if (conv.x_zero() == 0) continue;
       while (own.before < own.after && !meets_image(axis, own.before, 0)) ++own.before;
       while (own.before < own.after && !meets_image(axis, own.after - 1, conv.window().size[axis] - 1))
         --own.after;
@@ -77,7 +76,7 @@ Array pack_starts(const Term& term) {
   const int8_t* from = weights.values<const int8_t>().data();
   for (int filter = 0; filter < term.filters(); ++filter) {
     for (int tap = 0; tap < term.taps(); ++tap, from += channels) {
-      const int sum = term.x_zero * std::accumulate(from, from + channels, 0);
+      const int sum = term.conv.x_zero() * std::accumulate(from, from + channels, 0);
       for (int kind = 0; kind < term.kinds(0) * term.kinds(1); ++kind) {
         if (term.meets_image(0, first_of(0, kind / term.kinds(1)), tap / columns) &&
             term.meets_image(1, first_of(1, kind % term.kinds(1)), tap % columns)) {
@@ -142,9 +141,9 @@ struct BoundTerm {
     binder.use(conv.input().id());
     factors = derived_constant(binder, "hopper factors", {conv.scale(), conv.bias()},
                                [&] { return pack_factors(own); });
-    if (own.x_zero != 0) {
+    if (conv.x_zero() != 0) {
       const ir::Window& window = conv.window();
-      std::string form = text("hopper starts {}", own.x_zero);
+      std::string form = text("hopper starts {}", conv.x_zero());
       for (int axis = 0; axis < 2 && !window.is_pointwise(); ++axis) {
         form += text(" {} {} {} {} {}", own.results(axis), axis == 0 ? conv.sizes().h : conv.sizes().w,
                      window.stride[axis], window.dilation[axis], window.pad_begin[axis]);
