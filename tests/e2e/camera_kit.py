@@ -1,5 +1,6 @@
 """Cameras on loopback, and a `darter run` that is watched while it runs."""
 
+import atexit
 import contextlib
 import json
 import os
@@ -29,10 +30,16 @@ def wait_for(condition, what):
     return value
 
 
-def free_port(kind=socket.SOCK_STREAM):
-    with socket.socket(type=kind) as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+def free_port():
+    """A TCP port that refuses connections until a server with SO_REUSEADDR listens on it.
+
+    It stays bound until the tests end, or the kernel could give it to the next socket that wants any port.
+    """
+    holder = socket.socket()
+    atexit.register(holder.close)
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    return holder.getsockname()[1]
 
 
 def fetch(url):

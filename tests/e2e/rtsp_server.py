@@ -29,6 +29,7 @@ factory.set_launch(
 )
 server = GstRtspServer.RTSPServer(address="127.0.0.1", service=port)
 server.get_mount_points().add_factory("/camera", factory)
-if server.attach(None):
-    print("ready", flush=True)
-    GLib.MainLoop().run()
+if not server.attach(None):
+    sys.exit(f"cannot listen on port {port}")
+print("ready", flush=True)
+GLib.MainLoop().run()

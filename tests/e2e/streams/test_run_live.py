@@ -121,7 +121,9 @@ def test_rtmp(run, tmp_path):
 
 
 def test_udp_follows_a_change_of_codec(run, small, large):
-    port = free_port(socket.SOCK_DGRAM)
+    with socket.socket(type=socket.SOCK_DGRAM) as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
     url = f"udp://127.0.0.1:{port}?localaddr=127.0.0.1"
     with socket.socket(type=socket.SOCK_DGRAM) as sender, Service(run(url, "--timeout", 1)) as service:
 
