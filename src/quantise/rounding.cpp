@@ -60,6 +60,9 @@ std::vector<float> evening_factors(const Network& network, const std::string& in
   const size_t channels = statistics.mean.size();
   const auto fits = [&](const Layer* layer) { return layer->groups * layer->group_channels() == channels; };
   if (layers.empty() || network.whole_of(input) != input || !std::ranges::all_of(layers, fits)) return {};
+  // A vector shows one value of a channel in each frame, so on other frames an evened channel is clipped now
+  // and then. The last layer bears that, but in a squeeze-and-excite it shifts the gates of a whole image.
+  if (statistics.is_vector && layers.back() != &network.layers().back()) return {};
   std::vector<float> reach(channels), weight(channels);
   for (const Statistics::Extremes& frame : statistics.frames) {
     for (size_t c = 0; c < channels; ++c) reach[c] = std::max({reach[c], frame.highest[c], -frame.lowest[c]});

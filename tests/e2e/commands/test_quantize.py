@@ -176,6 +176,20 @@ def test_a_pool_costs_the_factors_no_pass_and_a_head_has_room(darter, photos, tm
     assert zero / 2 - 2 <= steps.min() < steps.max() <= (255 + zero) / 2 + 2
 
 
+def test_a_vector_is_not_evened_out(darter, photos, tmp_path):
+    model, output = tmp_path / "float.onnx", tmp_path / "int8.onnx"
+    network(model)
+    uneven = onnx.load(model)
+    (filters,) = (tensor for tensor in uneven.graph.initializer if tensor.name == "c")
+    weights = numpy_helper.to_array(filters).copy()
+    weights[:2] *= 30
+    filters.CopyFrom(numpy_helper.from_array(weights, "c"))
+    onnx.save(uneven, model)
+    quantize(darter, model, photos, output, "--min-agreement", "0")
+    names = {tensor.name for tensor in onnx.load(output).graph.initializer}
+    assert "shifted_scale" in names and "shifted_factors" not in names
+
+
 def test_warns_of_few_and_of_alike_frames(darter, photos, tmp_path):
     model, same = tmp_path / "float.onnx", tmp_path / "same"
     network(model)
