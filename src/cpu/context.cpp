@@ -121,7 +121,6 @@ class Context : public plan::Context {
     // NEON's kernel for pairs is no faster than its floats.
     return {.any = std::string_view(kernels.name) != "neon",
             .channel_multiple = 4,
-            .least_mobile_intensity = kernels.quads >= Quads::exact ? 48 : 96,
             .first_layers = true,
             .picks = true};
   }

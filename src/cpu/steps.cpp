@@ -161,14 +161,20 @@ class Fuser {
 
   // A depthwise layer with the pointwise ones before and after it, or with the means of its result.
   PreparedStep separable_block(int index) {
-    std::optional<plan::MobileBlock> fused =
-        plan::match_mobile_block(preparation_.layout, index, taken_, plan::Reshapes::any);
+    std::optional<plan::MobileBlock> fused = plan::match_mobile_block(
+        preparation_.layout, index, taken_, {.reshapes = true, .integer_expansion = true});
     if (!fused) return {};
     SeparableBlock block{.depthwise = Layer(preparation_, nodes_[fused->depthwise])};
     if (!suits_depthwise(preparation_, block.depthwise)) return {};
     if (fused->expansion >= 0 && block.depthwise.filters > block.depthwise.channels) return {};
     if (fused->expansion >= 0) block.expand.emplace(preparation_, nodes_[fused->expansion]);
 
+    const std::optional<QuantisingReader> rounding =
+        match_quantising_reader(preparation_, nodes_[fused->depthwise]);
+    if (rounding) {
+      block.depthwise.quantise_result(rounding->y, rounding->factors, rounding->to);
+      fused->projection = integer_projection(rounding->y.id);
+    }
     if (fused->projection >= 0 && !fused->gate &&
         suits_projection(preparation_, block, Layer(preparation_, nodes_[fused->projection]))) {
       block.project.emplace(preparation_, nodes_[fused->projection]);
@@ -178,7 +184,27 @@ class Fuser {
     fused->gate.reset();
     if (!block.project) fused->projection = -1;
     if (block.means < 0) fused->mean = -1;
-    return {fused->nodes(), prepare_separable(preparation_, block)};
+    std::vector<int> nodes = fused->nodes();
+    if (rounding) nodes.insert(std::ranges::upper_bound(nodes, rounding->node), rounding->node);
+    if (block.project && block.project->op.integer) {
+      const std::optional<QuantisingReader> next =
+          match_quantising_reader(preparation_, nodes_[nodes.back()]);
+      if (next) {
+        block.project->quantise_result(next->y, next->factors, next->to);
+        nodes.push_back(next->node);
+      }
+    }
+    return {nodes, prepare_separable(preparation_, block)};
+  }
+
+  // The pointwise layer in 8 bits that alone reads these steps, or -1.
+  int integer_projection(ir::ValueId steps) const {
+    const int reader = preparation_.layout.sole_reader(steps);
+    const ir::Conv* conv = reader < 0 || taken_[reader] ? nullptr : nodes_[reader].as<ir::Conv>();
+    return conv != nullptr && conv->integer && conv->window.is_pointwise() && conv->groups == 1 &&
+                   reads_only_as_image(reader, steps)
+               ? reader
+               : -1;
   }
 
   bool is_copy(int index) const {

@@ -13,8 +13,8 @@ constexpr int kFewChannels = 4;
 struct IntegerLayers {
   bool any = false;
   int channel_multiple = 1;  // Of a group's input channels.
-  // In a network with depthwise layers, which stay in floats, every change of type costs a pass over a
-  // tensor. A layer must then have this many products for each element that it reads and writes.
+  // Depthwise layers stay in floats. On a device where each change of type around them costs a pass over a
+  // tensor, a layer of such a network must have this many products for each element that it reads and writes.
   int least_mobile_intensity = 0;
   // Of a network's average convolution. With fewer, its time goes to starting kernels.
   double least_products = 0;

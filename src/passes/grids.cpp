@@ -50,16 +50,15 @@ IntegerChoice::IntegerChoice(Rewriter& graph, const ir::IntegerLayers& layers) :
   layers_.any &= products >= layers.least_products * count;
 }
 
-bool pays_in_integers(const ir::IntegerLayers& layers, bool mobile, int64_t groups, int64_t filters,
-                      int64_t channels, int64_t taps) {
+bool pays_in_integers(const ir::IntegerLayers& layers, int64_t groups, int64_t filters, int64_t channels,
+                      int64_t taps) {
   constexpr int64_t kLeastChannels = 16, kFilterMultiple = 8;
   constexpr int64_t kDeepest = 1 << 16;  // Deeper sums could leave 32 bits.
   const bool is_first =
       layers.first_layers && groups == 1 && channels > 1 && channels <= ir::kFewChannels && taps > 1;
   return layers.any &&
          (is_first || (channels >= kLeastChannels && channels % layers.channel_multiple == 0)) &&
-         filters % kFilterMultiple == 0 && channels * taps <= kDeepest &&
-         (!mobile || channels * taps * filters >= layers.least_mobile_intensity * (channels + filters));
+         filters % kFilterMultiple == 0 && channels * taps <= kDeepest;
 }
 
 bool IntegerChoice::takes(const Rewriter& graph, const Node& node) const {
@@ -68,9 +67,11 @@ bool IntegerChoice::takes(const Rewriter& graph, const Node& node) const {
   if (op == nullptr || op->integer || graph.size(node.inputs[0]) == 0 || graph.size(node.outputs[0]) == 0)
     return false;
   const Shape weights = graph.shape(node.inputs[ir::Conv::kWeights]);
+  const int64_t filters = weights[0] / op->groups, channels = weights[3], taps = weights[1] * weights[2];
+  if (mobile_ && channels * taps * filters < layers_.least_mobile_intensity * (channels + filters))
+    return false;
   return std::max(weights[1], weights[2]) <= kWidest &&
-         pays_in_integers(layers_, mobile_, op->groups, weights[0] / op->groups, weights[3],
-                          weights[1] * weights[2]);
+         pays_in_integers(layers_, op->groups, filters, channels, taps);
 }
 
 bool IntegerChoice::picks(Rewriter& graph, const Node& node) const {

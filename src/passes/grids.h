@@ -18,9 +18,9 @@ bool only_moves(const Node& node);
 // Whether each of the node's results is one of the elements of its first input, as in a max-pool.
 bool only_picks(Rewriter& graph, const Node& node);
 
-// For a group's filters and channels, in a network with depthwise layers (`mobile`) or without.
-bool pays_in_integers(const ir::IntegerLayers& layers, bool mobile, int64_t groups, int64_t filters,
-                      int64_t channels, int64_t taps);
+// For a group's filters and channels.
+bool pays_in_integers(const ir::IntegerLayers& layers, int64_t groups, int64_t filters, int64_t channels,
+                      int64_t taps);
 
 // Says which convolutions of one graph should run in 8 bits, where their operands are on grids.
 class IntegerChoice {

@@ -10,11 +10,11 @@ using ir::ValueId;
 
 class Matcher {
  public:
-  Matcher(const Layout& layout, const std::vector<bool>& taken, Reshapes reshapes = Reshapes::none)
-      : layout_(layout), graph_(layout.graph), taken_(taken), reshapes_(reshapes) {}
+  Matcher(const Layout& layout, const std::vector<bool>& taken, BlockFreedom freedom = {})
+      : layout_(layout), graph_(layout.graph), taken_(taken), freedom_(freedom) {}
 
   std::optional<MobileBlock> block_at(int node) const {
-    const bool expands = is_plain_pointwise(node);
+    const bool expands = is_expansion(node);
     MobileBlock block{.expansion = expands ? node : -1, .depthwise = expands ? conv_after(node) : node};
     const Conv* filter = conv(block.depthwise);
     if (filter == nullptr || filter->groups == 1 || filter->window.is_pointwise()) return std::nullopt;
@@ -49,7 +49,7 @@ class Matcher {
 
  private:
   ValueId result(int node) const { return graph_.nodes[node].outputs[0]; }
-  // A layer in 8 bits is no part of any block.
+  // Null for a layer in 8 bits too.
   const Conv* conv(int node) const {
     const Conv* op = node < 0 ? nullptr : graph_.nodes[node].as<Conv>();
     return op != nullptr && !op->integer ? op : nullptr;
@@ -63,10 +63,16 @@ class Matcher {
     return is_pointwise(node) && conv(node)->residual == ir::Residual::none;
   }
 
+  bool is_expansion(int node) const {
+    const Conv* op = graph_.nodes[node].as<Conv>();
+    return op != nullptr && (!op->integer || freedom_.integer_expansion) && op->window.is_pointwise() &&
+           op->groups == 1 && op->residual == ir::Residual::none;
+  }
+
   // The Conv that alone reads the node's result, as its image and as nothing else. Otherwise -1.
   int conv_after(int node) const {
     const int reader = layout_.sole_reader(result(node));
-    if (reader < 0 && reshapes_ == Reshapes::any) return reshaping_conv_after(node);
+    if (reader < 0 && freedom_.reshapes) return reshaping_conv_after(node);
     if (conv(reader) == nullptr || taken_[reader]) return -1;
     const std::vector<ValueId>& inputs = graph_.nodes[reader].inputs;
     return inputs[Conv::kX] == result(node) && std::count(inputs.begin(), inputs.end(), result(node)) == 1
@@ -185,7 +191,7 @@ class Matcher {
   const Layout& layout_;
   const ir::Graph& graph_;
   const std::vector<bool>& taken_;
-  Reshapes reshapes_;
+  BlockFreedom freedom_;
 };
 
 }  // namespace
@@ -199,8 +205,8 @@ std::vector<int> MobileBlock::nodes() const {
 }
 
 std::optional<MobileBlock> match_mobile_block(const Layout& layout, int node, const std::vector<bool>& taken,
-                                              Reshapes reshapes) {
-  return Matcher(layout, taken, reshapes).block_at(node);
+                                              BlockFreedom freedom) {
+  return Matcher(layout, taken, freedom).block_at(node);
 }
 
 int pointwise_reader(const Layout& layout, int node, const std::vector<bool>& taken) {

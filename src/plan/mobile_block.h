@@ -29,12 +29,16 @@ struct MobileBlock {
   std::vector<int> nodes() const;
 };
 
-// Whether a block's layers may see each other's pixels in another shape, as where tokens become an image.
-enum class Reshapes : uint8_t { none, any };
+// What a back end's kernels take beyond the plain block.
+struct BlockFreedom {
+  bool reshapes =
+      false;  // The layers may see each other's pixels in another shape, as tokens and as an image.
+  bool integer_expansion = false;
+};
 
 // The block that starts at `node`, which is its expansion or its depthwise layer. It has no `taken` node.
 std::optional<MobileBlock> match_mobile_block(const Layout& layout, int node, const std::vector<bool>& taken,
-                                              Reshapes reshapes = Reshapes::none);
+                                              BlockFreedom freedom = {});
 
 // The pointwise Conv in floats that alone reads the node's result, as its image. Otherwise -1.
 int pointwise_reader(const Layout& layout, int node, const std::vector<bool>& taken);

@@ -15,8 +15,7 @@ using onnx::Node;
 
 constexpr int64_t kFirstQuantisedOpset = 10;
 // Those of the device that takes the most, so that one file serves every device.
-constexpr ir::IntegerLayers kLayers{
-    .any = true, .channel_multiple = 4, .least_mobile_intensity = 48, .first_layers = true};
+constexpr ir::IntegerLayers kLayers{.any = true, .channel_multiple = 4, .first_layers = true};
 
 int64_t integer_of(const Node& node, Name attribute, int64_t absent) {
   const onnx::Attribute* found = node.find(attribute);
@@ -63,7 +62,6 @@ Network::Network(const onnx::File& file) : file_(file) {
     for (const Name output : node.outputs) producers_[output] = &node;
     for (const Name input : node.inputs) readers_[input].push_back(&node);
   }
-  bool mobile = false;
   for (const Node& node : file.graph.nodes) {
     if (!node.domain.empty() || node.inputs.size() < 2 || constant(node.inputs[0])) continue;
     std::optional<Layer> layer = layer_of(node, constant(node.inputs[1]));
@@ -71,11 +69,10 @@ Network::Network(const onnx::File& file) : file_(file) {
     const Array bias =
         node.inputs.size() > 2 && is_unscaled(node, "beta") ? constant(node.inputs[2]) : Array();
     if (bias && bias.shape() == Shape{layer->filters()}) layer->bias = bias;
-    mobile |= layer->groups > 1 && layer->group_channels() == 1;
     layers_.push_back(std::move(*layer));
   }
   std::erase_if(layers_, [&](const Layer& layer) {
-    return !passes::pays_in_integers(kLayers, mobile, layer.groups, layer.filters() / layer.groups,
+    return !passes::pays_in_integers(kLayers, layer.groups, layer.filters() / layer.groups,
                                      layer.group_channels(), layer.taps());
   });
 }

@@ -255,6 +255,60 @@ void evened_results(Maker& m) {
   m.output(evened(m.add(ir::Norm{}, {m.input(Array::of({5, 40}, signs)), whole(), whole()}), 1));
 }
 
+// A depthwise layer in floats between layers in 8 bits. All values are small whole numbers or halves of them.
+struct Block {
+  Shape x;
+  int64_t wide;  // Channels. If x has as many, there is no expansion.
+  ir::Window window;
+  ir::Activation activation;
+  int64_t filters;  // Of the projection, if there is one.
+  ir::Grid residual, y;
+  bool evened = false;
+};
+
+ValueId add_block(Maker& m, const Block& block) {
+  using Integer = ir::Conv::Integer;
+  const auto whole = [&](const Shape& shape, int low, int high) {
+    return m.random_integers(DType::i32, shape, low, high).to(DType::f32);
+  };
+  const auto rounded = [&](ValueId x, ir::Grid grid) {
+    const ir::Link quantise{.fn = Fn::quantise, .a = grid.step, .b = static_cast<float>(grid.zero)};
+    if (!block.evened) return m.add(ir::Map{{quantise}, DType::u8}, {x});
+    return m.add(ir::Map{{{Fn::mul, 1}, quantise}, DType::u8},
+                 {x, m.constant(whole({m.graph.shape(x).back()}, 1, 3))});
+  };
+  ValueId x = -1;
+  if (block.x.back() == block.wide) {
+    x = m.input(whole(block.x, -9, 9));
+  } else {
+    x = add_layer(m, {block.x, block.wide, {{}, 1, block.activation, Residual::none, Integer{100}}, 1},
+                  m.input(m.random_integers(DType::u8, block.x, 98, 102)),
+                  m.random_integers(DType::i8, {block.wide, 1, 1, block.x.back()}, -2, 2));
+  }
+  const Array filters = whole({block.wide, block.window.size[0], block.window.size[1], 1}, -1, 1);
+  x = m.add(ir::Conv{block.window, static_cast<int>(block.wide), block.activation},
+            {x, m.constant(filters), m.constant(whole({block.wide}, 1, 1)),
+             m.constant(whole({block.wide}, -9, 9))});
+  x = rounded(x, {0.5F, 20});
+  if (block.filters == 0) return x;
+  const Integer integer{20, block.residual, block.evened ? ir::Grid{} : block.y};
+  x = add_layer(m,
+                {m.graph.shape(x),
+                 block.filters,
+                 {{}, 1, {}, block.evened || block.residual ? Residual::after : Residual::none, integer}},
+                x);
+  return block.evened ? rounded(x, block.y) : x;
+}
+
+void mobile_blocks(Maker& m) {
+  const Block all[] = {{{2, 19, 23, 24}, 144, same_window(3), {Fn::clip, 0, 40}, 24, {0.5F, 17}, {2, 128}},
+                       {{1, 37, 30, 16}, 88, same_window(5, 2), {Fn::relu}, 72},
+                       {{1, 33, 16, 20}, 20, same_window(3), {Fn::leaky_relu, 0.5F}, 16, {}, {1, 99}, true},
+                       {{3, 7, 7, 160}, 200, same_window(3, 1, 2), {Fn::leaky_relu, 0.5F}, 0, {}, {}, true},
+                       {{1, 12, 9, 36}, 36, same_window(3, 2), {}, 0}};
+  for (const Block& block : all) m.output(add_block(m, block));
+}
+
 void picks(Maker& m) {
   for (const int64_t channels : {4, 72, 280}) {
     const ValueId x = bytes(m, {2, 3, 4, channels});
@@ -320,6 +374,7 @@ const bool kRegistered = add_cases({
     {.name = "integer_winograd_extremes", .build = winograd_extremes, .cpu_only = true},
     {.name = "integer_first_layers", .build = first_layers, .cpu_only = true},
     {.name = "integer_evened_results", .build = evened_results, .cpu_only = true},
+    {.name = "integer_mobile_blocks", .build = mobile_blocks, .cpu_only = true},
     {.name = "integer_picks", .build = picks, .cpu_only = true},
 });
 

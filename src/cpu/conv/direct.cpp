@@ -102,8 +102,7 @@ class Direct {
         words_(channel_words(layer)),
         line_pitch_(across_.extent(blocking_.pixels.largest()) * words_),
         gates_weights_(gates_weights(layer, blocking_)),
-        signs_(layer.word_channels == 4 && preparation.machine.kernels.quads == Quads::both_signed),
-        has_band_(!layer.op.window.is_pointwise() || layer.word_channels == 2 || signs_ || layer.affine ||
+        has_band_(!layer.op.window.is_pointwise() || layer.converts_words() || layer.affine ||
                   (layer.gate >= 0 && !gates_weights_)),
         padding_(layer.word_zero) {
     // Taps that are neighbours in the band make one long segment.
@@ -144,12 +143,7 @@ class Direct {
                     .segments = taps.size() * line_segments,
                     .offsets = offsets_.data() + taps.begin * line_segments,
                     .prefetch = true};
-    if (layer_.op.integer) {
-      product.integer = layer_.integer_epilogue(frame).from(first, 0);
-    } else {
-      product.c = layer_.y.destination(frame).from(first);
-      product.epilogue = layer_.epilogue(frame, panels_.bias()).from(first, 0);
-    }
+    layer_.aim(product, frame, first);
     if (has_band_) {
       fill_band(frame, image, group, lines, pixels, taps);
       product.a = {frame.scratch, across_.output_step() * words_};
@@ -159,8 +153,6 @@ class Direct {
     for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
       if (gates_weights_) {
         panels_.multiply_scaled(frame.kernels, product, panel, gate_of(frame, image), frame.scratch);
-      } else if (layer_.op.integer) {
-        panels_.multiply_integers(frame.kernels, product, group, panel, taps.begin * line_segments * depth_);
       } else {
         panels_.multiply(frame.kernels, product, group, panel, taps.begin * line_segments * depth_);
       }
@@ -212,18 +204,13 @@ class Direct {
     const int64_t rows = end - begin;
     if (layer_.x_grid) {
       quantise_pixels(frame, from, gate_of(frame, image), rows, to.from(begin));
-    } else if (layer_.op.integer) {
-      copy_bytes(kernels, from, rows, to.from(begin));
     } else if (layer_.affine || layer_.gate >= 0) {
       const Destination scaled =
           layer_.bf16 ? Destination{frame.scratch + wide_offset_, layer_.channels} : to.from(begin);
       layer_.scale_input(frame, image, {0, layer_.channels}, from, rows, scaled);
-      if (layer_.bf16)
-        kernels.narrow_to_bf16({scaled.data, scaled.pitch}, rows, layer_.channels, to.from(begin));
-    } else if (layer_.bf16) {
-      kernels.narrow_to_bf16(from, rows, layer_.channels, to.from(begin));
+      if (layer_.bf16) layer_.convert_words(kernels, {scaled.data, scaled.pitch}, rows, to.from(begin));
     } else {
-      kernels.copy({from.data, from.pitch, layer_.channel_stride}, rows, words_, to.from(begin));
+      layer_.convert_words(kernels, from, rows, to.from(begin));
     }
   }
 
@@ -237,17 +224,7 @@ class Direct {
       planes = {words + count, count};
     }
     frame.kernels.quantise_planes(planes, factors, layer_.channels, count, layer_.x_grid, words);
-    copy_bytes(frame.kernels, {words, 1}, count, to);
-  }
-
-  void copy_bytes(const Kernels& kernels, Source from, int64_t count, Destination to) const {
-    if (layer_.word_channels == 2) {
-      kernels.centre_bytes(from, layer_.op.integer->x_zero, count, 2 * words_, to);
-    } else if (signs_) {
-      kernels.sign_bytes(from, count, words_, to);
-    } else {
-      kernels.copy({from.data, from.pitch, 1}, count, words_, to);
-    }
+    layer_.convert_words(frame.kernels, {words, 1}, count, to);
   }
 
   Layer layer_;
@@ -255,7 +232,7 @@ class Direct {
   Blocking blocking_;
   BandAxis down_, across_;
   int64_t words_, line_pitch_, depth_;
-  bool gates_weights_, signs_, has_band_;
+  bool gates_weights_, has_band_;
   int padding_;  // Each of its bytes.
   std::vector<int64_t> offsets_;
   ScratchPlan scratch_;

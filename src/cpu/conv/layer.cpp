@@ -68,7 +68,9 @@ Layer::Layer(const Preparation& preparation, const ir::Node& node)
   const Quads quads = preparation.machine.kernels.quads;
   word_channels =
       quads == Quads::none || (quads == Quads::bounded && bounds->pair_sum > ir::kMostPairSum) ? 2 : 4;
-  if (word_channels == 4) word_zero = op.integer->x_zero + (quads == Quads::both_signed ? INT8_MIN : 0);
+  signs = quads == Quads::both_signed;
+  if (word_channels == 4) word_zero = op.integer->x_zero + (signs ? INT8_MIN : 0);
+  y_grid = op.integer->y;
 }
 
 void Layer::read_any_strides(const Preparation& preparation, ir::ValueId image) {
@@ -89,7 +91,29 @@ void Layer::quantise_input(const Preparation& preparation, ir::ValueId image, ir
 void Layer::quantise_result(RowsOperand result, ir::ValueId factors, ir::Grid grid) {
   y = result;
   y_factors = factors;
-  if (op.integer) op.integer->y = grid;
+  y_grid = grid;
+}
+
+void Layer::convert_words(const Kernels& kernels, Source pixels, int64_t count, Destination to) const {
+  const int64_t words = ceil_div(channels, word_channels);
+  if (bf16) {
+    kernels.narrow_to_bf16(pixels, count, channels, to);
+  } else if (op.integer && word_channels == 2) {
+    kernels.centre_bytes(pixels, op.integer->x_zero, count, 2 * words, to);
+  } else if (signs) {
+    kernels.sign_bytes(pixels, count, words, to);
+  } else {
+    kernels.copy({pixels.data, pixels.pitch, op.integer ? 1 : channel_stride}, count, words, to);
+  }
+}
+
+void Layer::aim(Product& product, const Frame& frame, int64_t first) const {
+  if (y_grid || (op.integer && op.integer->residual)) {
+    product.integer = integer_epilogue(frame).from(first, 0);
+  } else {
+    product.c = y.destination(frame).from(first);
+    product.epilogue = epilogue(frame, nullptr).from(first, 0);
+  }
 }
 
 IntegerEpilogue Layer::integer_epilogue(const Frame& frame) const {
@@ -97,7 +121,7 @@ IntegerEpilogue Layer::integer_epilogue(const Frame& frame) const {
   return {.activation = op.activation,
           .order = op.residual,
           .residual = {frame.at(residual.id), residual.pitch, integer.residual},
-          .y = {frame.at(y.id), y.pitch, integer.y},
+          .y = {frame.at(y.id), y.pitch, y_grid},
           .factors = frame.at(y_factors)};
 }
 

@@ -40,7 +40,7 @@ struct Layer {
   }
   // Makes a first layer in 8 bits read `image`, in floats, and quantise it. The factors may be -1.
   void quantise_input(const Preparation& preparation, ir::ValueId image, ir::ValueId factors, ir::Grid grid);
-  // Makes a layer in 8 bits write its floats, times the factors, as the u8 of `result`.
+  // Makes a depthwise layer or one in 8 bits write its floats, times the factors, as the u8 of `result`.
   void quantise_result(RowsOperand result, ir::ValueId factors, ir::Grid grid);
 
   // Applies the gate or the BatchNorm to part of the channels of some pixels of an image.
@@ -48,6 +48,12 @@ struct Layer {
                    Destination to) const;
   // How the name of a step says so.
   std::string input_prefix() const { return gate >= 0 && !x_grid ? "gated_" : affine ? "affine_" : ""; }
+
+  // Whether the products read other words than x holds, and the copy that makes them.
+  bool converts_words() const { return word_channels == 2 || signs; }
+  void convert_words(const Kernels& kernels, Source pixels, int64_t count, Destination to) const;
+  // Says where a product's rows go and what is done to them, from the output pixel `first` on.
+  void aim(Product& product, const Frame& frame, int64_t first) const;
 
   int64_t taps() const { return vertical.size * horizontal.size; }
   int64_t output_pixels() const { return vertical.output * horizontal.output; }
@@ -63,7 +69,9 @@ struct Layer {
   bool bf16;
   int word_channels = 1;  // In a word of the products.
   int word_zero = 0;      // The integer in such a word that stands for zero.
+  bool signs = false;     // Whether its bytes are i8.
   ir::Grid x_grid;        // If the layer quantises x itself.
+  ir::Grid y_grid;        // If y is u8.
   std::shared_ptr<const WeightBounds> bounds;
   std::shared_ptr<const InputAffine> affine;
   std::optional<InputFrames> frames;
@@ -96,6 +104,7 @@ Operation prepare_strassen(Preparation& preparation, const Layer& layer);
 struct SeparableBlock {
   std::optional<Layer> expand;  // Only where the depthwise layer has one filter for each channel.
   Layer depthwise;
+  // In 8 bits, it reads the u8 that the depthwise layer writes.
   std::optional<Layer> project;
   ir::ValueId means = -1;  // [images, channels] of the depthwise layer's result. Never with a projection.
 };

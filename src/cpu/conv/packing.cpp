@@ -201,13 +201,6 @@ IntegerEpilogue Panels::finishing(IntegerEpilogue epilogue, int64_t group, int64
   return epilogue.from(0, group * filters_ + filters(panel).begin);
 }
 
-void Panels::multiply_integers(const Kernels& kernels, Product product, int64_t group, int64_t panel,
-                               int64_t skipped) const {
-  product.epilogue = {starts()};
-  product.integer = finishing(product.integer, group, panel);
-  multiply_into(kernels, product, group, panel, {}, skipped);
-}
-
 void Panels::multiply_scaled(const Kernels& kernels, Product product, int64_t panel, const float* factors,
                              float* spare) const {
   aim(product, 0, panel, product.c.from(0, filters(panel).begin));
@@ -221,6 +214,9 @@ void Panels::aim(Product& product, int64_t group, int64_t panel, Destination c) 
   product.columns = filters(panel).size();
   product.depth_block = depth_block_;
   product.c = c;
+  const bool is_integer = !packed_->scale.empty();
+  if (is_integer) product.integer = finishing(product.integer, group, panel);
+  product.epilogue.bias = is_integer ? starts() : bias();
   product.epilogue = product.epilogue.from(0, group * filters_ + filters(panel).begin);
 }
 

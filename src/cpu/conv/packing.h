@@ -32,10 +32,7 @@ class Panels {
   // An integer epilogue from the layer's first filter on, for one panel and with its tables.
   IntegerEpilogue finishing(IntegerEpilogue epilogue, int64_t group, int64_t panel) const;
 
-  // For a layer in 8 bits, whose product has only the rows of its epilogue, from the layer's first filter on.
-  void multiply_integers(const Kernels& kernels, Product product, int64_t group, int64_t panel,
-                         int64_t skipped) const;
-  // Completes a product, whose c and epilogue start at the layer's first filter, for one panel and runs it.
+  // Completes a product, whose c and epilogues start at the layer's first filter, for one panel and runs it.
   // The product leaves out the first `skipped` words of the depth.
   void multiply(const Kernels& kernels, const Product& product, int64_t group, int64_t panel,
                 int64_t skipped = 0) const;

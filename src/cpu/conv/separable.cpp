@@ -6,6 +6,9 @@
 // new into that panel's ring [line][pixel][channel], and slides the window over the ring. Then it projects,
 // or sums the new lines for the means that squeeze-and-excite starts from. A layer with several filters for
 // each channel fills the ring with as many copies of that channel.
+//
+// Either pointwise layer may be in 8 bits. The window still slides over floats: it has so few products for
+// each result that rounding its input would cost what integers save.
 #include "cpu/conv/band_means.h"
 #include "cpu/conv/packing.h"
 
@@ -39,6 +42,16 @@ bool shares_lines(const Preparation& preparation, const SeparableBlock& block) {
   return block.depthwise.images * most_bands(block, 3) >= preparation.threads;
 }
 
+// For each channel of a result in u8, with a vector to spare.
+std::vector<float> steps_per_unit(const Preparation& preparation, const Layer& depthwise) {
+  std::vector<float> factors = depthwise.y_factors >= 0
+                                   ? preparation.graph().constant(depthwise.y_factors).floats()
+                                   : std::vector<float>(wide_channels(depthwise), 1);
+  for (float& factor : factors) factor /= depthwise.y_grid.step;
+  factors.resize(factors.size() + preparation.machine.kernels.lanes);
+  return factors;
+}
+
 class Separable {
  public:
   Separable(Preparation& preparation, const SeparableBlock& block)
@@ -67,13 +80,15 @@ class Separable {
     }
     if (block.expand) {
       expand_ = Panels::direct(preparation, *block.expand);
-      if (block.expand->bf16) {
-        narrow_input_ = scratch_.reserve(ring_lines_ * layer.horizontal.input * channel_words(*block.expand));
-      }
+      if (block.expand->converts_words())
+        input_words_ = scratch_.reserve(ring_lines_ * layer.horizontal.input * channel_words(*block.expand));
     }
-    if (block.project) {
-      project_ = Panels::direct(preparation, *block.project);
-      filtered_ = scratch_.reserve(lines_ * layer.horizontal.output * channels_);
+    const int64_t pixels = lines_ * layer.horizontal.output;
+    if (block.project || layer.y_grid) filtered_ = scratch_.reserve(pixels * channels_);
+    if (block.project) project_ = Panels::direct(preparation, *block.project);
+    if (layer.y_grid) {
+      steps_per_unit_ = steps_per_unit(preparation, layer);
+      if (block.project) rounded_ = scratch_.reserve(pixels * channels_ / 4);
     }
     if (block.means >= 0) {
       means_.emplace(block.means, layer.images, bands_.parts, layer.output_pixels(), channels_);
@@ -125,10 +140,10 @@ class Separable {
     const int64_t width = block_.depthwise.horizontal.input;
     const Source x =
         layer.x.source(frame).from((image * block_.depthwise.vertical.input + lines.begin) * width);
-    if (!block_.expand || !layer.bf16) return x;
-    const Destination narrow{frame.scratch + narrow_input_, channel_words(layer)};
-    frame.kernels.narrow_to_bf16(x, lines.size() * width, layer.channels, narrow);
-    return {narrow.data, narrow.pitch};
+    if (!block_.expand || !layer.converts_words()) return x;
+    const Destination words{frame.scratch + input_words_, channel_words(layer)};
+    layer.convert_words(frame.kernels, x, lines.size() * width, words);
+    return {words.data, words.pitch};
   }
 
   void expand(const Frame& frame, Source input, Range lines, int64_t panel, Destination ring) const {
@@ -142,7 +157,7 @@ class Separable {
                               .rows = count * width,
                               .depth = channel_words(*block_.expand),
                               .prefetch = !project_,
-                              .epilogue = block_.expand->epilogue(frame, expand_->bias())};
+                              .epilogue = block_.expand->epilogue(frame, nullptr)};
         expand_->multiply_into(frame.kernels, product, 0, panel, ring.from(slot * width));
       } else {
         frame.kernels.repeat_groups(pixels, static_cast<int>(block_.depthwise.channels), repeats_,
@@ -158,33 +173,46 @@ class Separable {
     const int64_t channel = panel * panel_;
     const int64_t first = first_output(image, lines);
     const Source whole = layer.x.source(frame).from(image * layer.vertical.input * layer.horizontal.input);
-    const Destination y =
-        project_ ? Destination{frame.scratch + filtered_, channels_} : layer.y.destination(frame).from(first);
+    const int64_t count = channels_of(panel).size();
+    const Destination y = floats_of(frame, first, channels_of(panel));
     frame.kernels.depthwise({.sliding = {.vertical = layer.vertical,
                                          .horizontal = layer.horizontal,
-                                         .channels = channels_of(panel).size(),
+                                         .channels = count,
                                          .x = has_rings_ ? Source{ring.data, ring.pitch} : whole,
                                          .first_line = lines.begin,
                                          .lines = lines.size(),
-                                         .y = y.from(0, channel)},
+                                         .y = y},
                              .ring_lines = has_rings_ ? ring_lines_ : layer.vertical.input,
                              .prefetch = !has_rings_,
                              .group_size = static_cast<int>(layer.channels),
                              .weights = filters_->weights.get() + channel * layer.taps() * layer.channels,
                              .epilogue = layer.epilogue(frame, filters_->bias.data()).from(first, channel)});
+    if (!layer.y_grid) return;
+    const MixedRows steps =
+        project_ ? MixedRows{frame.scratch + rounded_, channels_, layer.y_grid}
+                 : MixedRows{frame.at<void>(layer.y.id), layer.y.pitch, layer.y_grid}.from(first);
+    frame.kernels.scale_to_steps({y.data, y.pitch}, &steps_per_unit_[channel],
+                                 lines.size() * layer.horizontal.output, count, steps.from(0, channel));
+  }
+
+  // Where the window's results go, from the output pixel `first` on.
+  Destination floats_of(const Frame& frame, int64_t first, Range channels) const {
+    if (block_.depthwise.y_grid) return {frame.scratch + filtered_, channels.size()};
+    if (project_) return {frame.scratch + filtered_ + channels.begin, channels_};
+    return block_.depthwise.y.destination(frame).from(first, channels.begin);
   }
 
   void project(const Frame& frame, int64_t image, Range lines) const {
     const Layer& layer = *block_.project;
-    const int64_t first = first_output(image, lines);
-    const Product product{.a = {frame.scratch + filtered_, channels_},
-                          .rows = lines.size() * block_.depthwise.horizontal.output,
-                          .depth = channel_words(layer),
-                          .c = layer.y.destination(frame).from(first),
-                          .epilogue = layer.epilogue(frame, project_->bias()).from(first, 0)};
-    if (layer.bf16)
-      frame.kernels.narrow_to_bf16(product.a, product.rows, channels_,
-                                   {frame.scratch + filtered_, channels_});
+    Product product{
+        .a = {frame.scratch + (layer.op.integer ? rounded_ : filtered_), layer.x_words(channels_)},
+        .rows = lines.size() * block_.depthwise.horizontal.output,
+        .depth = channel_words(layer)};
+    layer.aim(product, frame, first_output(image, lines));
+    if (layer.converts_words()) {
+      layer.convert_words(frame.kernels, product.a, product.rows, {frame.scratch + filtered_, product.depth});
+      product.a = {frame.scratch + filtered_, product.depth};
+    }
     for (int64_t panel = 0; panel < project_->count(); ++panel)
       project_->multiply(frame.kernels, product, 0, panel);
   }
@@ -204,13 +232,14 @@ class Separable {
   std::shared_ptr<const Packed> filters_;
   std::optional<Panels> expand_, project_;
   std::optional<BandMeans> means_;
+  std::vector<float> steps_per_unit_;
   int64_t channels_;
   int repeats_;
   bool has_rings_;
   int64_t panel_, lines_, ring_lines_;
   Split bands_, panel_runs_;
   ScratchPlan scratch_;
-  int64_t ring_floats_ = 0, narrow_input_ = 0, filtered_ = 0, sums_ = 0;
+  int64_t ring_floats_ = 0, input_words_ = 0, filtered_ = 0, rounded_ = 0, sums_ = 0;
 };
 
 }  // namespace
@@ -224,8 +253,9 @@ bool suits_depthwise(const Preparation& preparation, const Layer& layer) {
 bool suits_projection(const Preparation& preparation, const SeparableBlock& block, const Layer& project) {
   const Layer& layer = block.depthwise;
   const int64_t bytes = wide_channels(layer) * 4;
-  const int64_t weights = (project.filters + (block.expand ? block.expand->channels : 0)) * bytes;
-  int64_t lines = lines_at_once(preparation, layer) * layer.horizontal.output * bytes;
+  const int64_t weights = 4 * (project.filters * channel_words(project) +
+                               (block.expand ? wide_channels(layer) * channel_words(*block.expand) : 0));
+  int64_t lines = lines_at_once(preparation, layer) * layer.horizontal.output * channel_words(project) * 4;
   if (block.expand || layer.filters > layer.channels)
     lines += ring_lines(preparation, layer) * layer.horizontal.input * bytes;
   // The weights of both products are used again every few lines, so they must stay in the cache. So must the
@@ -242,6 +272,9 @@ Operation prepare_separable(Preparation& preparation, const SeparableBlock& bloc
   if (block.expand) name = "expand_" + name;
   if (block.project) name += "_project";
   if (block.means >= 0) name += "_mean";
+  if (block.depthwise.y_grid && !block.project) name += "_quantise";
+  if ((block.expand && block.expand->op.integer) || (block.project && block.project->op.integer))
+    name += "_int8";
   Operation operation{name, separable.tasks(), separable.scratch_floats(), separable};
   if (const std::optional<BandMeans>& means = separable.means()) operation.finish = *means;
   return operation;

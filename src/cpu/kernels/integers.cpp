@@ -5,25 +5,24 @@
 namespace darter::cpu::DARTER_ISA {
 namespace {
 
-// The division is ONNX's own, which a reciprocal would not match at ties.
-DARTER_INLINE Ints steps_of(Vec v, float step) { return nearest(at_most(v / step, splat(UINT8_MAX))); }
+DARTER_INLINE Ints steps_of(Vec v) { return nearest(at_most(v, splat(UINT8_MAX))); }
 
-// Writes a row, whose vectors `real` gives by their column and the count of lanes that are left.
+// Writes a row, whose vectors `real` gives in steps, by their column and the count of lanes that are left.
 template <class Real>
-DARTER_INLINE void quantise_row(Real real, ir::Grid grid, int64_t columns, uint8_t* to) {
-  const Shorts zero = Shorts{} + static_cast<int16_t>(grid.zero);
+DARTER_INLINE void quantise_row(Real real, int zero_point, int64_t columns, uint8_t* to) {
+  const Shorts zero = Shorts{} + static_cast<int16_t>(zero_point);
   Ints steps[4] = {};
   int64_t column = 0;
   for (; column + 4 * kLanes <= columns; column += 4 * kLanes) {
     DARTER_UNROLL
-    for (int i = 0; i < 4; ++i) steps[i] = steps_of(real(column + i * kLanes, kLanes), grid.step);
+    for (int i = 0; i < 4; ++i) steps[i] = steps_of(real(column + i * kLanes, kLanes));
     store(reinterpret_cast<float*>(to + column), reinterpret_cast<Vec>(pack_steps(steps, zero)));
   }
   const int64_t left = columns - column;
   if (left == 0) return;
   DARTER_UNROLL
   for (int i = 0; i < 4; ++i) {
-    if (i * kLanes < left) steps[i] = steps_of(real(column + i * kLanes, left - i * kLanes), grid.step);
+    if (i * kLanes < left) steps[i] = steps_of(real(column + i * kLanes, left - i * kLanes));
   }
   store(reinterpret_cast<float*>(to + column), reinterpret_cast<Vec>(pack_steps(steps, zero)), left / 4);
 }
@@ -42,7 +41,9 @@ void quantise(const MixedRows& x, const float* factors, int64_t rows, int64_t co
   const ir::Grid from = x.grid;
   for (int64_t row = 0; row < rows; ++row) {
     const auto write = [&](auto real) DARTER_INLINE_LAMBDA {
-      quantise_row(real, y.grid, columns, static_cast<uint8_t*>(y.at(row, 0)));
+      // The division is ONNX's own, which a reciprocal would not match at ties.
+      quantise_row([=, step = y.grid.step](int64_t i, int64_t count) { return real(i, count) / step; },
+                   y.grid.zero, columns, static_cast<uint8_t*>(y.at(row, 0)));
     };
     const auto* floats = static_cast<const float*>(x.at(row, 0));
     const auto* steps = static_cast<const uint8_t*>(x.at(row, 0));
@@ -55,6 +56,16 @@ void quantise(const MixedRows& x, const float* factors, int64_t rows, int64_t co
     } else {
       write([=](int64_t i, int64_t count) { return load(floats + i, count); });
     }
+  }
+}
+
+void scale_to_steps(Source x, const float* factors, int64_t rows, int64_t columns, const MixedRows& y) {
+  auto* to = static_cast<uint8_t*>(y.data);
+  const int64_t pitch = y.pitch;
+  const int zero = y.grid.zero;
+  for (int64_t row = 0; row < rows; ++row, to += pitch) {
+    quantise_row([=](int64_t i, int64_t count) { return load(x[row] + i, count) * load(factors + i); }, zero,
+                 columns, to);
   }
 }
 
@@ -98,7 +109,7 @@ void widen_bytes(const uint8_t* x, int64_t count, float* y) {
 
 void narrow_to_bytes(const float* x, int64_t count, uint8_t* y) {
   const int64_t whole = count & -4;
-  quantise_row([=](int64_t i, int64_t left) { return load(x + i, left); }, {1, 0}, whole, y);
+  quantise_row([=](int64_t i, int64_t left) { return load(x + i, left); }, 0, whole, y);
   for (int64_t i = whole; i < count; ++i) y[i] = static_cast<uint8_t>(x[i]);
 }
 

@@ -15,6 +15,7 @@ void multiply_dot_pairs(const Product& product);
 void multiply_bounded_quads(const Product& product);
 void multiply_dot_quads(const Product& product);
 void quantise(const MixedRows& x, const float* factors, int64_t rows, int64_t columns, const MixedRows& y);
+void scale_to_steps(Source x, const float* factors, int64_t rows, int64_t columns, const MixedRows& y);
 void quantise_planes(Source x, const float* factors, int64_t planes, int64_t count, ir::Grid grid, float* y);
 void sign_bytes(Source x, int64_t rows, int64_t words, Destination y);
 void centre_bytes(Source x, int zero, int64_t rows, int64_t columns, Destination y);

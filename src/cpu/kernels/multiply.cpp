@@ -188,20 +188,21 @@ void multiply_tiles(const Product& product, const Finisher& finisher, const Pass
   const Lanes last(product.columns - kWidth + kLanes);
   const bool adds_residual = pass.last && product.epilogue.order != ir::Residual::none;
   Source residual = product.epilogue.residual.from(cursor.row);
-  Destination c = is_integer(kWord) ? cursor.sums : product.c.from(cursor.row);
+  const bool keeps_integers = is_integer(kWord) && cursor.sums.data != nullptr;
+  Destination c = keeps_integers ? cursor.sums : product.c.from(cursor.row);
   cursor.row += count * kRows;
 
   for (; count > 0; --count, c.data = c[kRows]) {
     Left<kRows> a(product, cursor);
-    if constexpr (kHints && is_integer(kWord)) {
+    if (kHints && keeps_integers) {
       announce<kRows, kVectors, will_read>(cursor.residual);
       announce<kRows, kVectors, will_write>(cursor.y);
-      // Or the compiler keeps these in registers, and spills those of the innermost loop.
-      asm volatile("" ::: "memory");
-    } else if constexpr (kHints) {
+    } else if (kHints) {
       if (adds_residual) announce<kRows, kVectors, will_read>({residual[kRows], residual.pitch});
       if (pass.first) announce<kRows, kVectors, will_write>({c[kRows], c.pitch});
     }
+    // Or the compiler keeps the cursor in registers, and spills those of the innermost loop.
+    if constexpr (kHints && is_integer(kWord)) asm volatile("" ::: "memory");
 
     // Accumulate.
     Tile<kRows, kVectors> tile;
@@ -242,11 +243,18 @@ void multiply_tiles(const Product& product, const Finisher& finisher, const Pass
     if constexpr (kHints) cursor.ahead = ahead;
 
     // Finish and store.
-    if constexpr (is_integer(kWord)) {
+    if (keeps_integers) {
       tile.each([&](Vec& sum, int i, int j) { store(c.data + (i * kVectors + j) * kLanes, sum); });
       continue;
     }
-    if (!pass.first) tile.add(c.data, c.pitch, last);
+    if constexpr (is_integer(kWord)) {
+      tile.each([&](Vec& sum, int /*i*/, int j) {
+        sum = floats_of(bits_of(sum)) * load(product.integer.scale + j * kLanes) +
+              load(product.integer.bias + j * kLanes);
+      });
+    } else if (!pass.first) {
+      tile.add(c.data, c.pitch, last);
+    }
     if (pass.last) {
       if (finisher.adds_before) tile.add(residual.data, residual.pitch, last);
       if (finisher.clamps) tile.each([&](Vec& sum, int /*i*/, int /*j*/) { sum = finisher.clamp(sum); });
@@ -309,7 +317,7 @@ void multiply_pass(const Product& product, const Finisher& finisher, const Pass&
     }
   };
   // A second pass of the epilogue comes while its rows are still in the first-level cache.
-  if constexpr (!is_integer(kWord)) {
+  if (!is_integer(kWord) || (product.c.data && product.integer.scale)) {
     in_runs(pass.last && finisher.has_second_pass ? 128 / (kLanes * vectors) : tiles,
             [&](int64_t first_row, int64_t rows) {
               if (pass.last) finisher.in_memory(product.c, first_row, rows, product.columns);

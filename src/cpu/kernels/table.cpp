@@ -19,17 +19,18 @@ Kernels kernels([[maybe_unused]] bool dot_products) {
 #else
     .multiply_pairs = multiply_pairs,
 #endif
-    .quantise = quantise, .quantise_planes = quantise_planes, .sign_bytes = sign_bytes,
-    .centre_bytes = centre_bytes, .widen_bytes = widen_bytes, .narrow_to_bytes = narrow_to_bytes,
-    .depthwise = depthwise, .pool = pool, .pool_bytes = pool_bytes, .winograd_weights = winograd_weights,
-    .winograd_input = winograd_input, .winograd_output = winograd_output,
-    .integer_winograd_weights = integer_winograd_weights, .integer_winograd_input = integer_winograd_input,
-    .integer_winograd_output = integer_winograd_output, .strassen_sum = strassen_sum,
-    .strassen_multiply = strassen_multiply, .copy = copy, .repeat_groups = repeat_groups, .scale = scale,
-    .scale_rows = scale_rows, .link = link, .blend = blend, .fold_rows = fold_rows,
-    .fold_columns = fold_columns, .locate_in_rows = locate_in_rows, .locate_in_columns = locate_in_columns,
-    .attention_weights = attention_weights, .softmax_row = softmax_row, .softmax_columns = softmax_columns,
-    .column_moments = column_moments, .affine = affine, .norm_rows = norm_rows,
+    .quantise = quantise, .scale_to_steps = scale_to_steps, .quantise_planes = quantise_planes,
+    .sign_bytes = sign_bytes, .centre_bytes = centre_bytes, .widen_bytes = widen_bytes,
+    .narrow_to_bytes = narrow_to_bytes, .depthwise = depthwise, .pool = pool, .pool_bytes = pool_bytes,
+    .winograd_weights = winograd_weights, .winograd_input = winograd_input,
+    .winograd_output = winograd_output, .integer_winograd_weights = integer_winograd_weights,
+    .integer_winograd_input = integer_winograd_input, .integer_winograd_output = integer_winograd_output,
+    .strassen_sum = strassen_sum, .strassen_multiply = strassen_multiply, .copy = copy,
+    .repeat_groups = repeat_groups, .scale = scale, .scale_rows = scale_rows, .link = link, .blend = blend,
+    .fold_rows = fold_rows, .fold_columns = fold_columns, .locate_in_rows = locate_in_rows,
+    .locate_in_columns = locate_in_columns, .attention_weights = attention_weights,
+    .softmax_row = softmax_row, .softmax_columns = softmax_columns, .column_moments = column_moments,
+    .affine = affine, .norm_rows = norm_rows,
   };
 }
 

@@ -101,8 +101,9 @@ struct Product {
 
   Destination c;
   Epilogue epilogue;
-  // Integer sums start from the i32 that `epilogue.bias` points to. They go through this epilogue, or if
-  // there is a c into its rows, which are then whole vectors with no gaps.
+  // Integer sums start from the i32 that `epilogue.bias` points to. Without a c they go through this
+  // epilogue. With one they take only its scale and bias, and then go on as floats. If it has no scale, they
+  // are stored as they are, and the rows of c are whole vectors with no gaps.
   IntegerEpilogue integer;
 };
 
@@ -215,7 +216,9 @@ struct Kernels {
   // multiple of four, and of eight for u8.
   void (*quantise)(const MixedRows& x, const float* factors, int64_t rows, int64_t columns,
                    const MixedRows& y);
-  // The same from up to four rows of floats, each with its factor, to a word for each column.
+  // The same from floats, without the division: the factors, padded to whole vectors, include the step's.
+  void (*scale_to_steps)(Source x, const float* factors, int64_t rows, int64_t columns, const MixedRows& y);
+  // To u8 from up to four rows of floats, each with its factor, to a word for each column.
   void (*quantise_planes)(Source x, const float* factors, int64_t planes, int64_t count, ir::Grid grid,
                           float* y);
   // u8 less 128, as i8.

@@ -173,6 +173,31 @@ def test_narrow_layers_and_shortcuts_run_in_8_bits_without_wgmma(darter, device,
         assert kernels[0].startswith("mma_patch")
 
 
+@pytest.mark.parametrize("form", [QuantFormat.QOperator, QuantFormat.QDQ])
+def test_a_cpu_runs_each_narrow_mobile_block_as_one_step_in_8_bits(darter, tmp_path, form):
+    nodes, shapes, x = [node("Conv", ["x", "stem"], ["y0"], pads=[1, 1, 1, 1])], {"stem": (16, 3, 3, 3)}, "y0"
+    for n in "12":
+        nodes += [
+            node("Conv", [x, "expansion" + n], ["wide" + n]),
+            node("Relu", ["wide" + n], ["expanded" + n]),
+            node("Conv", ["expanded" + n, "depthwise" + n], ["sums" + n], group=96, pads=[1, 1, 1, 1]),
+            node("Relu", ["sums" + n], ["filtered" + n]),
+            node("Conv", ["filtered" + n, "projection" + n], ["narrow" + n]),
+            node("Add", ["narrow" + n, x], [x := "y" + n]),
+        ]
+        shapes |= {
+            "expansion" + n: (96, 16, 1, 1),
+            "depthwise" + n: (96, 1, 3, 3),
+            "projection" + n: (16, 96, 1, 1),
+        }
+    nodes.append(node("Conv", [x, "head"], ["y"]))
+    shapes["head"] = 32, 16, 1, 1
+    random = np.random.default_rng(0)
+    model, inputs = with_weights(nodes, shapes, random.standard_normal((64, 3, 20, 20), np.float32), random)
+    kernels = checked_kernels(darter, "cpu", tmp_path, model, inputs, form, per_channel=True)
+    assert kernels.count("expand_depthwise_project_int8") == 2
+
+
 def test_a_grid_from_zero_rectifies_an_input_of_small_feature_maps(darter, device, tmp_path):
     nodes = [
         node("QuantizeLinear", ["x", "step", "zero"], ["steps"]),
