@@ -28,12 +28,6 @@ int64_t integer_power(int64_t base, int64_t exponent) {
 
 float evaluate(const ir::Link& link, float x, float y, float /*z*/) {
   switch (link.fn) {
-    case Fn::sign: return x == 0 || std::isnan(x) ? x : std::copysign(1.0F, x);
-    case Fn::floor: return floorf(x);
-    case Fn::ceil: return ceilf(x);
-    case Fn::log: return logf(x);
-    case Fn::softplus: return x > 0 ? x + log1pf(expf(-x)) : log1pf(expf(x));
-    case Fn::elu: return x < 0 ? link.a * expm1f(x) : x;
     case Fn::sin: return sinf(x);
     case Fn::cos: return cosf(x);
     case Fn::tan: return tanf(x);
@@ -45,14 +39,9 @@ float evaluate(const ir::Link& link, float x, float y, float /*z*/) {
     case Fn::asinh: return asinhf(x);
     case Fn::acosh: return acoshf(x);
     case Fn::atanh: return atanhf(x);
-    case Fn::is_nan: return std::isnan(x);
-    case Fn::logical_not: return x == 0;
     case Fn::pow: return powf(x, y);
     case Fn::mod: return floored(fmodf(x, y), y);
     case Fn::fmod: return fmodf(x, y);
-    case Fn::logical_and: return x != 0 && y != 0;
-    case Fn::logical_or: return x != 0 || y != 0;
-    case Fn::logical_xor: return (x != 0) != (y != 0);
     case Fn::bit_and: return cast<float>(cast<int64_t>(x) & cast<int64_t>(y));
     case Fn::bit_or: return cast<float>(cast<int64_t>(x) | cast<int64_t>(y));
     default: return cast<float>(cast<int64_t>(x) ^ cast<int64_t>(y));

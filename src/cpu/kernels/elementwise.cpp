@@ -30,6 +30,19 @@ DARTER_INLINE void apply_at_once(Function function, Source x, Source addend, int
 
 DARTER_INLINE Vec truth(Ints condition) { return from_bits(condition & bits_of(splat(1))); }
 
+// Ties go to even. From 2^23 on, a float has no fraction.
+DARTER_INLINE Vec rounded(Vec v) {
+  return magnitude(v) < 0x1p23F ? with_sign_of(magnitude(v) + 0x1p23F - 0x1p23F, v) : v;
+}
+
+DARTER_INLINE Vec floored(Vec v) { return rounded(v) > v ? rounded(v) - 1 : rounded(v); }
+
+bool are_within(const float* x, int64_t count, float bound) {
+  Vec beyond{};
+  for (int64_t i = 0; i < count; i += kLanes) beyond += truth(magnitude(load(x + i, count - i)) > bound);
+  return sum_across(beyond) == 0;
+}
+
 }  // namespace
 
 void activate(const ir::Activation& activation, Source x, Source addend, int64_t rows, int64_t columns,
@@ -87,6 +100,13 @@ bool link(const ir::Link& link, const float* x, const float* y, const float* z, 
     return true;
   };
   const auto unary = [&](auto function) { return each([&](auto get) { return function(get(x)); }); };
+  const auto long_chain = [&](auto function) {
+    int64_t i = 0;
+    for (; i + kAtOnce * kLanes <= count; i += kAtOnce * kLanes)
+      apply_at_once<1>(function, {x, 0}, {}, 0, i, {result, 0});
+    for (; i < count; i += kLanes) store(result + i, function(load(x + i, count - i)), count - i);
+    return true;
+  };
   const auto binary = [&](auto function) { return each([&](auto get) { return function(get(x), get(y)); }); };
   switch (link.fn) {
     case Fn::neg: return unary([](Vec v) { return -v; });
@@ -94,13 +114,21 @@ bool link(const ir::Link& link, const float* x, const float* y, const float* z, 
     case Fn::sqrt: return unary([](Vec v) { return square_root(v); });
     case Fn::square: return unary([](Vec v) { return v * v; });
     case Fn::reciprocal: return unary([](Vec v) { return 1 / v; });
-    case Fn::exp: return unary([](Vec v) { return exponential(v); });
-    case Fn::erf: return unary([](Vec v) { return error_function(v); });
-    case Fn::round:
-      // From 2^23 on, a float has no fraction.
-      return unary([](Vec v) {
-        return magnitude(v) < 0x1p23F ? with_sign_of(magnitude(v) + 0x1p23F - 0x1p23F, v) : v;
-      });
+    case Fn::exp: return long_chain([](Vec v) { return exponential(v); });
+    case Fn::erf: return long_chain([](Vec v) { return error_function(v); });
+    case Fn::log: return long_chain([](Vec v) { return logarithm(v); });
+    case Fn::softplus: return long_chain([](Vec v) { return softplus(v); });
+    case Fn::elu: return long_chain([a = link.a](Vec v) { return v < 0 ? a * exponential_less_one(v) : v; });
+    case Fn::sin:
+    case Fn::cos:
+      return are_within(x, count, kWidestAngle) &&
+             long_chain([quarters = link.fn == Fn::cos ? 1 : 0](Vec v) { return sine(v, quarters); });
+    case Fn::sign: return unary([](Vec v) { return magnitude(v) > 0 ? with_sign_of(splat(1), v) : v; });
+    case Fn::round: return unary([](Vec v) { return rounded(v); });
+    case Fn::floor: return unary([](Vec v) { return floored(v); });
+    case Fn::ceil: return unary([](Vec v) { return -floored(-v); });
+    case Fn::is_nan: return unary([](Vec v) { return truth(is_nan(v)); });
+    case Fn::logical_not: return unary([](Vec v) { return truth(v == 0); });
     case Fn::quantise: return unary([a = link.a, b = link.b](Vec v) { return nearest_step(v / a, b); });
     case Fn::dequantise: return unary([a = link.a, b = link.b](Vec v) { return (v - b) * a; });
     case Fn::add: return binary([](Vec u, Vec v) { return u + v; });
@@ -113,6 +141,9 @@ bool link(const ir::Link& link, const float* x, const float* y, const float* z, 
     case Fn::equal: return binary([](Vec u, Vec v) { return truth(u == v); });
     case Fn::less: return binary([](Vec u, Vec v) { return truth(u < v); });
     case Fn::less_equal: return binary([](Vec u, Vec v) { return truth(u <= v); });
+    case Fn::logical_and: return binary([](Vec u, Vec v) { return truth((u != 0) & (v != 0)); });
+    case Fn::logical_or: return binary([](Vec u, Vec v) { return truth((u != 0) | (v != 0)); });
+    case Fn::logical_xor: return binary([](Vec u, Vec v) { return truth((u != 0) ^ (v != 0)); });
     case Fn::multiply_add: return each([&](auto get) { return get(x) + get(y) * get(z); });
     case Fn::select: return each([&](auto get) { return get(x) != 0 ? get(y) : get(z); });
     default: return false;

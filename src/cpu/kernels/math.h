@@ -22,6 +22,8 @@ DARTER_INLINE Vec with_sign_of(Vec positive, Vec x) {
 }
 
 constexpr float kLog2OfE = 1.44269504F;
+// ln(2) in two parts, of which the first has an exact product with any exponent.
+constexpr float kLn2High = 0x1.62ep-1F, kLn2Low = 3.19461849e-5F;
 // Adding this leaves no bits for a fraction, which rounds to an integer.
 constexpr float kRounder = 0x1.8p23F;
 
@@ -39,8 +41,7 @@ DARTER_INLINE Vec exponential(Vec x) {
   x = at_most(at_least(x, splat(-104.5F)), splat(89));
   const Vec shifted = x * kLog2OfE + kRounder;
   const Vec n = shifted - kRounder;
-  // ln(2) in two parts, of which the first has an exact product with n.
-  const Vec r = x - n * 0x1.62ep-1F - n * 3.19461849e-5F;
+  const Vec r = x - n * kLn2High - n * kLn2Low;
   const Vec power = small_exponential(r);
 #ifdef __AVX512F__
   return _mm512_scalef_ps(power, n);
@@ -128,6 +129,47 @@ DARTER_INLINE Vec hyperbolic_tangent(Vec x) {
   const Vec near = x * polynomial(x * x, 1.F, -1.F / 3, 2.F / 15, -17.F / 315, 62.F / 2835);
   const Vec far = with_sign_of(1 - 2 / (power_of_two(2 * kLog2OfE * magnitude(x)) + 1), x);
   return magnitude(x) < kNearZero ? near : far;
+}
+
+// e^x - 1
+DARTER_INLINE Vec exponential_less_one(Vec x) {
+  const Vec near = x * polynomial(x, 1.F, 1.F / 2, 1.F / 6, 1.F / 24, 1.F / 120, 1.F / 720);
+  return magnitude(x) < kNearZero ? near : exponential(x) - 1;
+}
+
+// ln(1 + x) for -1/2 <= x <= 1, by the series of 2 atanh(x / (2 + x)).
+DARTER_INLINE Vec small_logarithm(Vec x) {
+  const Vec s = x / (2 + x);
+  // Since 2 s is x - x s, the first term needs no rounding.
+  return x - s * (x - s * s * polynomial(s * s, 2.F / 3, 2.F / 5, 2.F / 7, 2.F / 9, 2.F / 11, 2.F / 13));
+}
+
+// ln(2^n m) = n ln(2) + ln(m), where m lies between the square roots of a half and of two.
+DARTER_INLINE Vec logarithm(Vec x) {
+  const Ints is_denormal = x < 0x1p-126F;
+  const Ints bits = bits_of(magnitude(is_denormal ? x * 0x1p24F : x));
+  const Ints whole = (bits - bits_of(splat(0.70710678F))) >> 23;
+  const Vec n = __builtin_convertvector(whole - (is_denormal & 24), Vec);
+  const Vec result = n * kLn2High + (n * kLn2Low + small_logarithm(from_bits(bits - whole * (1 << 23)) - 1));
+  const Vec unless_positive = x == 0 ? splat(-kInfinity) : splat(__builtin_nanf(""));
+  return x > 0 ? (x < kInfinity ? result : x) : unless_positive;
+}
+
+DARTER_INLINE Vec softplus(Vec x) { return at_least(x, Vec{}) + small_logarithm(exponential(-magnitude(x))); }
+
+// Up to here, a count of quarter turns has exact products with the first two parts of pi / 2.
+constexpr float kWidestAngle = 4096;
+
+// sin(x + quarters * pi / 2), by Taylor's series around the nearest quarter turn.
+DARTER_INLINE Vec sine(Vec x, int quarters) {
+  const Vec shifted = x * 0.636619772F + kRounder;
+  const Vec n = shifted - kRounder;
+  const Vec r = x - n * 0x1.92p0F - n * 0x1.fb4p-12F - n * 0x1.4442d2p-24F, square = r * r;
+  const Vec odd = r * polynomial(square, 1.F, -1.F / 6, 1.F / 120, -1.F / 5040, 1.F / 362880);
+  const Vec even = polynomial(square, 1.F, -1.F / 2, 1.F / 24, -1.F / 720, 1.F / 40320, -1.F / 3628800);
+  const Ints turn = bits_of(shifted) + quarters;
+  const Vec value = (turn & 1) != 0 ? even : odd;
+  return (turn & 2) != 0 ? -value : value;
 }
 
 // 1 - erf(x) for x >= 0, by formula 7.1.26 of Abramowitz and Stegun.
