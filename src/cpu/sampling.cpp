@@ -43,6 +43,19 @@ Operation resize_bytes(const Preparation& preparation, const ir::Node& node) {
       });
 }
 
+// An axis that a window leaves as it is.
+Axis each_of(int64_t pixels) { return {1, 1, 1, 0, pixels, pixels}; }
+
+// The vertical half of a pool. A line without gaps is one pixel of many channels.
+Sliding columns_of(Sliding sliding, Destination y) {
+  const int64_t joined = sliding.x.pitch == sliding.channels ? sliding.horizontal.input : 1;
+  sliding.horizontal = each_of(sliding.horizontal.input / joined);
+  sliding.channels *= joined;
+  sliding.x.pitch *= joined;
+  sliding.y = y;
+  return sliding;
+}
+
 // The taps of a grid point along one axis that fall on the image.
 class GridTaps {
  public:
@@ -110,14 +123,29 @@ Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Pool
   const Fold fold = op.kind == ir::Pool::Kind::max    ? Fold::max
                     : op.kind == ir::Pool::Kind::mean ? Fold::mean
                                                       : Fold::sum;
+  // Overlapping windows share their columns, so each line first pools those, into the scratch.
+  const Axis &down = whole.vertical, &across = whole.horizontal;
+  constexpr int64_t kSecondPass = 4;  // Its cost, in taps.
+  const bool shares_columns = down.size * across.size > down.size * across.stride + across.size + kSecondPass;
+  const int64_t pitch = x.pitch == whole.channels ? x.pitch : round_up(whole.channels, 16);
   return over_output_lines(
-      preparation, node, bytes ? "pool_u8" : "pool", 0, [=](const Frame& frame, int64_t image, int64_t line) {
+      preparation, node, bytes ? "pool_u8" : "pool", shares_columns ? across.input * pitch : 0,
+      [=](const Frame& frame, int64_t image, int64_t line) {
+        const auto run = [&](const Sliding& sliding) {
+          bytes ? frame.kernels.pool_bytes(sliding) : frame.kernels.pool(sliding, fold);
+        };
         Sliding sliding = whole;
         sliding.x = x.source(frame).from(image * whole.vertical.input * whole.horizontal.input);
         sliding.first_line = line;
+        if (shares_columns) {
+          run(columns_of(sliding, {frame.scratch, pitch}));
+          sliding.vertical = each_of(1);
+          sliding.first_line = 0;
+          sliding.x = {frame.scratch, pitch};
+        }
         sliding.y =
             y.destination(frame).from((image * whole.vertical.output + line) * whole.horizontal.output);
-        bytes ? frame.kernels.pool_bytes(sliding) : frame.kernels.pool(sliding, fold);
+        run(sliding);
       });
 }
 

@@ -319,7 +319,8 @@ void picks(Maker& m) {
     const std::vector<ValueId> rows = table({0, 0, 1, 1, 2}), columns = table({0, 1, 1, 2, 3, 3, 3});
     const ValueId larger = m.add(ir::Resize{}, {x, rows[0], rows[1], columns[0], columns[1]});
     m.output(m.add(ir::Concat{3}, {larger, m.add(ir::Pool{ir::Pool::Kind::max, same_window(3)}, {larger})}));
-    m.output(m.add(ir::Pool{ir::Pool::Kind::max, same_window(3, 2)}, {bytes(m, {1, 9, 8, channels})}));
+    for (const int size : {3, 7})
+      m.output(m.add(ir::Pool{ir::Pool::Kind::max, same_window(size, 2)}, {bytes(m, {1, 9, 8, channels})}));
   }
 }
 

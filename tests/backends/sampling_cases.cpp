@@ -75,6 +75,8 @@ Case grid_sample(int64_t channels) {
 const bool registered = add_cases({
     pool("3x3_stride_2", {2, 15, 17, 24}, same_window(3, 2)),
     pool("odd_channels", {3, 9, 8, 13}, same_window(3)),
+    pool("wide", {1, 17, 11, 72}, same_window(13)),
+    pool("wide_lopsided", {2, 14, 23, 5}, {{5, 9}, {1, 2}, {2, 1}, {4, 0}, {1, 3}}),
     pool("2x2", {1, 12, 10, 64}, {{2, 2}, {2, 2}}),
     pool("whole_image", {2, 7, 7, 40}, {{7, 7}}),
     pool("lopsided", {2, 11, 13, 8}, {{2, 4}, {3, 1}, {2, 3}, {1, 0}, {0, 2}}),
