@@ -75,6 +75,23 @@ DARTER_INLINE void convolve_line(const Axis& axis, Source x, int64_t origin, con
   }
 }
 
+// Stands for the width of a window that is taken four taps at a time, and so may have any.
+constexpr int kInPieces = -1;
+
+template <int kStride, class Read>
+DARTER_INLINE void convolve_pieces(const Axis& axis, Source x, int64_t origin, const float* weights,
+                                   Read read, Vec (&sums)[kRun]) {
+  constexpr int kPiece = 4;
+  // The other taps meet the image for no pixel of the run.
+  int64_t s = most(-origin - (kRun - 1) * kStride, 0);
+  const int64_t end = least(axis.size, axis.input - origin);
+  for (; s + kPiece <= end; s += kPiece)
+    convolve_line<kPiece, kStride, false>(axis, {x[s], x.pitch}, origin + s, weights + s * kLanes, read,
+                                          sums);
+  for (; s < end; ++s)
+    convolve_line<1, kStride, false>(axis, {x[s], x.pitch}, origin + s, weights + s * kLanes, read, sums);
+}
+
 // Some channels of a run. A regular one has all its pixels and, unless masks are free, whole vectors.
 template <int kWidth, int kStride, Group kGroup, bool kRegular>
 [[gnu::noinline]] void convolve_run(const Depthwise& op, const Finisher& finisher, const Taps& lines,
@@ -113,8 +130,12 @@ template <int kWidth, int kStride, Group kGroup, bool kRegular>
         const auto read = [&](const float* address) DARTER_INLINE_LAMBDA {
           return load_channel<kGroup>(address, lanes, group_size, j);
         };
-        convolve_line<kWidth, kStride, kRegular>(axis, {x.data + channel + line, x.pitch}, origin, weights,
-                                                 read, sums);
+        const Source taps{x.data + channel + line, x.pitch};
+        if constexpr (kWidth == kInPieces) {
+          convolve_pieces<kStride>(axis, taps, origin, weights, read, sums);
+        } else {
+          convolve_line<kWidth, kStride, kRegular>(axis, taps, origin, weights, read, sums);
+        }
       }
     }
     finisher.write(sums, sliding.y, row, kRegular ? kRun : axis.output - pixel, channel, lanes);
@@ -137,8 +158,8 @@ void convolve(const Depthwise& op) {
     for (int64_t pixel = 0; pixel < axis.output;) {
       const int64_t row = line * axis.output + pixel;
       const int64_t origin = pixel * axis.stride - axis.pad;
-      const bool is_regular =
-          origin >= -(kWidth / 2) && origin + reach <= axis.input + kWidth / 2 && pixel + kRun <= axis.output;
+      const bool is_inside = origin >= -(kWidth / 2) && origin + reach <= axis.input + kWidth / 2;
+      const bool is_regular = (is_inside || kWidth == kInPieces) && pixel + kRun <= axis.output;
       const int64_t regular = is_regular ? whole_channels : 0;
       if (regular > 0)
         convolve_run<kWidth, kStride, kGroup, true>(op, finisher, lines, row, pixel, 0, regular);
@@ -215,7 +236,7 @@ void pool_lines(const Sliding& sliding, bool mean) {
 
 void depthwise(const Depthwise& op) {
   const Axis& axis = op.sliding.horizontal;
-  const auto is = [&](int width, int stride) {
+  const auto is = [&](int64_t width, int stride) {
     return axis.size == width && axis.stride == stride && axis.dilation == 1;
   };
   if constexpr (kLanes <= kWidestSlidingGroup) {
@@ -235,6 +256,8 @@ void depthwise(const Depthwise& op) {
   if (is(5, 1)) return convolve<5, 1, Group::one>(op);
   if (is(5, 2)) return convolve<5, 2, Group::one>(op);
   if (is(7, 1)) return convolve<7, 1, Group::one>(op);
+  if (axis.size > 3 && is(axis.size, 1)) return convolve<kInPieces, 1, Group::one>(op);
+  if (axis.size > 3 && is(axis.size, 2)) return convolve<kInPieces, 2, Group::one>(op);
   convolve<0, 0, Group::one>(op);
 }
 
