@@ -25,6 +25,7 @@ struct Block {
   int64_t row_stride, column_stride, rows, columns;
 
   bool operator==(const Block&) const = default;
+  Block transposed() const { return {data, column_stride, row_stride, columns, rows}; }
   bool is_dense() const {
     return (column_stride == 1 || columns == 1) && (row_stride == columns || rows == 1);
   }
@@ -168,6 +169,13 @@ class Chain {
     return reinterpret_cast<uint8_t*>(block.data) + row * block.row_stride;
   }
 
+  static void widen_rows(const Frame& frame, const Block& block, float* to) {
+    if (block.is_dense())
+      return frame.kernels.widen_bytes(byte_row(block, 0), block.rows * block.columns, to);
+    for (int64_t row = 0; row < block.rows; ++row)
+      frame.kernels.widen_bytes(byte_row(block, row), block.columns, to + row * block.columns);
+  }
+
   static void copy_floats(const Frame& frame, const Block& from, void* to, int64_t pitch) {
     frame.kernels.copy({reinterpret_cast<const float*>(from.data), from.row_stride, from.column_stride},
                        from.rows, from.columns, {static_cast<float*>(to), pitch});
@@ -191,10 +199,13 @@ class Chain {
       } else if (is_vectorised(i)) {
         copy_floats(frame, blocks[i], buffer, output.columns);
       } else if (has_byte_rows(i, blocks[i])) {
-        for (int64_t row = 0; row < output.rows; ++row) {
-          frame.kernels.widen_bytes(byte_row(blocks[i], row), output.columns,
-                                    reinterpret_cast<float*>(buffer) + row * output.columns);
-        }
+        widen_rows(frame, blocks[i], reinterpret_cast<float*>(buffer));
+      } else if (const Block turned = blocks[i].transposed(); has_byte_rows(i, turned)) {
+        // By way of the result's buffer, which is still free.
+        float* columns = frame.scratch + last * kChunk;
+        widen_rows(frame, turned, columns);
+        frame.kernels.copy({columns, 1, output.rows}, output.rows, output.columns,
+                           {reinterpret_cast<float*>(buffer), output.columns});
       } else {
         with_type(traversal_.operands[i].dtype, []<class T>(T) { return &gather<Lane, T>; })(blocks[i],
                                                                                              buffer);
@@ -267,14 +278,20 @@ Operation prepare_map(Traversal traversal, const ir::Map& op, Split split) {
 std::optional<Operation> prepare_small_copies(const Preparation& preparation, Traversal traversal) {
   constexpr int64_t kSmallChunk = 512, kShortAxis = 8;
   Shape& shape = traversal.shape;
-  const Operand from = traversal.operands.front(), to = traversal.operands.back();
+  Operand &from = traversal.operands.front(), &to = traversal.operands.back();
   if (shape.size() < 3 || from.dtype != DType::f32 || to.dtype != DType::f32 || to.strides.back() != 1)
     return std::nullopt;
   const size_t row_axis = shape.size() - 2;
-  const int64_t rows = shape[row_axis], columns = shape.back();
-  if (rows * columns > kSmallChunk) return std::nullopt;
+  if (shape[row_axis] * shape.back() > kSmallChunk) return std::nullopt;
   size_t along = row_axis - 1;
   if (along > 0 && shape[along] < std::min(kShortAxis, shape[along - 1])) --along;
+  // Unless the copy transposes, any axis can give its rows.
+  if (from.strides.back() == 1 && shape[along] > shape[row_axis] &&
+      shape[along] * shape.back() <= 4 * kChunk) {
+    for (Shape* values : {&shape, &from.strides, &to.strides})
+      std::swap((*values)[along], (*values)[row_axis]);
+  }
+  const int64_t rows = shape[row_axis], columns = shape.back();
   const Split places = Split::at_most(shape[along], 4 * kChunk / (rows * columns));
   shape[along] = places.parts;
   const Split split =

@@ -121,6 +121,12 @@ void strided_operands(Maker& m) {
   m.output(m.add(ir::Concat{2}, {sum, m.add(ir::Map{{{Fn::relu}}}, {m.input({2, 40, 8})})}));
 }
 
+void transposed_bytes(Maker& m) {
+  const ValueId x =
+      m.add(ir::Transpose{{0, 2, 1}}, {m.input(m.random_integers(DType::u8, {2, 301, 21}, 0, 255))});
+  m.output(m.add(ir::Map{{{.fn = Fn::dequantise, .a = 0.5F, .b = 99}}}, {x}));
+}
+
 void transposed_result(Maker& m) {
   const ValueId y = m.add(ir::Map{{{Fn::sigmoid}, {Fn::mul, 1}}}, {m.input({2, 301, 20}), m.input({301, 1})});
   m.output(m.add(ir::Concat{1}, {m.input({2, 4, 301}), m.add(ir::Transpose{{0, 2, 1}}, {y})}));
@@ -145,6 +151,7 @@ const bool registered = add_cases({
     chain(24),
     chain(13),
     {"map_transposed_result", transposed_result, {"map_tiles"}},
+    {"map_transposed_bytes", transposed_bytes},
     {"map_select", selection},
     {"map_strided_operands", strided_operands},
 });
