@@ -108,23 +108,21 @@ Operation reduce_integers(const Preparation& preparation, const ir::Node& node, 
   return line_by_line<int64_t>(preparation, "reduce", node.inputs[0], axes, work);
 }
 
-// Combining the lanes of a short row takes longer than the rest, so many rows are turned into columns.
-constexpr int64_t kShortRow = 32;
-
-Operation softmax_of_short_rows(const Preparation& preparation, const ir::Node& node, const AxisSplit& axes,
-                                bool log) {
+// Combining the lanes of a short row takes longer than the rest, so many rows are turned into columns. Tasks
+// of work(frame, the columns, the rows that they are).
+template <class Work>
+Operation over_short_rows(const Preparation& preparation, const char* kernel, ir::ValueId x,
+                          const AxisSplit& axes, Work work) {
   static constexpr int64_t kRowsAtOnce = 64;
-  const auto work = [=, x = node.inputs[0], y = node.outputs[0]](const Frame& frame, Lines lines) {
+  Operation operation = over_lines(preparation, kernel, axes, [=](const Frame& frame, Lines lines) {
     const Destination columns{frame.scratch, kRowsAtOnce};
     for (int64_t row = lines.outer.begin; row < lines.outer.end; row += kRowsAtOnce) {
-      const int64_t count = std::min(kRowsAtOnce, lines.outer.end - row);
-      frame.kernels.copy({frame.at(x) + row * axes.extent, 1, axes.extent}, axes.extent, count, columns);
-      frame.kernels.softmax_columns({columns.data, columns.pitch}, axes.extent, count, log, columns);
-      frame.kernels.copy({columns.data, 1, columns.pitch}, count, axes.extent,
-                         {frame.at(y) + row * axes.extent, axes.extent});
+      const Range rows{row, std::min(row + kRowsAtOnce, lines.outer.end)};
+      frame.kernels.copy({frame.at(x) + row * axes.extent, 1, axes.extent}, axes.extent, rows.size(),
+                         columns);
+      work(frame, columns, rows);
     }
-  };
-  Operation operation = over_lines(preparation, "softmax", axes, work);
+  });
   operation.scratch_floats = axes.extent * kRowsAtOnce;
   return operation;
 }
@@ -164,6 +162,13 @@ Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Redu
 
   static_assert(static_cast<int>(Kind::max) == static_cast<int>(Fold::max), "the two list the same kinds");
   const auto fold = static_cast<Fold>(op.kind);
+  if (axes.inner == 1 && axes.extent <= preparation.machine.kernels.lanes / 2) {
+    return over_short_rows(preparation, "reduce", x, axes,
+                           [=](const Frame& frame, Destination columns, Range rows) {
+                             frame.kernels.fold_columns(fold, {columns.data, columns.pitch}, axes.extent,
+                                                        rows.size(), frame.at(y) + rows.begin);
+                           });
+  }
   return over_lines(preparation, "reduce", axes, [=](const Frame& frame, Lines lines) {
     const Source blocks{frame.at(x), axes.extent * axes.inner};
     if (axes.inner == 1) {
@@ -187,18 +192,24 @@ Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Soft
   const ir::ValueId x = node.inputs[0];
   const ir::ValueId y = node.outputs[0];
   const AxisSplit axes = split_at(preparation.shape(x), op.axis, op.axis);
-  if (axes.inner == 1 && axes.extent <= kShortRow)
-    return softmax_of_short_rows(preparation, node, axes, op.log);
+  constexpr int64_t kShortRow = 32;
+  if (axes.inner == 1 && axes.extent <= kShortRow) {
+    return over_short_rows(preparation, "softmax", x, axes,
+                           [=](const Frame& frame, Destination columns, Range rows) {
+                             frame.kernels.softmax_columns({columns.data, columns.pitch}, axes.extent,
+                                                           rows.size(), op.log, columns);
+                             frame.kernels.copy({columns.data, 1, columns.pitch}, rows.size(), axes.extent,
+                                                {frame.at(y) + rows.begin * axes.extent, axes.extent});
+                           });
+  }
   return over_lines(preparation, "softmax", axes, [=](const Frame& frame, Lines lines) {
-    for (int64_t outer = lines.outer.begin; outer < lines.outer.end; ++outer) {
-      const int64_t start = outer * axes.extent * axes.inner + lines.inner.begin;
-      if (axes.inner == 1) {
-        frame.kernels.softmax_row(frame.at(x) + start, axes.extent, op.log, frame.at(y) + start);
-      } else {
-        frame.kernels.softmax_columns({frame.at(x) + start, axes.inner}, axes.extent, lines.inner.size(),
-                                      op.log, {frame.at(y) + start, axes.inner});
-      }
-    }
+    const Source from =
+        Source{frame.at(x), axes.extent * axes.inner}.from(lines.outer.begin, lines.inner.begin);
+    const Destination to = Destination{frame.at(y), from.pitch}.from(lines.outer.begin, lines.inner.begin);
+    if (axes.inner == 1) return frame.kernels.softmax_rows(from, lines.outer.size(), axes.extent, op.log, to);
+    for (int64_t outer = 0; outer < lines.outer.size(); ++outer)
+      frame.kernels.softmax_columns({from[outer], axes.inner}, axes.extent, lines.inner.size(), op.log,
+                                    {to[outer], axes.inner});
   });
 }
 

@@ -92,6 +92,7 @@ void softmax_special_values(Maker& m) {
   x.values<float>()[3] = -std::numeric_limits<float>::infinity();
   x.values<float>()[80] = std::numeric_limits<float>::quiet_NaN();
   m.output(m.add(ir::Softmax{1}, {m.input(x)}));
+  m.output(m.add(ir::Softmax{0}, {m.input(x.reshaped({37, 4}))}));
 }
 
 // How a detector turns a distribution over bins into a distance.
@@ -162,6 +163,8 @@ const bool registered = add_cases({
     reduce("long_rows", {3, 9001}, 1, 1),
     reduce("short_columns", {3, 2, 1000}, 1, 1),
     reduce("everything", {9, 8008}, 0, 1),
+    reduce("narrow_columns", {5, 197, 3}, 1, 1),
+    reduce("pairs", {3, 4099, 2}, 1, 1),
     {"reduce_negative", reduce_negative},
     {"reduce_nan", reduce_nan},
     {"reduce_integers", reduce_integers},
@@ -177,6 +180,8 @@ const bool registered = add_cases({
     softmax("odd_rows", {5, 197}, 1),
     softmax("long_row", {1, 5003}, 1),
     softmax("columns", {2, 21, 45}, 1),
+    softmax("narrow_columns", {3, 49, 3}, 1),
+    softmax("pairs", {5, 197, 2}, 1),
     softmax("of_one", {7, 1}, 1),
     {"softmax_special_values", softmax_special_values},
     {"softmax_expectation", softmax_expectation, {"softmax_expectation"}, 2},

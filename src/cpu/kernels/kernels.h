@@ -48,7 +48,7 @@ void locate_in_rows(Source x, int64_t rows, int64_t columns, const float* values
 void locate_in_columns(Source x, int64_t rows, int64_t columns, const float* values, int64_t* y);
 void attention_weights(Destination scores, float factor, Source bias, int64_t rows, int64_t columns,
                        float* reciprocals);
-void softmax_row(const float* x, int64_t count, bool log, float* y);
+void softmax_rows(Source x, int64_t rows, int64_t columns, bool log, Destination y);
 void softmax_columns(Source x, int64_t rows, int64_t columns, bool log, Destination y);
 void column_moments(Source x, int64_t rows, int64_t columns, float* means, float* squares);
 void affine(Source x, const float* factors, const float* offsets, const ir::Activation& activation,

@@ -1,5 +1,5 @@
 // Reductions, softmax and normalisation. Along a row, each lane gathers a part and the lanes are combined at
-// the end. Down columns, each lane is a column of its own.
+// the end. Down columns, each lane is a column of its own, and a vector takes several rows if they fit.
 #include "cpu/kernels/kernels.h"
 #include "cpu/kernels/math.h"
 
@@ -38,17 +38,67 @@ DARTER_INLINE float fold_row(const float* x, int64_t count, float neutral, Funct
 
 constexpr auto kSame = [](Vec v) { return v; };
 constexpr auto kAdd = [](Vec a, Vec b) { return a + b; };
-constexpr auto kLarger = [](Vec a, Vec b) { return larger(a, b); };
+// For a softmax, where a NaN may get lost on the way to the peak, since it is not on the way to the sum.
+constexpr auto kHigher = [](Vec a, Vec b) { return at_least(a, b); };
+
+// The last step of a softmax, on its powers, or of its logarithm, on their exponents.
+struct Normaliser {
+  Vec multiplier, subtrahend;
+
+  DARTER_INLINE static Normaliser of(Vec sum, bool log) {
+    return log ? Normaliser{splat(1), logarithm(sum)} : Normaliser{1 / sum, Vec{}};
+  }
+  DARTER_INLINE Vec operator()(Vec v) const { return v * multiplier - subtrahend; }
+};
 
 template <class Run>
 void with_fold(Fold fold, Run run) {
   switch (fold) {
     case Fold::product: return run(1.F, [](Vec a, Vec b) { return a * b; });
     case Fold::min: return run(kInfinity, [](Vec a, Vec b) { return smaller(a, b); });
-    case Fold::max: return run(-kInfinity, kLarger);
+    case Fold::max: return run(-kInfinity, [](Vec a, Vec b) { return larger(a, b); });
     default: return run(0.F, kAdd);
   }
 }
+
+// Up to a vector of columns, as a sequence of vectors. Short rows that follow each other in memory share one.
+class Strip {
+ public:
+  DARTER_INLINE Strip(int64_t rows, int64_t columns, bool is_dense)
+      : columns_(least(columns, kLanes)), rows_(rows), rows_at_once_(is_dense ? kLanes / columns_ : 1) {}
+
+  DARTER_INLINE int64_t vectors() const { return rows_at_once_ > 1 ? parts_of(rows_, rows_at_once_) : rows_; }
+  // The lanes beyond the vector's rows are `rest`.
+  DARTER_INLINE Vec read(Source x, int64_t vector, float rest) const {
+    return fill(load(x[vector * rows_at_once_], lanes(vector)), vector, rest);
+  }
+  DARTER_INLINE Vec fill(Vec v, int64_t vector, float rest) const {
+    return fill_rest(v, lanes(vector), rest);
+  }
+  DARTER_INLINE void write(Destination y, int64_t vector, Vec v) const {
+    store(y[vector * rows_at_once_], v, lanes(vector));
+  }
+
+  // Gives each lane the combination of all the lanes of its column.
+  template <class Combine>
+  DARTER_INLINE Vec join_rows(Vec v, Combine combine) const {
+    if (rows_at_once_ == 1) return v;
+    const auto columns = static_cast<int32_t>(columns_);
+    Ints lanes = __builtin_convertvector(
+        (__builtin_convertvector(lane_numbers(), Vec) + 0.5F) / static_cast<float>(columns), Ints);
+    lanes = lane_numbers() - lanes * columns;
+    Vec result = permute(v, lanes);
+    for (int64_t row = 1; row < rows_at_once_; ++row) result = combine(result, permute(v, lanes += columns));
+    return result;
+  }
+
+ private:
+  DARTER_INLINE int64_t lanes(int64_t vector) const {
+    return least(rows_at_once_, rows_ - vector * rows_at_once_) * columns_;
+  }
+
+  int64_t columns_, rows_, rows_at_once_;
+};
 
 // Calls run<rows>(first row). One row's chain of steps would leave most units waiting.
 template <class Run>
@@ -119,6 +169,14 @@ void fold_rows(Fold fold, Source x, int64_t rows, int64_t columns, float* y) {
 }
 
 void fold_columns(Fold fold, Source x, int64_t rows, int64_t columns, float* y) {
+  if (x.pitch == columns && 2 * columns <= kLanes) {
+    const Strip strip(rows, columns, true);
+    return with_fold(fold, [&](float neutral, auto combine) {
+      const Vec parts = fold_vectors(
+          strip.vectors(), neutral, [&](int64_t i) { return strip.read(x, i, neutral); }, combine);
+      store(y, strip.join_rows(parts, combine) / static_cast<float>(fold == Fold::mean ? rows : 1), columns);
+    });
+  }
   // A band of rows at a time. The processor cannot foresee reads that go down its columns, so hints fetch
   // the next band.
   const int64_t band = columns > kLanes ? most(32, rows / 256) : most(rows, 1);
@@ -173,8 +231,6 @@ void attention_weights(Destination scores, float factor, Source bias, int64_t ro
   // A positive factor keeps the peak where it is, so it can wait for the powers.
   const bool scales_first = bias.data || !(factor > 0);
   const float slope = (scales_first ? 1 : factor) * kLog2OfE;
-  // A NaN may get lost on the way to the peak, but not on the way to the sum.
-  const auto higher = [](Vec a, Vec b) { return at_least(a, b); };
   for (int64_t first = 0; first < rows; first += kRowsAtOnce) {
     const int64_t count = least(kRowsAtOnce, rows - first);
     float peaks[kRowsAtOnce];
@@ -192,11 +248,11 @@ void attention_weights(Destination scores, float factor, Source bias, int64_t ro
       store(y + last, even);
       int64_t i = 0;
       for (; i + kLanes < last; i += 2 * kLanes) {
-        even = higher(even, score(i));
-        odd = higher(odd, score(i + kLanes));
+        even = kHigher(even, score(i));
+        odd = kHigher(odd, score(i + kLanes));
       }
-      if (i < last) even = higher(even, score(i));
-      peaks[row] = across(higher(even, odd), higher);
+      if (i < last) even = kHigher(even, score(i));
+      peaks[row] = across(kHigher(even, odd), kHigher);
     }
     in_groups(count, [&]<int kRows>(int64_t row) {
       raise_scores<kRows>(scores.from(first + row), padded, peaks + row, slope, reciprocals + first + row);
@@ -204,39 +260,54 @@ void attention_weights(Destination scores, float factor, Source bias, int64_t ro
   }
 }
 
-void softmax_row(const float* x, int64_t count, bool log, float* y) {
-  const float peak = fold_row(x, count, -kInfinity, kSame, kLarger);
-  Vec sums{};
-  for (int64_t i = 0; i < count; i += kLanes) {
-    const Vec shifted = load(x + i, count - i) - peak;
-    const Vec power = power_of_two(shifted * kLog2OfE);
-    store(y + i, log ? shifted : power, count - i);
-    sums += fill_rest(power, count - i, 0);
-  }
-  const float sum = sum_across(sums);
-  const float multiplier = log ? 1 : 1 / sum;
-  const float subtrahend = log ? __builtin_logf(sum) : 0;
-  for (int64_t i = 0; i < count; i += kLanes)
-    store(y + i, load(y + i, count - i) * multiplier - subtrahend, count - i);
+void softmax_rows(Source x, int64_t rows, int64_t columns, bool log, Destination y) {
+  in_groups(rows, [&]<int kRows>(int64_t first) {
+    const auto each = [&](auto visit) DARTER_INLINE_LAMBDA {
+      const auto column = [&](int64_t i, int64_t count) DARTER_INLINE_LAMBDA {
+        DARTER_UNROLL
+        for (int row = 0; row < kRows; ++row) visit(row, x[first + row] + i, y[first + row] + i, count);
+      };
+      int64_t i = 0;
+      for (; i + kLanes <= columns; i += kLanes) column(i, kLanes);
+      if (i < columns) column(i, columns - i);
+    };
+    Vec peaks[kRows], sums[kRows] = {};
+    DARTER_UNROLL
+    for (Vec& peak : peaks) peak = splat(-kInfinity);
+    each([&](int row, const float* from, float* /*to*/, int64_t count) DARTER_INLINE_LAMBDA {
+      peaks[row] = kHigher(peaks[row], fill_rest(load(from, count), count, -kInfinity));
+    });
+    DARTER_UNROLL
+    for (Vec& peak : peaks) peak = splat(across(peak, kHigher));
+    each([&](int row, const float* from, float* to, int64_t count) DARTER_INLINE_LAMBDA {
+      const Vec shifted = load(from, count) - peaks[row], power = power_of_two(shifted * kLog2OfE);
+      store(to, log ? shifted : power, count);
+      sums[row] += fill_rest(power, count, 0);
+    });
+    Normaliser normalisers[kRows];
+    DARTER_UNROLL
+    for (int row = 0; row < kRows; ++row)
+      normalisers[row] = Normaliser::of(splat(sum_across(sums[row])), log);
+    each([&](int row, const float* /*from*/, float* to, int64_t count)
+             DARTER_INLINE_LAMBDA { store(to, normalisers[row](load(to, count)), count); });
+  });
 }
 
 void softmax_columns(Source x, int64_t rows, int64_t columns, bool log, Destination y) {
   for (int64_t column = 0; column < columns; column += kLanes) {
-    const int64_t count = columns - column;
-    const auto get = [&](int64_t row) { return load(x[row] + column, count); };
-    const Vec peak = fold_vectors(rows, -kInfinity, get, kLarger);
+    const Strip strip(rows, columns - column, x.pitch == columns && y.pitch == columns && columns < kLanes);
+    const Destination to = y.from(0, column);
+    const auto get = [&, from = x.from(0, column)](int64_t i) { return strip.read(from, i, -kInfinity); };
+    const Vec peak = strip.join_rows(fold_vectors(strip.vectors(), -kInfinity, get, kHigher), kHigher);
     Vec sum{};
-    for (int64_t row = 0; row < rows; ++row) {
-      const Vec power = power_of_two((get(row) - peak) * kLog2OfE);
-      store(y[row] + column, log ? get(row) - peak : power, count);
-      sum += power;
+    for (int64_t i = 0; i < strip.vectors(); ++i) {
+      const Vec shifted = get(i) - peak, power = power_of_two(shifted * kLog2OfE);
+      strip.write(to, i, log ? shifted : power);
+      sum += strip.fill(power, i, 0);
     }
-    const Vec multiplier = log ? splat(1) : 1 / sum;
-    Vec subtrahend{};
-    for (int lane = 0; log && lane < kLanes; ++lane) subtrahend[lane] = __builtin_logf(sum[lane]);
-    for (int64_t row = 0; row < rows; ++row) {
-      store(y[row] + column, load(y[row] + column, count) * multiplier - subtrahend, count);
-    }
+    const Normaliser normalise = Normaliser::of(strip.join_rows(sum, kAdd), log);
+    for (int64_t i = 0; i < strip.vectors(); ++i)
+      strip.write(to, i, normalise(strip.read({to.data, to.pitch}, i, 0)));
   }
 }
 

@@ -29,7 +29,7 @@ Kernels kernels([[maybe_unused]] bool dot_products) {
     .repeat_groups = repeat_groups, .scale = scale, .scale_rows = scale_rows, .link = link, .blend = blend,
     .fold_rows = fold_rows, .fold_columns = fold_columns, .locate_in_rows = locate_in_rows,
     .locate_in_columns = locate_in_columns, .attention_weights = attention_weights,
-    .softmax_row = softmax_row, .softmax_columns = softmax_columns, .column_moments = column_moments,
+    .softmax_rows = softmax_rows, .softmax_columns = softmax_columns, .column_moments = column_moments,
     .affine = affine, .norm_rows = norm_rows,
   };
 }

@@ -262,7 +262,8 @@ struct Kernels {
   void (*scale)(Source x, const float* factors, int64_t rows, int64_t columns, Destination y);
   // y[row, column] = x[row, column] * factors[row]
   void (*scale_rows)(Source x, const float* factors, int64_t rows, int64_t columns, Destination y);
-  // One link of a chain; false, with nothing done, for the rare functions that have no vector form.
+  // One link of a chain; false, with nothing done, for the rare functions and angles that have no vector
+  // form.
   bool (*link)(const ir::Link& link, const float* x, const float* y, const float* z, int64_t count,
                float* result);
   // y = sum over i of weights[i] * the row indices[i] of x, for each of `rows` sets of `taps` taps.
@@ -279,7 +280,7 @@ struct Kernels {
   // factor for each row that it leaves in `reciprocals`. The rows must have room for whole vectors.
   void (*attention_weights)(Destination scores, float factor, Source bias, int64_t rows, int64_t columns,
                             float* reciprocals);
-  void (*softmax_row)(const float* x, int64_t count, bool log, float* y);
+  void (*softmax_rows)(Source x, int64_t rows, int64_t columns, bool log, Destination y);
   void (*softmax_columns)(Source x, int64_t rows, int64_t columns, bool log, Destination y);
   // Each column's mean, and its sum of squared distances from that.
   void (*column_moments)(Source x, int64_t rows, int64_t columns, float* means, float* squares);
