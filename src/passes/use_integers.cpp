@@ -21,7 +21,7 @@ struct IntegerFilters {
 };
 
 // Most steps that are tried are wrong, and the first few weights show it.
-bool divide_exactly(std::span<const float> filter, float step, int8_t* to) {
+bool divide_exactly(std::span<const float> filter, float step, int8_t* to, float most = INT8_MAX) {
   const float per_step = 1 / step;
   int misses = 0;
   for (size_t first = 0, end = 0; first < filter.size() && misses == 0; first = end) {
@@ -29,11 +29,24 @@ bool divide_exactly(std::span<const float> filter, float step, int8_t* to) {
     for (size_t i = first; i < end; ++i) {
       const float steps = filter[i] * per_step, shifted = steps + 0x1.8p23F;
       misses += static_cast<int>(!(std::abs(steps - (shifted - 0x1.8p23F)) < 1e-3F)) +
-                static_cast<int>(steps > 127.5F);
+                static_cast<int>(steps > most + 0.5F);
       to[i] = static_cast<int8_t>(std::bit_cast<int32_t>(shifted));
     }
   }
   return misses == 0;
+}
+
+// With one zero point for a tensor of u8, the filters with its extreme weights reach beyond i8. If this is
+// such a filter, it is rounded again, to steps of up to twice the size.
+bool narrow_to_i8(std::span<const float> filter, float largest, int8_t* to) {
+  for (int count = -INT8_MIN; count <= UINT8_MAX; ++count) {
+    if (!divide_exactly(filter, largest / static_cast<float>(count), to, UINT8_MAX)) continue;
+    std::ranges::transform(filter, to, [&](float weight) {
+      return static_cast<int8_t>(std::lround(weight / largest * INT8_MAX));
+    });
+    return true;
+  }
+  return false;
 }
 
 IntegerFilters find_integers(const Array& weights) {
@@ -43,6 +56,8 @@ IntegerFilters find_integers(const Array& weights) {
   constexpr int64_t kAtOnce = 16;
   std::vector<float> gathered(kAtOnce * depth), across(gathered.size());
   const bool transposed = weights.strides()[0] == 1 && weights.shape()[3] == depth;
+  // So few add little to the noise that the weights have already.
+  int64_t may_narrow = filters / 8;
   for (int64_t k = 0; k < filters; ++k) {
     if (k % kAtOnce == 0) {
       Array some = weights.rows(k, std::min(k + kAtOnce, filters));
@@ -63,7 +78,11 @@ IntegerFilters find_integers(const Array& weights) {
     while (count > 0 && !divide_exactly(filter, largest / static_cast<float>(count),
                                         &found.weights.values<int8_t>()[k * depth]))
       --count;
-    if (count == 0) return {};
+    if (count == 0) {
+      if (--may_narrow < 0 || !narrow_to_i8(filter, largest, &found.weights.values<int8_t>()[k * depth]))
+        return {};
+      count = INT8_MAX;
+    }
     // Weights of seven bits also lie on the grid of half their step, but as they are they suit faster
     // kernels.
     const std::span<int8_t> whole = found.weights.values<int8_t>().subspan(k * depth, depth);
