@@ -121,6 +121,7 @@ class Context : public plan::Context {
     // NEON's kernel for pairs is no faster than its floats.
     return {.any = std::string_view(kernels.name) != "neon",
             .channel_multiple = 4,
+            .least_dynamic_intensity = 48,
             .first_layers = true,
             .picks = true};
   }

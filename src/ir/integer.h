@@ -16,6 +16,9 @@ struct IntegerLayers {
   // Depthwise layers stay in floats. On a device where each change of type around them costs a pass over a
   // tensor, a layer of such a network must have this many products for each element that it reads and writes.
   int least_mobile_intensity = 0;
+  // The same for a linear layer whose input's range is found at run time, which takes passes over its input
+  // and its result. With zero, no such layer runs in 8 bits.
+  int least_dynamic_intensity = 0;
   // Of a network's average convolution. With fewer, its time goes to starting kernels.
   double least_products = 0;
   // Whether it takes a first layer, and max-pools and nearest resizes of u8.

@@ -36,6 +36,21 @@ bool only_picks(Rewriter& graph, const Node& node) {
   return node.as<ir::Resize>() && copies(ir::Resize::kRowWeights) && copies(ir::Resize::kColumnWeights);
 }
 
+std::set<ValueId> after_last_layers(Rewriter& graph) {
+  std::set<ValueId> found;
+  std::vector<ValueId> open;
+  for (const ir::Port& output : graph.graph().outputs) open.push_back(output.value);
+  while (!open.empty()) {
+    const ValueId id = open.back();
+    open.pop_back();
+    const Node* node = graph.producer(id);
+    if (node == nullptr || node->as<ir::Conv>() || node->as<ir::MatMul>() || !found.insert(id).second)
+      continue;
+    open.insert(open.end(), node->inputs.begin(), node->inputs.end());
+  }
+  return found;
+}
+
 IntegerChoice::IntegerChoice(Rewriter& graph, const ir::IntegerLayers& layers) : layers_(layers) {
   double products = 0, count = 0;
   for (ValueId id = 0; id < graph.graph().values.size(); ++id) {

@@ -2,6 +2,8 @@
 // a grid.
 #pragma once
 
+#include <set>
+
 #include "ir/integer.h"
 #include "passes/rewriter.h"
 
@@ -17,6 +19,12 @@ ValueId add_dequantise(Rewriter& graph, ValueId steps, const ir::Grid& grid);
 bool only_moves(const Node& node);
 // Whether each of the node's results is one of the elements of its first input, as in a max-pool.
 bool only_picks(Rewriter& graph, const Node& node);
+
+// True where a short search cannot rule it out.
+bool may_be_negative(Rewriter& graph, ValueId id);
+// The values from which an output is computed without another layer. A model gives those just as its file
+// says.
+std::set<ValueId> after_last_layers(Rewriter& graph);
 
 // For a group's filters and channels.
 bool pays_in_integers(const ir::IntegerLayers& layers, int64_t groups, int64_t filters, int64_t channels,
@@ -36,6 +44,9 @@ class IntegerChoice {
   bool mobile_ = false;
 };
 
+// Drops the roundings that no Grid describes, or puts a dynamic one on a Grid where a layer then runs in 8
+// bits. True if it did the latter.
+bool rewrite_spelled_roundings(Rewriter& graph, const ir::IntegerLayers& layers);
 // Leaves a rounding where a layer in 8 bits reads it or where no layer follows it, and drops the others.
 void place_roundings(Rewriter& graph, const IntegerChoice& choice);
 // Turns the convolutions that read roundings into integer ones, and hands u8 from one to the next.

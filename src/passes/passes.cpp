@@ -37,13 +37,18 @@ ir::Graph optimise(ir::Graph graph, Memo& memo, const std::optional<ir::IntegerL
       gather_rows,
       recognise_rotations,
   };
-  const auto is_rounding = [](const Node& node) {
-    return static_cast<bool>(grid_in(&node, ir::Fn::dequantise));
+  const auto has = [&](ir::Fn fn) {
+    return std::ranges::any_of(graph.nodes, [&](const Node& node) {
+      const auto* map = node.as<ir::Map>();
+      return map != nullptr && map->links.size() == 1 && map->links[0].fn == fn;
+    });
   };
-  const bool is_quantised = integers && std::ranges::any_of(graph.nodes, is_rounding);
+  const bool is_spelled = has(ir::Fn::round);
+  bool has_grids = has(ir::Fn::dequantise);
   Rewriter rewriter(graph, memo);
+  if (integers && is_spelled) has_grids |= rewrite_spelled_roundings(rewriter, *integers);
   std::optional<IntegerChoice> choice;
-  if (is_quantised) place_roundings(rewriter, choice.emplace(rewriter, *integers));
+  if (integers && has_grids) place_roundings(rewriter, choice.emplace(rewriter, *integers));
   for (const auto pass : kPasses) pass(rewriter);
   if (choice) {
     use_integers(rewriter, *choice, memo);

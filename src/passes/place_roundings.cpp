@@ -1,7 +1,6 @@
 // Quantisers round almost every tensor, also inside an activation or between a convolution and its sum. That
 // would stand in the way of every fusion, and only adds noise to a layer that runs in floats.
 #include <algorithm>
-#include <set>
 
 #include "passes/grids.h"
 #include "passes/maps.h"
@@ -156,24 +155,9 @@ bool is_picture(Rewriter& graph, ValueId id) {
   return graph.producer(id) == nullptr && shape.size() == 4 && !is_few(2) && is_few(1) != is_few(3);
 }
 
-// The values from which an output is computed without another layer. A model gives those just as its file
-// says.
-std::set<ValueId> after_last_layers(Rewriter& graph) {
-  std::set<ValueId> found;
-  std::vector<ValueId> open;
-  for (const ir::Port& output : graph.graph().outputs) open.push_back(output.value);
-  while (!open.empty()) {
-    const ValueId id = open.back();
-    open.pop_back();
-    const Node* node = graph.producer(id);
-    if (node == nullptr || node->as<ir::Conv>() || node->as<ir::MatMul>() || !found.insert(id).second)
-      continue;
-    open.insert(open.end(), node->inputs.begin(), node->inputs.end());
-  }
-  return found;
-}
-
 }  // namespace
+
+bool may_be_negative(Rewriter& graph, ValueId id) { return Search(graph).may_be_negative(id); }
 
 void place_roundings(Rewriter& graph, const IntegerChoice& choice) {
   graph.apply(pair_up);
@@ -200,7 +184,7 @@ void place_roundings(Rewriter& graph, const IntegerChoice& choice) {
     if (!x) return std::nullopt;
     // A grid that starts at zero often stands in for a Relu or a Clip, which the quantiser has taken out.
     const Grid grid = grid_in(&node, Fn::dequantise);
-    if (grid.zero != 0 || is_picture(graph, *x) || !Search(graph).may_be_negative(*x)) return x;
+    if (grid.zero != 0 || is_picture(graph, *x) || !may_be_negative(graph, *x)) return x;
     return graph.map(Fn::clip, {*x}, 0, UINT8_MAX * grid.step);
   });
   graph.apply(fold_factors);

@@ -74,9 +74,9 @@ ValueId quantise(Builder& b, ValueId x, ValueId scale, ValueId zero, const Integ
   return b.cast(b.map(Fn::clip, {steps}, type.lowest, type.highest), type.dtype);
 }
 
-ValueId centred(Builder& b, const Call& call, size_t data, size_t zero, int64_t axis) {
-  const ValueId x = b.cast(call.input(data), DType::f32);
-  return call.has_input(zero) ? sub(b, x, parameter(b, call, zero, data, axis)) : x;
+// (x - zero) * scale. As one chain, folded weights leave no copies between the steps.
+ValueId linear_function(Builder& b, ValueId x, ValueId zero, ValueId scale) {
+  return b.add(ir::Map{{{.fn = Fn::sub, .y = 1}, {.fn = Fn::mul, .y = 2}}}, {x, zero, scale});
 }
 
 Values quantize_linear(Builder& b, const Call& call) {
@@ -125,7 +125,8 @@ Values qlinear_matmul(Builder& b, const Call& call) {
 constexpr double kFactorUnit = 256;
 
 ValueId factor(Builder& b, const Call& call, size_t input, int64_t axis) {
-  return scaled(b, centred(b, call, input, input + 2, axis), 1 / kFactorUnit);
+  const ValueId x = call.input(input), zero = parameter(b, call, input + 2, input, axis);
+  return linear_function(b, x, zero, b.scalar(1 / kFactorUnit));
 }
 
 ValueId whole_sums(Builder& b, ValueId sums) {
@@ -140,6 +141,42 @@ Values matmul_integer(Builder& b, const Call& call) {
   return {whole_sums(b, matmul(b, factor(b, call, 0, -2), factor(b, call, 1, -1)))};
 }
 
+// The fields of `bits` bits in each byte, from the lowest, along a new last axis, less `zero` and times
+// `scale`.
+ValueId unpacked(Builder& b, ValueId bytes, int bits, ValueId zero, ValueId scale) {
+  std::vector<float> shifts;
+  for (int bit = 0; bit < 8; bit += bits) shifts.push_back(std::ldexp(1.0F, -bit));
+  const ir::Map chain{{{.fn = Fn::mul, .y = 1},
+                       {Fn::floor},
+                       {.fn = Fn::mod, .y = 2},
+                       {.fn = Fn::sub, .y = 3},
+                       {.fn = Fn::mul, .y = 4}}};
+  return b.add(chain,
+               {unsqueeze(b, bytes, b.rank(bytes)), b.constant(Array::of({std::ssize(shifts)}, shifts)),
+                b.scalar(1 << bits), zero, scale});
+}
+
+Values matmul_n_bits(Builder& b, const Call& call) {
+  const auto bits = static_cast<int>(call.integer("bits", 4));
+  const int64_t depth = bounded(call.integer("K"), 1, "K"), filters = bounded(call.integer("N"), 1, "N"),
+                block = bounded(call.integer("block_size"), 16, "block_size"),
+                blocks = ceil_div(depth, block);
+  if (call.has_input(4)) fail("g_idx is not supported");
+  if (call.dtype(1) != DType::u8) fail("the weights must be uint8");
+  const auto by_block = [&](ValueId values) { return b.reshape(values, {filters, blocks, 1, 1}); };
+  ValueId zero = b.scalar(1 << (bits - 1));
+  if (call.has_input(3)) zero = call.input(3);
+  if (call.has_input(3) && call.dtype(3) == DType::u8) {
+    zero = unpacked(b, zero, bits, b.scalar(0), b.scalar(1));
+    zero = b.slice(b.reshape(zero, {filters, round_up<int64_t>(blocks, 8 / bits)}), 1, 0, blocks);
+  }
+  ValueId weights = unpacked(b, b.reshape(call.input(1), {filters, blocks, block * bits / 8}), bits,
+                             call.has_input(3) ? by_block(zero) : zero, by_block(call.input(2)));
+  weights = b.slice(b.reshape(weights, {filters, blocks * block}), 1, 0, depth);
+  const ValueId y = matmul(b, call.input(0), b.transpose(weights, {1, 0}));
+  return {call.has_input(5) ? add(b, y, call.input(5)) : y};
+}
+
 }  // namespace
 
 ValueId dequantise(Builder& b, const Call& call, size_t data, int64_t axis) {
@@ -150,8 +187,7 @@ ValueId dequantise(Builder& b, const Call& call, size_t data, int64_t axis) {
   if (const std::optional<ir::Grid> grid = grid_of(b, x, b.dtype(x), scale, zero))
     return b.add(ir::Map{{{.fn = Fn::dequantise, .a = grid->step, .b = static_cast<float>(grid->zero)}}},
                  {x});
-  // As one chain, folded weights leave no copies between the steps.
-  return b.add(ir::Map{{{.fn = Fn::sub, .y = 1}, {.fn = Fn::mul, .y = 2}}}, {x, zero, scale});
+  return linear_function(b, x, zero, scale);
 }
 
 ValueId quantise_result(Builder& b, const Call& call, ValueId y, size_t scale, size_t like) {
@@ -161,7 +197,7 @@ ValueId quantise_result(Builder& b, const Call& call, ValueId y, size_t scale, s
 }
 
 Operators quantisation_operators() {
-  // saturate applies only to 8-bit floats.
+  // saturate applies only to 8-bit floats, and accuracy_level allows less precision without asking for it.
   return {
       {"ConvInteger", conv_integer, 4, kConvAttributes},
       {"DequantizeLinear", dequantize_linear, 3, "axis block_size output_dtype=0|1|10|16"},
@@ -171,6 +207,10 @@ Operators quantisation_operators() {
       {"QLinearMatMul", qlinear_matmul, 8},
       {"QuantizeLinear", quantize_linear, 3,
        "axis block_size output_dtype=0|2|3|4|5|21|22 precision=0|1 saturate"},
+      {"com.microsoft.DequantizeLinear", dequantize_linear, 3, "axis"},
+      {"com.microsoft.MatMulNBits", matmul_n_bits, 6,
+       "K N accuracy_level bits=2|4|8 block_size weight_prepacked=0"},
+      {"com.microsoft.QuantizeLinear", quantize_linear, 3, "axis"},
   };
 }
 
