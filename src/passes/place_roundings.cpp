@@ -71,6 +71,9 @@ class Search {
   }
 
   bool may_be_negative(ValueId id) {
+    if (graph_.is_constant(id))
+      return std::ranges::any_of(without_repeats(graph_.constant_of(id)).floats(),
+                                 [](float value) { return value < 0; });
     const Node* node = visit(id);
     if (node == nullptr) return true;
     const auto any_of_first = [&](size_t count) {

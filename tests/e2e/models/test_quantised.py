@@ -198,6 +198,29 @@ def test_a_cpu_runs_each_narrow_mobile_block_as_one_step_in_8_bits(darter, tmp_p
     assert kernels.count("expand_depthwise_project_int8") == 2
 
 
+@pytest.mark.parametrize("factor", [2, -2])
+def test_a_rectified_input_needs_no_clamp_after_positive_factors(darter, tmp_path, factor):
+    nodes = [
+        node("Conv", ["x", "filters"], ["sums"]),
+        node("Relu", ["sums"], ["rectified"]),
+        node("Mul", ["rectified", "factors"], ["evened"]),
+        node("QuantizeLinear", ["evened", "step", "zero"], ["steps"]),
+        node("DequantizeLinear", ["steps", "step", "zero"], ["real"]),
+        node("Conv", ["real", "filters"], ["y"]),
+    ]
+    constants = {
+        "step": np.float32(1),
+        "zero": np.uint8(0),
+        "filters": np.eye(6, dtype=np.float32)[:, :, None, None],
+    }
+    constants["factors"] = np.float32([1, 2, 3, 1, 2, factor]).reshape(6, 1, 1)
+    inputs = {"x": np.random.default_rng(0).integers(-9, 9, (2, 6, 1, 1)).astype(np.float32)}
+    onnx.save(make_model(nodes, inputs, ["y"], constants), path := tmp_path / "quantised.onnx")
+    np.testing.assert_array_equal(infer(darter, path, inputs, "--device", "cpu")[0], oracle(path, inputs)[0])
+    report = json.loads(darter("profile", path, "--device", "cpu", "--json", "--repeats", "1").stdout)
+    assert len(report["layers"]) == (2 if factor > 0 else 3)
+
+
 def test_a_grid_from_zero_rectifies_an_input_of_small_feature_maps(darter, device, tmp_path):
     nodes = [
         node("QuantizeLinear", ["x", "step", "zero"], ["steps"]),
