@@ -2,6 +2,7 @@
 // itself, under any scales and biases by channel. Networks that are meant to be "reparameterised" before they
 // are deployed have such sums, and are often exported as they were trained.
 #include <algorithm>
+#include <map>
 
 #include "passes/list.h"
 #include "passes/maps.h"
@@ -42,17 +43,25 @@ class Sum {
 
     const Shape kernel = graph_.shape(widest.conv->inputs[Conv::kWeights]);
     const ValueId ones = graph_.broadcast(graph_.scalar(1), {kernel[0]});
-    ValueId weights = graph_.scalar(0);
     ValueId bias = graph_.broadcast(graph_.scalar(0), {kernel[0]});
-    const auto add = [&](ValueId& sum, ValueId term) { sum = graph_.map(Fn::add, {sum, term}); };
+    const auto add = [&](ValueId& sum, ValueId term) {
+      sum = sum < 0 ? term : graph_.map(Fn::add, {sum, term});
+    };
     for (const Term& term : constants_) add(bias, scaled(as_vector(term.value), term));
+    // Every folded step is kept for later plans, so few are of the kernel's size: terms with the same taps
+    // are summed before they are padded.
+    std::map<std::pair<std::array<int, 2>, std::array<int, 2>>, ValueId> by_size_and_place;
     for (const Term& term : branches_) {
       if (term.conv != nullptr) add(bias, scaled(term.conv->inputs[Conv::kBias], term));
-      const ValueId scale = scaled(term.conv != nullptr ? term.conv->inputs[Conv::kScale] : ones, term);
+      const ValueId scale = graph_.reshape(
+          scaled(term.conv != nullptr ? term.conv->inputs[Conv::kScale] : ones, term), {kernel[0], 1, 1, 1});
       const ValueId own = term.conv != nullptr ? term.conv->inputs[Conv::kWeights] : identity(kernel);
-      add(weights, padded(graph_.map(Fn::mul, {own, graph_.reshape(scale, {kernel[0], 1, 1, 1})}),
-                          place_within(term, widest).value_or(std::array{0, 0}), kernel));
+      const std::pair taps(term.window().size, place_within(term, widest).value_or(std::array{0, 0}));
+      ValueId& sum = by_size_and_place.try_emplace(taps, graph_.scalar(0)).first->second;
+      sum = graph_.map(Fn::multiply_add, {sum, own, scale});
     }
+    ValueId weights = -1;
+    for (const auto& [taps, sum] : by_size_and_place) add(weights, padded(sum, taps.second, kernel));
     return graph_.add(widest.conv->op, {widest.value, weights, ones, bias});
   }
 
@@ -129,10 +138,14 @@ class Sum {
 
   // The pointwise weights that change nothing, in the kernel's groups.
   ValueId identity(const Shape& kernel) {
-    const Array weights = Array::full(DType::f32, {kernel[0], 1, 1, kernel[3]}, 0).clone();
-    for (int64_t filter = 0; filter < kernel[0]; ++filter)
-      weights.values<float>()[filter * kernel[3] + filter % kernel[3]] = 1;
-    return graph_.constant(weights);
+    const auto channels = [&](const Shape& shape) {
+      const Array numbers(DType::i32, shape);
+      for (int64_t i = 0; i < numbers.size(); ++i)
+        numbers.values<int32_t>()[i] = static_cast<int32_t>(i % kernel[3]);
+      return graph_.constant(numbers);
+    };
+    // Folded from small constants, it is the same array in every plan.
+    return graph_.map(Fn::equal, {channels({kernel[0], 1, 1, 1}), channels({kernel[3]})});
   }
 
   ValueId padded(ValueId weights, std::array<int, 2> place, const Shape& kernel) {
