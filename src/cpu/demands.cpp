@@ -41,6 +41,9 @@ class KernelDemands : public plan::Demands {
       if (index != ir::Conv::kX && index != ir::Conv::kResidual) return {Form::any};
     }
     if (node.as<ir::MatMul>()) return floats(index == 0 ? Form::unit_last : Form::any);
+    // A constant bias is better transposed once, here, than for each window.
+    if (node.as<ir::Attention>() && index == ir::Attention::kBias && graph.constant(node.inputs[index]))
+      return floats(Form::unit_last);
     if (node.as<ir::Attention>() && index != ir::Attention::kQuery) return floats(Form::any);
     if (node.as<ir::Resize>() && index != ir::Resize::kX) return dense(dtype);
     if (node.as<ir::Gather>() && index == 0) return dense(dtype);

@@ -9,6 +9,30 @@
 namespace darter::cpu {
 namespace {
 
+template <class Bytes>
+Operation gather(const Preparation& preparation, const ir::Node& node, ir::Gather op, Bytes bytes) {
+  const ir::ValueId x = node.inputs[0], indices = node.inputs[1], y = node.outputs[0];
+  const Shape& out = preparation.shape(y);
+  const int64_t rows = preparation.shape(x)[1];
+  const Split split = preparation.share(out[0] * out[1], out[2] + 16);
+  return {"gather", split.parts, 0, [=, per_batch = out[1]](const Frame& frame, int64_t task) {
+            const Range range = split[task];
+            const auto* const chosen = frame.at<int64_t>(indices);
+            auto* const to = frame.at<std::byte>(y);
+            for (int64_t i = range.begin, batch = i / per_batch; i < range.end; ++batch) {
+              const std::byte* const from = frame.at<std::byte>(x) + batch * rows * bytes;
+              for (const int64_t end = std::min((batch + 1) * per_batch, range.end); i < end; ++i) {
+                const int64_t index = std::clamp(chosen[i], -rows, rows - 1);
+                if (op.pads && index < 0) {
+                  std::memset(to + i * bytes, 0, bytes);
+                } else {
+                  std::memcpy(to + i * bytes, from + (index < 0 ? index + rows : index) * bytes, bytes);
+                }
+              }
+            }
+          }};
+}
+
 template <class T>
 Operation scatter(const Preparation& preparation, const ir::Node& node, ir::Fn merge) {
   const std::vector<ir::ValueId>& ids = node.inputs;
@@ -107,23 +131,12 @@ void suppress(const ir::Nms& op, const float* boxes, const float* scores, const 
 }  // namespace
 
 Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Gather& op) {
-  const ir::ValueId x = node.inputs[0];
-  const ir::ValueId indices = node.inputs[1];
-  const ir::ValueId y = node.outputs[0];
-  const Shape& out = preparation.shape(y);
-  const int64_t rows = preparation.shape(x)[1];
-  const int64_t bytes = out[2] * size_of(preparation.graph().dtype(x));
-  const Split split = preparation.share(out[0] * out[1], out[2] + 16);
-  return {"gather", split.parts, 0, [=, per_batch = out[1]](const Frame& frame, int64_t task) {
-            const Range range = split[task];
-            for (int64_t i = range.begin; i < range.end; ++i) {
-              const int64_t index = std::clamp(frame.at<int64_t>(indices)[i], -rows, rows - 1);
-              const int64_t row = i / per_batch * rows + (index < 0 ? index + rows : index);
-              std::byte* to = frame.at<std::byte>(y) + i * bytes;
-              op.pads&& index < 0 ? std::memset(to, 0, bytes)
-                                  : std::memcpy(to, frame.at<std::byte>(x) + row * bytes, bytes);
-            }
-          }};
+  const int64_t bytes =
+      preparation.shape(node.outputs[0])[2] * size_of(preparation.graph().dtype(node.inputs[0]));
+  // Along the last axis a row is one float, which is not worth a call.
+  return bytes == sizeof(float)
+             ? gather(preparation, node, op, std::integral_constant<int64_t, sizeof(float)>())
+             : gather(preparation, node, op, bytes);
 }
 
 Operation prepare(Preparation& preparation, const ir::Node& node, const ir::Frames& op) {
