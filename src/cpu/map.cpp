@@ -15,7 +15,7 @@
 namespace darter::cpu {
 namespace {
 
-constexpr int64_t kChunk = 2048;
+constexpr int64_t kChunk = 2048, kTinyChunk = 128;
 // A transposing chunk is about square, so that both sides use whole cache lines.
 constexpr int64_t kTransposedColumns = 64;
 
@@ -98,14 +98,27 @@ Traversal plan_traversal(const Preparation& preparation, const ir::Node& node) {
 
   // Where an input runs along another axis than the output, that axis gives the rows.
   const size_t row_axis = shape.size() - 2;
+  const auto give_rows = [&](size_t axis) {
+    std::swap(shape[axis], shape[row_axis]);
+    for (Strides& operand : strides) std::swap(operand[axis], operand[row_axis]);
+  };
   bool transposes = false;
   for (const Strides& input : strides) {
     const size_t along = std::find(input.begin(), input.end(), 1) - input.begin();
     if (input.back() == 0 || along > row_axis) continue;
-    std::swap(shape[along], shape[row_axis]);
-    for (Strides& operand : strides) std::swap(operand[along], operand[row_axis]);
+    give_rows(along);
     transposes = true;
     break;
+  }
+
+  // Any axis can give the rows otherwise. A tiny chunk takes longer to find than to compute, so it takes the
+  // nearest long one.
+  if (!transposes) {
+    size_t along = row_axis;
+    for (size_t axis = row_axis; axis-- > 0 && shape[along] * shape.back() < kTinyChunk;) {
+      if (shape[axis] > shape[along]) along = axis;
+    }
+    give_rows(along);
   }
 
   Traversal traversal{shape};
@@ -162,18 +175,28 @@ class Chain {
   bool is_vectorised(size_t operand) const { return std::is_same_v<Lane, float> && is_native(operand); }
 
   bool has_byte_rows(size_t operand, const Block& block) const {
-    return std::is_same_v<Lane, float> && traversal_.operands[operand].dtype == DType::u8 &&
+    const DType dtype = traversal_.operands[operand].dtype;
+    return std::is_same_v<Lane, float> && (dtype == DType::u8 || dtype == DType::boolean) &&
            block.column_stride == 1;
   }
   static uint8_t* byte_row(const Block& block, int64_t row) {
     return reinterpret_cast<uint8_t*>(block.data) + row * block.row_stride;
   }
 
-  static void widen_rows(const Frame& frame, const Block& block, float* to) {
-    if (block.is_dense())
-      return frame.kernels.widen_bytes(byte_row(block, 0), block.rows * block.columns, to);
-    for (int64_t row = 0; row < block.rows; ++row)
-      frame.kernels.widen_bytes(byte_row(block, row), block.columns, to + row * block.columns);
+  void widen_rows(const Frame& frame, size_t operand, const Block& block, float* to) const {
+    const int64_t count = block.rows * block.columns, run = block.is_dense() ? count : block.columns;
+    for (int64_t row = 0; row * run < count; ++row)
+      frame.kernels.widen_bytes(byte_row(block, row), run, to + row * run);
+    // A caller's bool may be any byte.
+    if (traversal_.operands[operand].dtype == DType::boolean)
+      frame.kernels.link({.fn = ir::Fn::clip, .b = 1}, to, nullptr, nullptr, count, to);
+  }
+
+  // Whether the last link's results are bytes of the output's type as they stand.
+  bool gives_bytes() const {
+    if (links_.empty()) return false;
+    return traversal_.operands.back().dtype == DType::boolean ? ir::gives_truth(links_.back().fn)
+                                                              : links_.back().fn == ir::Fn::quantise;
   }
 
   static void copy_floats(const Frame& frame, const Block& from, void* to, int64_t pitch) {
@@ -199,11 +222,11 @@ class Chain {
       } else if (is_vectorised(i)) {
         copy_floats(frame, blocks[i], buffer, output.columns);
       } else if (has_byte_rows(i, blocks[i])) {
-        widen_rows(frame, blocks[i], reinterpret_cast<float*>(buffer));
+        widen_rows(frame, i, blocks[i], reinterpret_cast<float*>(buffer));
       } else if (const Block turned = blocks[i].transposed(); has_byte_rows(i, turned)) {
         // By way of the result's buffer, which is still free.
         float* columns = frame.scratch + last * kChunk;
-        widen_rows(frame, turned, columns);
+        widen_rows(frame, i, turned, columns);
         frame.kernels.copy({columns, 1, output.rows}, output.rows, output.columns,
                            {reinterpret_cast<float*>(buffer), output.columns});
       } else {
@@ -227,10 +250,11 @@ class Chain {
                         output.columns};
       return copy_floats(frame, dense, output.data, output.row_stride);
     }
-    if (has_byte_rows(last, output) && !links_.empty() && links_.back().fn == ir::Fn::quantise) {
-      for (int64_t row = 0; row < output.rows; ++row)
-        frame.kernels.narrow_to_bytes(reinterpret_cast<const float*>(x) + row * output.columns,
-                                      output.columns, byte_row(output, row));
+    if (has_byte_rows(last, output) && gives_bytes()) {
+      const int64_t count = output.rows * output.columns, run = output.is_dense() ? count : output.columns;
+      for (int64_t row = 0; row * run < count; ++row)
+        frame.kernels.narrow_to_bytes(reinterpret_cast<const float*>(x) + row * run, run,
+                                      byte_row(output, row));
       return;
     }
     with_type(traversal_.operands[last].dtype, []<class T>(T) { return &scatter<Lane, T>; })(x, output);
@@ -248,7 +272,12 @@ Operation prepare_chain(Traversal traversal, const ir::Map& op, Split split) {
 }
 
 Operation prepare_map(Traversal traversal, const ir::Map& op, Split split) {
-  bool integer = op.integer;
+  // Logic on masks is exact in floats, which have vector kernels.
+  const bool is_logic = std::ranges::all_of(op.links, ir::gives_truth, &ir::Link::fn) &&
+                        std::ranges::all_of(traversal.operands, [](const Operand& operand) {
+                          return operand.dtype == DType::boolean;
+                        });
+  bool integer = op.integer && !is_logic;
   if (op.links.empty()) {
     // A copy goes through the lane that loses nothing on its way.
     DType& from = traversal.operands.front().dtype;
@@ -278,19 +307,13 @@ Operation prepare_map(Traversal traversal, const ir::Map& op, Split split) {
 std::optional<Operation> prepare_small_copies(const Preparation& preparation, Traversal traversal) {
   constexpr int64_t kSmallChunk = 512, kShortAxis = 8;
   Shape& shape = traversal.shape;
-  Operand &from = traversal.operands.front(), &to = traversal.operands.back();
+  const Operand from = traversal.operands.front(), to = traversal.operands.back();
   if (shape.size() < 3 || from.dtype != DType::f32 || to.dtype != DType::f32 || to.strides.back() != 1)
     return std::nullopt;
   const size_t row_axis = shape.size() - 2;
   if (shape[row_axis] * shape.back() > kSmallChunk) return std::nullopt;
   size_t along = row_axis - 1;
   if (along > 0 && shape[along] < std::min(kShortAxis, shape[along - 1])) --along;
-  // Unless the copy transposes, any axis can give its rows.
-  if (from.strides.back() == 1 && shape[along] > shape[row_axis] &&
-      shape[along] * shape.back() <= 4 * kChunk) {
-    for (Shape* values : {&shape, &from.strides, &to.strides})
-      std::swap((*values)[along], (*values)[row_axis]);
-  }
   const int64_t rows = shape[row_axis], columns = shape.back();
   const Split places = Split::at_most(shape[along], 4 * kChunk / (rows * columns));
   shape[along] = places.parts;

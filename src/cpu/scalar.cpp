@@ -71,6 +71,10 @@ int64_t evaluate(const ir::Link& link, int64_t x, int64_t y, int64_t z) {
     case Fn::equal: return x == y;
     case Fn::less: return x < y;
     case Fn::less_equal: return x <= y;
+    case Fn::logical_not: return x == 0;
+    case Fn::logical_and: return x != 0 && y != 0;
+    case Fn::logical_or: return x != 0 || y != 0;
+    case Fn::logical_xor: return (x != 0) != (y != 0);
     case Fn::bit_and: return x & y;
     case Fn::bit_or: return x | y;
     case Fn::bit_xor: return x ^ y;
@@ -106,8 +110,7 @@ void apply_link(const Kernels& kernels, const ir::Link& link, const int64_t* x, 
                 const int64_t* z, int64_t count, int64_t* result) {
   const Fn fn = link.fn;
   const bool is_exact = fn <= Fn::clip || fn == Fn::neg || fn == Fn::abs || fn == Fn::square ||
-                        (fn >= Fn::floor && fn <= Fn::round) || (fn >= Fn::add && fn <= Fn::less_equal) ||
-                        fn >= Fn::bit_and;
+                        (fn >= Fn::floor && fn <= Fn::round) || fn == Fn::logical_not || fn >= Fn::add;
   for (int64_t i = 0; i < count; ++i) {
     if (is_exact) {
       result[i] = evaluate(link, x[i], y[i], z[i]);

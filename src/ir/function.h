@@ -77,6 +77,9 @@ enum class Fn : uint8_t {
 };
 
 constexpr bool is_activation(Fn fn) { return fn <= Fn::gelu_tanh; }
+constexpr bool gives_truth(Fn fn) {
+  return fn == Fn::is_nan || fn == Fn::logical_not || (fn >= Fn::equal && fn <= Fn::logical_xor);
+}
 // How many operands the function takes besides x.
 constexpr int operand_count(Fn fn) { return fn < Fn::add ? 0 : fn < Fn::multiply_add ? 1 : 2; }
 

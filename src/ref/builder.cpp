@@ -11,10 +11,6 @@ namespace {
 using ir::Fn;
 using ir::ValueId;
 
-bool gives_truth(Fn fn) {
-  return fn == Fn::is_nan || fn == Fn::logical_not || (fn >= Fn::equal && fn <= Fn::logical_xor);
-}
-
 }  // namespace
 
 std::vector<ValueId> Builder::add_all(ir::Op op, std::vector<ValueId> inputs) {
@@ -65,7 +61,7 @@ ValueId Builder::map(Fn fn, std::vector<ValueId> operands, float a, float b) {
   // The condition of a select has no say in the type of its result.
   const auto values = operands.begin() + (fn == Fn::select ? 1 : 0);
   const bool integer = std::none_of(values, operands.end(), [&](ValueId id) { return is_float(dtype(id)); });
-  const DType type = gives_truth(fn) ? DType::boolean : integer ? dtype(*values) : DType::f32;
+  const DType type = ir::gives_truth(fn) ? DType::boolean : integer ? dtype(*values) : DType::f32;
   if (fn == Fn::select && integer && is_float(dtype(operands[0])))
     operands[0] = cast(operands[0], DType::boolean);
   const ir::Link link{.fn = fn,

@@ -114,6 +114,25 @@ void selection(Maker& m) {
   m.output(m.add(ir::Map{{{Fn::less_equal, 1, 0, true}, {Fn::select, 1, 0}}}, {x, y}));
 }
 
+// As the masks of a segmenter's queries.
+void masks(Maker& m) {
+  const auto mask = [&](const Shape& shape) {
+    return m.input(m.random_integers(DType::boolean, shape, 0, 1));
+  };
+  const ValueId x = mask({3, 50, 77}), rows = mask({3, 50, 1});
+  const ValueId turned = m.add(ir::Transpose{{0, 2, 1}}, {mask({3, 77, 50})});
+  const ir::Map logic{{{Fn::logical_not}, {Fn::logical_and, 1}, {Fn::logical_xor, 2}}, DType::boolean, true};
+  m.output(m.add(ir::Concat{2}, {m.add(logic, {x, rows, turned}), rows}));
+  m.output(m.add(ir::Map{{{Fn::select, 1, 2}}}, {turned, m.input({3, 50, 77}), m.input({77})}));
+}
+
+// As the sampling points of deformable attention.
+void tiny_last_axes(Maker& m) {
+  m.output(
+      m.add(ir::Map{{{Fn::mul, 1}, {Fn::add, 2}}},
+            {m.input({2, 301, 8, 3, 4, 2}), m.constant(m.random({3, 1, 2})), m.input({2, 301, 1, 3, 1, 2})}));
+}
+
 void strided_operands(Maker& m) {
   const ValueId x = m.add(ir::Transpose{{0, 2, 1}}, {m.input({2, 24, 40})});
   const ValueId backwards = m.add(ir::Slice{{39, 0}, {-1, 1}, {40, 24}}, {m.constant(m.random({40, 24}))});
@@ -152,6 +171,8 @@ const bool registered = add_cases({
     chain(13),
     {"map_transposed_result", transposed_result, {"map_tiles"}},
     {"map_transposed_bytes", transposed_bytes},
+    {"map_masks", masks},
+    {"map_tiny_last_axes", tiny_last_axes},
     {"map_select", selection},
     {"map_strided_operands", strided_operands},
 });
