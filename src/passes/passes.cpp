@@ -40,7 +40,7 @@ ir::Graph optimise(ir::Graph graph, Memo& memo, const std::optional<ir::IntegerL
   const auto has = [&](ir::Fn fn) {
     return std::ranges::any_of(graph.nodes, [&](const Node& node) {
       const auto* map = node.as<ir::Map>();
-      return map != nullptr && map->links.size() == 1 && map->links[0].fn == fn;
+      return map != nullptr && std::ranges::count(map->links, fn, &ir::Link::fn) > 0;
     });
   };
   const bool is_spelled = has(ir::Fn::round);

@@ -1,6 +1,6 @@
 // Roundings that no Grid describes come from the lowering as plain arithmetic: those with a scale for each
-// channel, those to 16 bits, and those whose scale DynamicQuantizeLinear finds at run time. Carried out as
-// they stand, they would make a model several times slower than its original in floats.
+// channel, those to 16 bits or to 8-bit floats, and those whose scale DynamicQuantizeLinear finds at run
+// time. Carried out as they stand, they would make a model several times slower than its original in floats.
 #include <algorithm>
 
 #include "passes/grids.h"
@@ -47,18 +47,32 @@ std::optional<Steps> match_steps(Rewriter& graph, ValueId id, ValueId zero) {
              : std::nullopt;
 }
 
-// Whether it is (x - zero) * scale, of its three inputs.
-bool is_dequantisation(const Node* node) {
+// Only quantised operators are lowered to Maps of several links.
+bool is_chain(const Node* node, std::initializer_list<Fn> functions) {
   const auto* map = node != nullptr ? node->as<ir::Map>() : nullptr;
-  const auto is = [&](int index, Fn fn) {
-    return map->links[index].fn == fn && map->links[index].y == index + 1 && !map->links[index].swapped;
-  };
-  return map != nullptr && map->links.size() == 2 && is(0, Fn::sub) && is(1, Fn::mul);
+  return map != nullptr && std::ranges::equal(map->links, functions, {}, &ir::Link::fn);
+}
+
+// (x - zero) * scale, of its three inputs.
+bool is_dequantisation(const Node* node) {
+  return is_chain(node, {Fn::sub, Fn::mul}) && node->inputs.size() == 3;
+}
+
+// What was rounded, if the node dequantises 8-bit floats by the scale that made them.
+Replacement drop_f8(Rewriter& graph, const Node& node) {
+  const Node* rounding = graph.producer(node.inputs[0]);
+  if (!is_chain(rounding, {Fn::div, Fn::round, Fn::mul}) || uniform_value(graph, node.inputs[1]) != 0.0F)
+    return std::nullopt;
+  const Node* quotient = graph.producer(rounding->inputs[0]);
+  return is_chain(quotient, {Fn::div, Fn::clip}) && are_equal(graph, quotient->inputs[1], node.inputs[2])
+             ? Replacement(quotient->inputs[0])
+             : std::nullopt;
 }
 
 // What was rounded, if the node dequantises steps by the constants that made them.
 Replacement drop_static(Rewriter& graph, const Node& node) {
   if (!is_dequantisation(&node)) return std::nullopt;
+  if (const Replacement x = drop_f8(graph, node)) return x;
   const std::optional<Steps> steps = match_steps(graph, node.inputs[0], node.inputs[1]);
   if (!steps || !graph.is_constant(steps->scale) || !are_equal(graph, steps->scale, node.inputs[2]))
     return std::nullopt;

@@ -34,6 +34,7 @@ enum class Element : int32_t {
   f16 = 10,
   f64 = 11,
   bf16 = 16,
+  f8 = 17,  // With four bits of exponent and no infinity.
   u4 = 21,
   i4 = 22,
 };
@@ -46,7 +47,8 @@ std::string name_of(Element element);
 struct Constant {
   Name name;
   Element element = Element::undefined;
-  // The 4-bit and 16-bit integers of quantised files are widened to i32. Empty for a type that Darter lacks.
+  // The 4-bit and 16-bit integers of quantised files are widened to i32, and their 8-bit floats to f32. Empty
+  // for a type that Darter lacks.
   Array array;
 };
 

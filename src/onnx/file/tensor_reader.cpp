@@ -1,6 +1,9 @@
 #include "onnx/file/tensor_reader.h"
 
+#include <algorithm>
+#include <array>
 #include <charconv>
+#include <cmath>
 #include <filesystem>
 #include <utility>
 
@@ -36,6 +39,7 @@ namespace fs = std::filesystem;
 int bits_of(Element element) {
   if (const std::optional<DType> dtype = dtype_for(element)) return 8 * size_of(*dtype);
   if (element == Element::u16 || element == Element::i16) return 16;
+  if (element == Element::f8) return 8;
   return element == Element::u4 || element == Element::i4 ? 4 : 0;
 }
 
@@ -49,6 +53,20 @@ Array widen(Element element, const Shape& shape, std::string_view bytes) {
     const int stored = bits == 16 ? byte(2 * i) | byte(2 * i + 1) << 8 : byte(i / 2) >> (i % 2 * 4) & 15;
     values[i] = (stored ^ sign) - sign;
   }
+  return result;
+}
+
+// A sign, an exponent with a bias of 7, and three bits of fraction. All ones is NaN.
+Array widen_f8(const Shape& shape, std::string_view bytes) {
+  std::array<float, 256> table{};
+  for (int bits = 0; bits < 128; ++bits) {
+    table[bits] = bits == 127 ? NAN
+                              : std::ldexp(static_cast<float>(bits < 8 ? bits : 8 + bits % 8),
+                                           std::max(bits / 8, 1) - 10);
+    table[128 + bits] = -table[bits];
+  }
+  Array result(DType::f32, shape);
+  std::ranges::transform(bytes, result.values<float>().begin(), [&](uint8_t byte) { return table[byte]; });
   return result;
 }
 
@@ -148,6 +166,7 @@ Array TensorReader::elements(const Fields& fields) {
   }
 
   const std::optional<DType> dtype = dtype_for(fields.element);
+  if (fields.element == Element::f8) return widen_f8(fields.shape, bytes.view);
   if (!dtype) return widen(fields.element, fields.shape, bytes.view);
   if (dtype == DType::boolean) return normalised_booleans(fields.shape, bytes.view);
   return Array::borrow(*dtype, fields.shape, bytes.view.data(), bytes.owner);

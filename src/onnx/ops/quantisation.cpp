@@ -3,6 +3,7 @@
 #include "onnx/ops/quantisation.h"
 
 #include <cmath>
+#include <numbers>
 
 #include "onnx/compose.h"
 #include "onnx/operators.h"
@@ -74,6 +75,23 @@ ValueId quantise(Builder& b, ValueId x, ValueId scale, ValueId zero, const Integ
   return b.cast(b.map(Fn::clip, {steps}, type.lowest, type.highest), type.dtype);
 }
 
+// The nearest 8-bit float to x / scale, as an f32. Its steps are an eighth of a power of two.
+ValueId quantise_to_f8(Builder& b, ValueId x, ValueId scale) {
+  constexpr float kLargest = 448, kSmallestNormal = 0x1p-6F;
+  const ValueId real =
+      b.add(ir::Map{{{.fn = Fn::div, .y = 1}, {.fn = Fn::clip, .a = -kLargest, .b = kLargest}}}, {x, scale});
+  // The logarithm may be a little off beside a power of two, which lies on the steps of both sides.
+  const ir::Map step_of{{{Fn::abs},
+                         {.fn = Fn::clip, .a = kSmallestNormal, .b = kLargest},
+                         {Fn::log},
+                         {.fn = Fn::mul, .y = 1},
+                         {Fn::floor},
+                         {.fn = Fn::pow, .y = 2, .swapped = true},
+                         {.fn = Fn::mul, .y = 3}}};
+  const ValueId step = b.add(step_of, {real, b.scalar(std::numbers::log2e), b.scalar(2), b.scalar(0.125)});
+  return b.add(ir::Map{{{.fn = Fn::div, .y = 1}, {Fn::round}, {.fn = Fn::mul, .y = 1}}}, {real, step});
+}
+
 // (x - zero) * scale. As one chain, folded weights leave no copies between the steps.
 ValueId linear_function(Builder& b, ValueId x, ValueId zero, ValueId scale) {
   return b.add(ir::Map{{{.fn = Fn::sub, .y = 1}, {.fn = Fn::mul, .y = 2}}}, {x, zero, scale});
@@ -86,6 +104,10 @@ Values quantize_linear(Builder& b, const Call& call) {
                                                         : asked;
   const int64_t axis = call.integer("axis", 1);
   call.input(1);
+  if (element == Element::f8) {
+    if (!call.flag("saturate", true)) fail("saturate=0 is not supported");
+    return {quantise_to_f8(b, call.input(0), parameter(b, call, 1, 0, axis))};
+  }
   return {quantise(b, call.input(0), parameter(b, call, 1, 0, axis), parameter(b, call, 2, 0, axis),
                    integer_type(element))};
 }
@@ -197,7 +219,7 @@ ValueId quantise_result(Builder& b, const Call& call, ValueId y, size_t scale, s
 }
 
 Operators quantisation_operators() {
-  // saturate applies only to 8-bit floats, and accuracy_level allows less precision without asking for it.
+  // accuracy_level allows less precision without asking for it.
   return {
       {"ConvInteger", conv_integer, 4, kConvAttributes},
       {"DequantizeLinear", dequantize_linear, 3, "axis block_size output_dtype=0|1|10|16"},
@@ -206,7 +228,7 @@ Operators quantisation_operators() {
       {"QLinearConv", qlinear_conv, 9, kConvAttributes},
       {"QLinearMatMul", qlinear_matmul, 8},
       {"QuantizeLinear", quantize_linear, 3,
-       "axis block_size output_dtype=0|2|3|4|5|21|22 precision=0|1 saturate"},
+       "axis block_size output_dtype=0|2|3|4|5|17|21|22 precision=0|1 saturate"},
       {"com.microsoft.DequantizeLinear", dequantize_linear, 3, "axis"},
       {"com.microsoft.MatMulNBits", matmul_n_bits, 6,
        "K N accuracy_level bits=2|4|8 block_size weight_prepacked=0"},

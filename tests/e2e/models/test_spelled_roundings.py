@@ -1,4 +1,4 @@
-"""Files that are quantised dynamically, by channel, to 16 bits, or only in their weights."""
+"""Files that are quantised dynamically, by channel, to 16 bits, to 8-bit floats, or only in their weights."""
 
 import json
 from types import SimpleNamespace
@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx.helper import make_node as node
+from onnx.reference import ReferenceEvaluator
 from onnx_support import infer, make_model, oracle
 from onnxruntime.quantization import QuantType, quantize_dynamic, quantize_static
 
@@ -150,3 +151,50 @@ def test_weights_of_a_few_bits_in_blocks(darter, device, tmp_path, bits, zeros):
     found = infer(darter, path, inputs, "--device", device, "--precision", "f32")
     np.testing.assert_allclose(found[0], oracle(path, inputs)[0], rtol=1e-4, atol=1e-4)
     assert len(kernels(darter, path, "cpu")) == 1
+
+
+def f8_pair(x, y, scale="scale"):
+    return [
+        node("QuantizeLinear", [x, scale, "zero"], [y + "_f8"]),
+        node("DequantizeLinear", [y + "_f8", scale, "zero"], [y]),
+    ]
+
+
+def saved_with_f8(path, nodes, inputs, constants):
+    model = make_model(nodes, inputs, ["y"], constants)
+    model.opset_import[0].version, model.ir_version = 19, 9
+    model.graph.initializer.append(onnx.helper.make_tensor("zero", onnx.TensorProto.FLOAT8E4M3FN, [], [0]))
+    onnx.save(model, path)
+    return ReferenceEvaluator(model).run(None, inputs)
+
+
+def test_an_output_in_8_bit_floats_is_rounded_exactly(darter, tmp_path):
+    # Every value of f16 has all the ties of f8, and numbers on both sides of each.
+    x = np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32)
+    inputs, path = {"x": x[np.isfinite(x)] * 4}, tmp_path / "f8.onnx"
+    expected = saved_with_f8(path, f8_pair("x", "y"), inputs, {"scale": np.float32(4)})
+    np.testing.assert_array_equal(infer(darter, path, inputs, "--device", "cpu")[0], expected[0])
+
+
+def test_layers_in_8_bit_floats_run_as_their_originals_do(darter, device, tmp_path):
+    random = np.random.default_rng(0)
+    stored = np.delete(np.arange(256, dtype=np.uint8), [127, 255])[:240].reshape(24, 10)
+    constants = {"scale": np.float32(0.01), "first": random.standard_normal((16, 24), np.float32) / 4}
+    constants["stored"] = stored.view(onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.FLOAT8E4M3FN))
+    nodes = [
+        *f8_pair("x", "input"),
+        *f8_pair("first", "weights"),
+        node("MatMul", ["input", "weights"], ["sums"]),
+        *f8_pair("sums", "hidden"),
+        node("DequantizeLinear", ["stored", "scale"], ["second"]),
+        node("MatMul", ["hidden", "second"], ["y"]),
+    ]
+    inputs, path = {"x": random.standard_normal((50, 16), np.float32)}, tmp_path / "f8.onnx"
+    expected = saved_with_f8(path, nodes, inputs, constants)
+    size = np.linalg.norm(expected)
+    assert (
+        distance(infer(darter, path, inputs, "--device", "cpu", "--precision", "f32"), expected) < 1e-3 * size
+    )
+    # Each of the two roundings that are left out adds about 2.7% of noise.
+    assert distance(infer(darter, path, inputs, "--device", device), expected) < 0.05 * size
+    assert kernels(darter, path, "cpu") == ["pointwise"] * 2
