@@ -6,7 +6,7 @@ file(GLOB kernels CONFIGURE_DEPENDS kernels/*.cpp)
 # The kernels are vector code already. The vectoriser would only take their registers for pairs of pointers.
 set_property(SOURCE ${kernels} PROPERTY COMPILE_OPTIONS -ffp-contract=fast -fno-math-errno -fno-tree-vectorize)
 # GCC then interleaves the long chains of steps of neighbouring vectors.
-set_property(SOURCE kernels/elementwise.cpp kernels/statistics.cpp APPEND
+set_property(SOURCE kernels/elementwise.cpp kernels/softmax.cpp kernels/statistics.cpp APPEND
              PROPERTY COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-fschedule-insns>)
 
 # Compiles the same kernels again, into the namespace `isa`.
