@@ -20,8 +20,6 @@ bool only_moves(const Node& node);
 // Whether each of the node's results is one of the elements of its first input, as in a max-pool.
 bool only_picks(Rewriter& graph, const Node& node);
 
-// True where a short search cannot rule it out.
-bool may_be_negative(Rewriter& graph, ValueId id);
 // The values from which an output is computed without another layer. A model gives those just as its file
 // says.
 std::set<ValueId> after_last_layers(Rewriter& graph);

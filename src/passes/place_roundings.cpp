@@ -2,6 +2,7 @@
 // would stand in the way of every fusion, and only adds noise to a layer that runs in floats.
 #include <algorithm>
 
+#include "passes/bounds.h"
 #include "passes/grids.h"
 #include "passes/maps.h"
 
@@ -68,27 +69,6 @@ class Search {
       common = grid;
     }
     return common;
-  }
-
-  bool may_be_negative(ValueId id) {
-    if (graph_.is_constant(id))
-      return std::ranges::any_of(without_repeats(graph_.constant_of(id)).floats(),
-                                 [](float value) { return value < 0; });
-    const Node* node = visit(id);
-    if (node == nullptr) return true;
-    const auto any_of_first = [&](size_t count) {
-      return std::ranges::any_of(std::span(node->inputs).first(count),
-                                 [&](ValueId x) { return may_be_negative(x); });
-    };
-    if (const ir::Link* link = sole_link(node)) {
-      if (link->fn == Fn::relu || link->fn == Fn::sigmoid || link->fn == Fn::hard_sigmoid) return false;
-      if (link->fn == Fn::clip) return link->a < 0;
-      if (link->fn == Fn::dequantise) return link->b != 0;
-      return (link->fn != Fn::add && link->fn != Fn::mul) || any_of_first(node->inputs.size());
-    }
-    if (const auto* softmax = node->as<ir::Softmax>()) return softmax->log;
-    if (only_moves(*node)) return any_of_first(node->inputs.size());
-    return !(node->as<ir::Pool>() || node->as<ir::Reduce>() || only_picks(graph_, *node)) || any_of_first(1);
   }
 
   // Of the steps that real() starts from.
@@ -160,8 +140,6 @@ bool is_picture(Rewriter& graph, ValueId id) {
 
 }  // namespace
 
-bool may_be_negative(Rewriter& graph, ValueId id) { return Search(graph).may_be_negative(id); }
-
 void place_roundings(Rewriter& graph, const IntegerChoice& choice) {
   graph.apply(pair_up);
   graph.apply(drop_repeat);
@@ -185,10 +163,11 @@ void place_roundings(Rewriter& graph, const IntegerChoice& choice) {
   graph.apply([&](Rewriter& /*graph*/, const Node& node) -> Replacement {
     const Replacement x = kept.contains(node.outputs[0]) ? std::nullopt : unrounded(graph, node);
     if (!x) return std::nullopt;
-    // A grid that starts at zero often stands in for a Relu or a Clip, which the quantiser has taken out.
     const Grid grid = grid_in(&node, Fn::dequantise);
-    if (grid.zero != 0 || is_picture(graph, *x) || !may_be_negative(graph, *x)) return x;
-    return graph.map(Fn::clip, {*x}, 0, UINT8_MAX * grid.step);
+    const auto zero = static_cast<float>(grid.zero);
+    const Bounds range{-zero * grid.step, (UINT8_MAX - zero) * grid.step};
+    if (is_picture(graph, *x) || !stands_for_clamp(graph, *x, range)) return x;
+    return graph.map(Fn::clip, {*x}, range.lowest, range.highest);
   });
   graph.apply(fold_factors);
 }

@@ -3,6 +3,7 @@
 // time. Carried out as they stand, they would make a model several times slower than its original in floats.
 #include <algorithm>
 
+#include "passes/bounds.h"
 #include "passes/grids.h"
 #include "passes/maps.h"
 
@@ -74,15 +75,18 @@ Replacement drop_static(Rewriter& graph, const Node& node) {
   if (!is_dequantisation(&node)) return std::nullopt;
   if (const Replacement x = drop_f8(graph, node)) return x;
   const std::optional<Steps> steps = match_steps(graph, node.inputs[0], node.inputs[1]);
-  if (!steps || !graph.is_constant(steps->scale) || !are_equal(graph, steps->scale, node.inputs[2]))
-    return std::nullopt;
-  // As in place_roundings, a range that starts at zero may stand in for a Relu or a Clip.
-  if (uniform_value(graph, steps->zero) != steps->lowest || !may_be_negative(graph, steps->x))
-    return steps->x;
-  const ValueId highest = graph.map(Fn::mul, {steps->scale, graph.scalar(steps->highest - steps->lowest)});
-  if (const std::optional<float> bound = uniform_value(graph, highest))
-    return graph.map(Fn::clip, {steps->x}, 0, *bound);
-  return graph.map(Fn::min, {graph.map(Fn::relu, {steps->x}), highest});
+  if (!steps || !are_equal(graph, steps->scale, node.inputs[2])) return std::nullopt;
+  const auto end_at = [&](float count) {
+    return graph.map(Fn::mul, {graph.map(Fn::sub, {graph.scalar(count), steps->zero}), steps->scale});
+  };
+  const ValueId lowest = end_at(steps->lowest), highest = end_at(steps->highest);
+  if (!graph.is_constant(lowest) || graph.size(lowest) == 0) return std::nullopt;
+  const std::vector<float> starts = graph.constant_of(lowest).floats(),
+                           ends = graph.constant_of(highest).floats();
+  const Bounds widest{std::ranges::min(starts), std::ranges::max(ends)};
+  if (!stands_for_clamp(graph, steps->x, widest)) return steps->x;
+  if (starts.size() == 1) return graph.map(Fn::clip, {steps->x}, widest.lowest, widest.highest);
+  return graph.map(Fn::min, {graph.map(Fn::max, {steps->x, lowest}), highest});
 }
 
 // The whole sums of a MatMulInteger or a ConvInteger: `factor` times a layer of the steps less their zero.

@@ -41,9 +41,15 @@ bool divide_exactly(std::span<const float> filter, float step, int8_t* to, float
 bool narrow_to_i8(std::span<const float> filter, float largest, int8_t* to) {
   for (int count = -INT8_MIN; count <= UINT8_MAX; ++count) {
     if (!divide_exactly(filter, largest / static_cast<float>(count), to, UINT8_MAX)) continue;
-    std::ranges::transform(filter, to, [&](float weight) {
-      return static_cast<int8_t>(std::lround(weight / largest * INT8_MAX));
-    });
+    // Each error is handed on, so that the filter keeps its sum, which an input's mean or zero point
+    // multiplies.
+    float error = 0;
+    for (const float weight : filter) {
+      const float wanted = weight / largest * INT8_MAX + error;
+      const float steps = std::clamp<float>(std::round(wanted), -INT8_MAX, INT8_MAX);
+      error = wanted - steps;
+      *to++ = static_cast<int8_t>(steps);
+    }
     return true;
   }
   return false;

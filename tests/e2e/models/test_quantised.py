@@ -209,7 +209,7 @@ def test_a_rectified_input_needs_no_clamp_after_positive_factors(darter, tmp_pat
         node("Conv", ["real", "filters"], ["y"]),
     ]
     constants = {
-        "step": np.float32(1),
+        "step": np.float32(0.5),
         "zero": np.uint8(0),
         "filters": np.eye(6, dtype=np.float32)[:, :, None, None],
     }
@@ -219,6 +219,41 @@ def test_a_rectified_input_needs_no_clamp_after_positive_factors(darter, tmp_pat
     np.testing.assert_array_equal(infer(darter, path, inputs, "--device", "cpu")[0], oracle(path, inputs)[0])
     report = json.loads(darter("profile", path, "--device", "cpu", "--json", "--repeats", "1").stdout)
     assert len(report["layers"]) == (2 if factor > 0 else 3)
+
+
+@pytest.mark.parametrize("kind", [QuantType.QUInt8, QuantType.QUInt16])
+@pytest.mark.parametrize(("before", "low", "high"), [("Relu", 0, 6), ("Neg", -1, 1)])
+def test_a_clip_that_the_quantiser_took_out_still_bounds(darter, device, tmp_path, kind, before, low, high):
+    nodes = [
+        node("Conv", ["x", "filters"], ["sums"]),
+        node(before, ["sums"], ["term"]),
+        node("Add", ["term", "term"], ["sum"]),
+        node("Clip", ["sum", "low", "high"], ["clipped"]),
+        node("Conv", ["clipped", "filters"], ["y"]),
+    ]
+    constants = {
+        "filters": np.eye(6, dtype=np.float32)[:, :, None, None],
+        "low": np.float32(low),
+        "high": np.float32(high),
+    }
+    inputs = {"x": np.random.default_rng(0).uniform(-9, 9, (2, 6, 8, 8)).astype(np.float32)}
+    model, path = make_model(nodes, inputs, ["y"], constants), tmp_path / "quantised.onnx"
+    del model.opset_import[1:]
+    samples = SimpleNamespace(get_next=iter([inputs, None]).__next__)
+    # The last layer's own rounding would hide the fault.
+    options = {"UseQDQContribOps": kind == QuantType.QUInt16, "OpTypesToExcludeOutputQuantization": ["Conv"]}
+    quantize_static(
+        onnx.shape_inference.infer_shapes(model),
+        path,
+        samples,
+        activation_type=kind,
+        reduce_range=True,
+        extra_options=options,
+    )
+    assert "Clip" not in {one.op_type for one in onnx.load(path).graph.node}
+    np.testing.assert_allclose(
+        infer(darter, path, inputs, "--device", device)[0], oracle(path, inputs)[0], atol=0.2
+    )
 
 
 def test_a_grid_from_zero_rectifies_an_input_of_small_feature_maps(darter, device, tmp_path):

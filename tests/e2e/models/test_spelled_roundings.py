@@ -84,6 +84,18 @@ def test_dynamic_linear_layers_run_in_8_bits_on_a_cpu(darter, device, tmp_path, 
         assert kernels(darter, path, device) == kernels(darter, floats, device)
 
 
+def test_filters_that_are_rounded_again_are_about_as_exact_as_the_others(darter, tmp_path):
+    random = np.random.default_rng(0)
+    weights = random.standard_normal((256, 128), np.float32) / 10
+    weights[0, :12] = 1
+    inputs, path = {"x": random.standard_normal((200, 256), np.float32)}, tmp_path / "dynamic.onnx"
+    floats = saved(tmp_path / "float.onnx", [node("MatMul", ["x", "w"], ["y"])], inputs, {"w": weights})
+    quantize_dynamic(floats, path, weight_type=QuantType.QUInt8)
+    assert "pointwise_int8" in kernels(darter, path, "cpu")
+    errors = np.linalg.norm(infer(darter, path, inputs, "--device", "cpu")[0] - inputs["x"] @ weights, axis=0)
+    assert errors[:12].max() < 3 * np.median(errors)
+
+
 @pytest.mark.parametrize("kind", [QuantType.QUInt16, QuantType.QInt16])
 def test_roundings_to_16_bits_cost_no_step_before_the_last_layer(darter, device, tmp_path, original, kind):
     (floats, inputs), path = original, tmp_path / "wide.onnx"
@@ -107,7 +119,7 @@ def test_a_rounding_by_channel_goes_unless_it_stands_for_a_relu(darter, device, 
     ]
     constants = {
         "first": np.eye(16, dtype=np.float32)[:, :, None, None],
-        "steps": np.float32([1, 0.5, 0.25, 0.125] * 4),
+        "steps": np.float32([0.5, 0.25, 0.25, 0.125] * 4),
         "zeros": np.full(16, zero, np.uint8),
         "second": np.ones((16, 1, 3, 3), np.float32),
     }

@@ -1,0 +1,80 @@
+#include "passes/bounds.h"
+
+#include <algorithm>
+
+#include "passes/grids.h"
+#include "passes/maps.h"
+
+namespace darter::passes {
+namespace {
+
+using ir::Fn;
+
+// What the nodes before a value prove about it.
+class Search {
+ public:
+  explicit Search(Rewriter& graph) : graph_(graph) {}
+
+  Bounds of(ValueId id) {
+    // That bounds the time and the recursion in any graph.
+    constexpr int kMostVisited = 256;
+    if (++visited_ > kMostVisited) return {};
+    if (graph_.size(id) == 0) return {0, 0};
+    if (graph_.is_constant(id)) {
+      const auto [lowest, highest] = std::ranges::minmax(without_repeats(graph_.constant_of(id)).floats());
+      return {lowest, highest};
+    }
+    const Node* node = graph_.producer(id);
+    if (node == nullptr) return {};
+    if (const ir::Link* link = sole_link(node)) return of_function(*link, node->inputs);
+    if (const auto* softmax = node->as<ir::Softmax>()) return softmax->log ? Bounds{} : Bounds{0, 1};
+    if (only_picks(graph_, *node)) return of(node->inputs[0]);
+    if (only_moves(*node)) {
+      Bounds all{INFINITY, -INFINITY};
+      for (const ValueId part : node->inputs) {
+        const Bounds own = of(part);
+        all = {std::min(all.lowest, own.lowest), std::max(all.highest, own.highest)};
+      }
+      return all;
+    }
+    const bool folds = node->as<ir::Pool>() || node->as<ir::Reduce>();
+    return folds && of(node->inputs[0]).lowest >= 0 ? Bounds{0, INFINITY} : Bounds{};
+  }
+
+ private:
+  Bounds of_function(const ir::Link& link, const std::vector<ValueId>& operands) {
+    switch (link.fn) {
+      case Fn::relu: return {0, INFINITY};
+      case Fn::clip: return {std::min(link.a, link.b), link.b};
+      case Fn::sigmoid:
+      case Fn::hard_sigmoid: return {0, 1};
+      case Fn::tanh: return {-1, 1};
+      case Fn::dequantise: return {-link.b * link.a, (UINT8_MAX - link.b) * link.a};
+      case Fn::add:
+      case Fn::mul: {
+        const Bounds x = of(operands[0]), y = of(operands[1]);
+        if (link.fn == Fn::add) return {x.lowest + y.lowest, x.highest + y.highest};
+        return x.lowest >= 0 && y.lowest >= 0 ? Bounds{0, x.highest * y.highest} : Bounds{};
+      }
+      default: return {};
+    }
+  }
+
+  Rewriter& graph_;
+  int visited_ = 0;
+};
+
+}  // namespace
+
+bool stands_for_clamp(Rewriter& graph, ValueId x, Bounds range) {
+  const float span = range.highest - range.lowest;
+  const bool is_whole = std::abs(span - std::round(span)) <= 1e-6F * span;
+  if (range.lowest != 0 && !is_whole) return false;
+  const Bounds known = Search(graph).of(x);
+  if (range.lowest == 0 && known.lowest < 0) return true;
+  // A zero point moves the range by up to half a step.
+  const float step = span / UINT8_MAX;
+  return is_whole && !(known.lowest >= range.lowest - step && known.highest <= range.highest + step);
+}
+
+}  // namespace darter::passes
