@@ -176,7 +176,8 @@ def test_a_pool_costs_the_factors_no_pass_and_a_head_has_room(darter, photos, tm
     assert zero / 2 - 2 <= steps.min() < steps.max() <= (255 + zero) / 2 + 2
 
 
-def test_a_vector_is_not_evened_out(darter, photos, tmp_path):
+@pytest.mark.parametrize("is_last", [False, True])
+def test_a_vector_is_evened_out_only_for_the_last_layer(darter, photos, tmp_path, is_last):
     model, output = tmp_path / "float.onnx", tmp_path / "int8.onnx"
     network(model)
     uneven = onnx.load(model)
@@ -184,10 +185,14 @@ def test_a_vector_is_not_evened_out(darter, photos, tmp_path):
     weights = numpy_helper.to_array(filters).copy()
     weights[:2] *= 30
     filters.CopyFrom(numpy_helper.from_array(weights, "c"))
+    if not is_last:
+        output_name, uneven.graph.node[-1].output[0] = uneven.graph.node[-1].output[0], "hidden"
+        uneven.graph.node.append(node("MatMul", ["hidden", "d"], [output_name]))
     onnx.save(uneven, model)
     quantize(darter, model, photos, output, "--min-agreement", "0")
     names = {tensor.name for tensor in onnx.load(output).graph.initializer}
-    assert "shifted_scale" in names and "shifted_factors" not in names
+    assert "shifted_scale" in names
+    assert ("shifted_factors" in names) == is_last
 
 
 def test_warns_of_few_and_of_alike_frames(darter, photos, tmp_path):
