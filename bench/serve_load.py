@@ -56,8 +56,13 @@ def read_status(link: socket.socket) -> int:
             return int(data[9:12])
 
 
-def generate(port: int, requests: Requests, connections: int, seconds: float, rate: float) -> Counter[int]:
-    """Statuses by count. Each connection sends when it has its answer, and all at most `rate` a second."""
+def generate(
+    port: int, requests: Requests, connections: int, seconds: float, rate: float
+) -> tuple[float, float, Counter[int]]:
+    """When it began and ended, and the statuses by count.
+
+    Each connection sends when it has its answer, and all at most `rate` a second.
+    """
     statuses: Counter[int] = Counter()
     turns, start, sent = itertools.cycle(requests), time.monotonic(), 0
     links: dict[int, socket.socket] = {}
@@ -84,7 +89,7 @@ def generate(port: int, requests: Requests, connections: int, seconds: float, ra
                 send_what_is_due()
     for link in idle:
         link.close()
-    return statuses
+    return start, time.monotonic(), statuses
 
 
 def load(
@@ -97,9 +102,9 @@ def load(
         for i in range(processes)
     ]
     with multiprocessing.Pool(processes) as pool:
-        start = time.monotonic()
-        statuses = sum(pool.starmap(generate, shares), Counter[int]())
-        return statuses[200] / (time.monotonic() - start), statuses
+        starts, ends, counts = zip(*pool.starmap(generate, shares), strict=True)
+    statuses = sum(counts, Counter[int]())
+    return statuses[200] / (max(ends) - min(starts)), statuses
 
 
 def cpu_seconds(pid: int) -> float:

@@ -55,6 +55,17 @@ void patches(Maker& m) {
   for (const int stride : {1, 2, 3, 4}) m.output(m.conv(picture, 40, {same_window(7, stride)}));
 }
 
+// With more slices than the ring holds, with a count that the warps cannot share evenly, and with only one.
+void deep_patches(Maker& m) {
+  const ValueId x = m.input({2, 13, 14, 136}), narrow = m.input({1, 21, 37, 8});
+  m.output(m.conv(x, 72, {same_window(3), 1, {Fn::relu}, Residual::before}, m.input({2, 13, 14, 72})));
+  m.output(m.conv(x, 19, {same_window(3, 2), 1, {Fn::silu, 1}}));
+  m.output(m.conv(m.input({1, 7, 7, 512}), 40, {same_window(3)}));
+  m.output(m.conv(m.input({1, 9, 30, 96}), 96, {same_window(3, 1, 2), 3}));
+  m.output(m.wide(m.conv(narrow, 32, {same_window(3)})));
+  m.output(m.conv(narrow, 16, {{{2, 1}}}));
+}
+
 void pooled_patches(Maker& m) {
   const auto pooled = [&](ValueId x, const ir::Window& window) {
     m.output(m.add(ir::Pool{ir::Pool::Kind::max, window}, {x}));
@@ -69,6 +80,7 @@ const bool kRegistered = add_cases({
     {"mma_many_tiles", many_tiles, {kTiles.begin(), kTiles.end() - 3}, 1, true},
     {"mma_shortcuts", shortcuts, kTiles, 2},
     {"mma_patches", patches, kPatches},
+    {"mma_sliced_patches", deep_patches, {"mma_sliced_patch_128x32", "mma_sliced_patch_64x64", "mma_sliced_patch_64x32"}},
     {"mma_pooled_patches", pooled_patches, kPatches},
 });
 

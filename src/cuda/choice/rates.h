@@ -95,6 +95,13 @@ struct Rates {
     double lone_slice_sum_us = 7.26e-06;
     double lone_piece_us = 0.000193;
     double lone_block_us = 1.21;
+    double sliced_pixel_us = 0.00014;  // In a slice.
+    double sliced_filter_us = 0.00035;
+    double sliced_result_us = 0.0002;
+    double sliced_block_us = 0.25;
+    double lone_sliced_factor = 1.1;
+    double lone_sliced_result_us = 0.00015;
+    double lone_sliced_block_us = 1.3;
     double memory_factor = 0.92;
   } mma_patch;
 

@@ -195,8 +195,7 @@ class Block {
     if constexpr (kFirst >= kEnd) {
       meanwhile();
     } else {
-      // A sliced tile waits for L2, and leaves L1 the room for the pixels that its next taps read again.
-      const ptx::Transfer transfer = loader_.copy(kFirst, copied_ + filled_, kShape.is_sliced());
+      const ptx::Transfer transfer = loader_.copy(kFirst, copied_ + filled_);
       with_copies<kFirst + 1, kEnd>(meanwhile);
       transfer.finish();
     }

@@ -41,11 +41,11 @@ class MmaLoader {
   }
 
   // The thread's i-th copy of the step, given the address of its first.
-  __device__ __forceinline__ ptx::Transfer copy(int i, uint32_t first, bool caches_x) const {
+  __device__ __forceinline__ ptx::Transfer copy(int i, uint32_t first) const {
     const uint32_t to = first + i * kRowsAtOnce * kMmaStepBytes;
     if (i >= kWindows)
       return {to, weights_ + filter_at<kRun>((i - kWindows) * kRowsAtOnce) * kStepPieces, job_ < args_.jobs};
-    return {to, moved(x_, corners_[i], args_.piece_bytes), inside_ & 1U << i, caches_x};
+    return {to, moved(x_, corners_[i], args_.piece_bytes), inside_ & 1U << i};
   }
 
   // In 8 bits, whether a window's copy brought zeros for padding, so many steps before the last.

@@ -11,17 +11,22 @@
 namespace darter::cuda {
 
 constexpr int kMmaPatchWarps = 4;
-constexpr int kMmaPatchMostSlices = 256;                      // Of 32 bytes of depth.
-constexpr int kMmaPatchStages = 3, kMmaPatchStageSlices = 4;  // Of the weights' ring.
+constexpr int kMmaPatchMostSlices = 288;  // Of 32 bytes of depth.
+constexpr int kMmaPatchStageSlices = 4;   // In a stage of the weights' ring.
 
 struct MmaPatchTile {
-  int pixels, filters;
+  int pixels, filters, stages;
   int blocks;  // That a multiprocessor's registers hold.
+  // Its warps each take the whole tile and one slice of each stage. See sliced_patch.cu.
+  bool sliced = false;
 
   constexpr int stage_bytes() const { return kMmaPatchStageSlices * filters * 32; }
+  constexpr int ring_bytes() const { return stages * stage_bytes(); }
 };
-constexpr std::array<MmaPatchTile, 5> kMmaPatchTiles{
-    {{256, 64, 2}, {128, 64, 3}, {256, 32, 3}, {128, 32, 4}, {64, 32, 5}}};
+constexpr int kFirstSlicedPatchTile = 5;
+constexpr std::array<MmaPatchTile, 8> kMmaPatchTiles{
+    {{256, 64, 3, 2}, {128, 64, 3, 3}, {256, 32, 3, 3}, {128, 32, 3, 4}, {64, 32, 3, 5},
+     {128, 32, 6, 2, true}, {64, 64, 4, 2, true}, {64, 32, 8, 3, true}}};
 
 // The pool is one pixel wide where there is none.
 struct MmaPatchShape {
@@ -58,7 +63,7 @@ struct MmaPatchTiling {
 
   int64_t blocks(const MmaPatchShape& shape) const;
   double microseconds(const Card& card, const MmaPatchShape& shape) const;
-  // As in "mma_patch_256x64".
+  // As in "mma_patch_256x64" and "mma_sliced_patch_128x32".
   std::string name() const;
 };
 

@@ -103,8 +103,6 @@ Launcher bind_patch(Binder& binder, const std::vector<int>& nodes, const MmaPatc
 }  // namespace
 
 void offer_mma_patches(const Start& start, const MmaShape& product, Candidates& candidates) {
-  // More channels make a patch too large for a second block to hide its loading.
-  constexpr int kMostPieces = 16;
   // What a pool of its own costs, as a share of the convolution before it and as a launch.
   constexpr double kPoolShare = 0.3, kPoolMicroseconds = 2;
   const ConvSite conv(start.site());
@@ -118,7 +116,7 @@ void offer_mma_patches(const Start& start, const MmaShape& product, Candidates& 
   const int reach = std::max({window.stride[0], window.stride[1], window.dilation[0], window.dilation[1]});
   if (product.dtype == DType::f32 || (is_integer && shape.gathered) ||
       (x.dtype() != DType::f32 && x.dtype() != product.dtype) ||
-      (window.size[0] * window.size[1] == 1 && !shape.gathered) || shape.cell_pieces() > kMostPieces ||
+      (window.size[0] * window.size[1] == 1 && !shape.gathered) ||
       shape.slices() > kMmaPatchMostSlices || reach > 32 || (window.is_pointwise() && !x.is_rows())) {
     return;
   }

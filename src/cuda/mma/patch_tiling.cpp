@@ -31,11 +31,19 @@ MmaPatchTiling tiling_of(const MmaPatchShape& shape, int tile, int rows, int col
       tiling.row_pitch = pitch;
   }
   const MmaPatchTile size = kMmaPatchTiles[tile];
-  const int64_t staged = shape.pooled() ? size.pixels * (size.filters + kVector) * 2 : 0;
+  // What passes between the warps at the end.
+  const int64_t staged = size.sliced ? (kMmaPatchWarps - 1) * size.pixels * size.filters * 4 : shape.pooled() ? size.pixels * (size.filters + kVector) * 2 : 0;
   tiling.shared_bytes = static_cast<int>(
-      std::clamp(int64_t{tiling.patch_rows} * tiling.row_pitch * 16 + kMmaPatchStages * size.stage_bytes(),
+      std::clamp(int64_t{tiling.patch_rows} * tiling.row_pitch * 16 + size.ring_bytes(),
                  staged, int64_t{1} << 30));
   return tiling;
+}
+
+bool suits(const Card& card, const MmaPatchShape& shape, const MmaPatchTile& size) {
+  // More channels make a patch too large for a second block to hide its loading.
+  constexpr int kMostPieces = 16;
+  if (!size.sliced) return shape.cell_pieces() <= kMostPieces;
+  return !card.is_turing() && is_short_float(shape.conv.dtype) && !shape.gathered && !shape.pooled();
 }
 
 }  // namespace
@@ -45,6 +53,7 @@ std::vector<MmaPatchTiling> MmaPatchTiling::all_for(const Card& card, const MmaP
   std::vector<MmaPatchTiling> tilings;
   for (int tile = 0; tile < kMmaPatchTiles.size(); ++tile) {
     const MmaPatchTile size = kMmaPatchTiles[tile];
+    if (!suits(card, shape, size)) continue;
     std::optional<MmaPatchTiling> best;
     int64_t least = 0;
     const int widest = shape.result_height == 1 ? size.pixels : kWidest;
@@ -77,12 +86,17 @@ double MmaPatchTiling::microseconds(const Card& card, const MmaPatchShape& shape
   const Rates::MmaPatch& rates = card.rates.mma_patch;
   const MmaPatchTile size = kMmaPatchTiles[tile];
   const int sums = size.pixels * size.filters, pieces = patch_rows * patch_columns * shape.cell_pieces();
-  const int warp_rows = size.pixels / kMmaPatchWarps + size.filters;
-  const double block = shape.slices() * (sums * rates.slice_sum_us + warp_rows * rates.slice_row_us) +
-                       pieces * (shape.gathered ? rates.gathered_piece_us : rates.piece_us) +
-                       sums * rates.result_us + rates.block_us;
-  const double lone_block = shape.slices() * (rates.lone_slice_us + sums * rates.lone_slice_sum_us) +
-                            pieces * rates.lone_piece_us + rates.lone_block_us;
+  double block = pieces * (shape.gathered ? rates.gathered_piece_us : rates.piece_us);
+  double lone_block = pieces * rates.lone_piece_us;
+  if (size.sliced) {
+    const double slice = size.pixels * rates.sliced_pixel_us + size.filters * rates.sliced_filter_us;
+    block += shape.slices() * slice + sums * rates.sliced_result_us + rates.sliced_block_us;
+    lone_block += shape.slices() * slice * rates.lone_sliced_factor + sums * rates.lone_sliced_result_us + rates.lone_sliced_block_us;
+  } else {
+    const int warp_rows = size.pixels / kMmaPatchWarps + size.filters;
+    block += shape.slices() * (sums * rates.slice_sum_us + warp_rows * rates.slice_row_us) + sums * rates.result_us + rates.block_us;
+    lone_block += shape.slices() * (rates.lone_slice_us + sums * rates.lone_slice_sum_us) + rates.lone_block_us;
+  }
   const int at_once = std::min(size.blocks, card.blocks_with(shared_bytes)) * card.multiprocessors;
   return rates.launch_us +
          slowest_of(static_cast<double>(ceil_div(blocks(shape), card.multiprocessors)) * block,
@@ -91,7 +105,8 @@ double MmaPatchTiling::microseconds(const Card& card, const MmaPatchShape& shape
 }
 
 std::string MmaPatchTiling::name() const {
-  return text("mma_patch_{}x{}", kMmaPatchTiles[tile].pixels, kMmaPatchTiles[tile].filters);
+  const MmaPatchTile size = kMmaPatchTiles[tile];
+  return text("mma_{}patch_{}x{}", size.sliced ? "sliced_" : "", size.pixels, size.filters);
 }
 
 }  // namespace darter::cuda

@@ -34,21 +34,9 @@ constexpr bool can_multiply(DType type) { return !kIsTuring || type == DType::f1
 // called. Turing has to carry it in registers until then, so work between the two hides its latency.
 class Transfer {
  public:
-  // With `cached` it passes through L1, for bytes that the multiprocessor will read again.
-  __device__ __forceinline__ Transfer(uint32_t to, const void* from, uint32_t real, bool cached = false)
-      : to_(to) {
+  __device__ __forceinline__ Transfer(uint32_t to, const void* from, uint32_t real) : to_(to) {
     if constexpr (!kIsTuring) {
-#define DARTER_COPY(level)                                                     \
-  asm volatile("{ .reg .pred zeros; setp.eq.u32 zeros, %2, 0; cp.async." level \
-               ".shared.global [%0], [%1], 16, zeros; }" ::"r"(to),            \
-               "l"(from), "r"(real)                                            \
-               : "memory")
-      if (cached) {
-        DARTER_COPY("ca");
-      } else {
-        DARTER_COPY("cg");
-      }
-#undef DARTER_COPY
+      asm volatile("{ .reg .pred zeros; setp.eq.u32 zeros, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, zeros; }" ::"r"(to), "l"(from), "r"(real) : "memory");
     } else if (real) {
       carried_ = __ldcg(static_cast<const uint4*>(from));
     }
