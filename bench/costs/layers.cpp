@@ -58,7 +58,8 @@ ir::ValueId add_conv(ir::Graph& graph, ir::ValueId x, int64_t filters, const ir:
 
 Layer::Layer(int number) {
   constexpr std::array kTurns{Group::hopper, Group::mma, Group::hopper, Group::depthwise, Group::hopper};
-  group_ = number >= kLargeLayers ? Group::direct : kTurns[number % kTurns.size()];
+  const bool is_middle = number >= kFirstMiddleLayer;
+  group_ = is_middle ? Group::mma : number >= kLargeLayers ? Group::direct : kTurns[number % kTurns.size()];
   held_out_ = number % 3 == 0;
   Dice dice(number + 1);
   do {
@@ -86,8 +87,14 @@ Layer::Layer(int number) {
       if (stride == 1 && dice.chance(0.3)) conv_.residual = ir::Residual::before;
     }
     input_ = {batch, height, width, channels};
-    // Only the portable kernels have a choice of ways to run a stem.
-    if (group_ == Group::mma && dice.chance(0.15)) {
+    if (is_middle) {
+      // Networks double their channels where they halve their sides.
+      const int64_t side = dice.between(7, 80);
+      filters_ = round_up(dice.between(1500, 6000) / side, 32);
+      input_ = {dice.between(2, 16), side * stride, side * stride, dice.chance(0.7) ? filters_ : round_up(filters_ / 2, 16)};
+      conv_.window = square_window(3, stride);
+    } else if (group_ == Group::mma && dice.chance(0.15)) {
+      // Only the portable kernels have a choice of ways to run a stem.
       input_ = {batch, 4 * height, 4 * width, 3};
       filters_ = dice.channels(16, 96);
       conv_ = {square_window(dice.chance(0.6) ? 3 : 7, dice.chance(0.8) ? 2 : 1), 1, conv_.activation};

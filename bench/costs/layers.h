@@ -11,7 +11,9 @@ namespace darter::costs {
 enum class Group : uint8_t { hopper, mma, depthwise, direct };
 inline constexpr std::array kGroupNames{"hopper", "mma", "depthwise", "direct"};
 
-constexpr int kLargeLayers = 900, kLayers = 1080;  // The rest are small ones, for the direct kernel.
+// After the large ones come small ones for the direct kernel, and then windows at the batches of live video
+// for the portable kernels.
+constexpr int kLargeLayers = 900, kFirstMiddleLayer = 1080, kLayers = 1200;
 
 // Drawn from its number alone, so a table of times needs to hold nothing else.
 class Layer {

@@ -113,12 +113,13 @@ class Context final : public plan::Context {
   plan::Lanes& lanes() const override { return *workspace_->lanes; }
 
   ir::IntegerLayers integer_layers() const override {
-    // On Hopper, narrower layers gain more from its patch kernel, and small batches from its fusions and its
-    // split GEMM, which exist only in 16 bits.
+    // On Hopper, small batches gain more from its fusions and its split GEMM, which exist only in 16 bits.
     return {.any = true,
-            .channel_multiple = card_.hopper_kernels ? 64 : 16,
+            .channel_multiple = 16,
             .least_mobile_intensity = 256,
-            .least_products = card_.hopper_kernels && !variant_.starts_with("hopper_int8") ? 8e9 : 0};
+            .least_products =
+                card_.hopper_kernels && !variant_.starts_with("hopper_int8") ? 8e8 : 0,
+            .picks = true};
   }
 
   std::unique_ptr<plan::Program> compile(ir::Graph graph) override {

@@ -24,6 +24,11 @@ bool is_layer(const Node& node) {
   return multiplies(node) || node.as<ir::Norm>() || node.as<ir::GroupNorm>() || node.as<ir::Pool>();
 }
 
+bool reduces(const Node& node, ir::Reduce::Kind kind) {
+  const auto* reduce = node.as<ir::Reduce>();
+  return reduce != nullptr && reduce->kind == kind;
+}
+
 template <class Test>
 bool has_link(const Node& node, Test test) {
   const auto* map = node.as<ir::Map>();
@@ -44,9 +49,7 @@ bool decides(const Graph& graph, const Node& node) {
 
 // Whether the result may lie far outside the range of the inputs.
 bool magnifies(const Node& node) {
-  if (const auto* reduce = node.as<ir::Reduce>()) {
-    return reduce->kind == ir::Reduce::Kind::sum || reduce->kind == ir::Reduce::Kind::product;
-  }
+  if (reduces(node, ir::Reduce::Kind::sum) || reduces(node, ir::Reduce::Kind::product)) return true;
   return node.as<ir::Scan>() || has_link(node, [](Fn fn) {
            return fn == Fn::square || fn == Fn::pow || fn == Fn::exp || fn == Fn::reciprocal;
          });
@@ -79,7 +82,7 @@ class Assignment {
     bool huge = false;  // It may hold a mask's huge numbers.
     bool probabilities = false;
     bool token_sums = false;  // Straight from a MatMul that is no weighted mean, through views alone.
-    bool logits = false;      // Straight from Convs, through views and Concats alone.
+    bool logits = false;      // Straight from Convs, through views, Concats and maxima alone.
     bool near_one = false;    // It is one plus something, so it loses nothing to the range of f16.
     // From the readers.
     bool exact = false;        // It must be f32, and so must what it is computed from, back to a layer.
@@ -99,7 +102,7 @@ class Assignment {
                          !facts_[node.inputs[1]].probabilities;
       facts.logits = node.as<ir::Conv>() != nullptr;
     } else {
-      facts.logits = node.as<ir::Concat>() != nullptr;
+      facts.logits = node.as<ir::Concat>() != nullptr || reduces(node, ir::Reduce::Kind::max);
       for (const ValueId id : node.inputs) {
         facts.feature |= facts_[id].feature;
         facts.logits &= facts_[id].logits;
@@ -139,12 +142,12 @@ class Assignment {
            graph_.shape(node.outputs[0]).back() == 1;
   }
 
-  // Logits bear 16 bits, as any feature does, even where the probabilities are wanted in f32.
+  // Logits bear 16 bits, as any feature does, even where the probabilities or the best class are wanted exactly.
   bool squashes_logits(const Node& node) const {
     const auto* map = node.as<ir::Map>();
     const bool sigmoid =
         map != nullptr && node.inputs.size() == 1 && !map->links.empty() && map->links[0].fn == Fn::sigmoid;
-    return (sigmoid || node.as<ir::Softmax>()) && facts_[node.inputs[0]].logits;
+    return (sigmoid || node.as<ir::Softmax>() || reduces(node, ir::Reduce::Kind::arg_max)) && facts_[node.inputs[0]].logits;
   }
 
   void pass_needs_back(Node& node) {

@@ -55,7 +55,7 @@ class Search {
       return graph_.dtype(node->inputs[0]) == DType::u8 ? grid : Grid{};
     }
     if (only_picks(graph_, *node)) {
-      picked = true;
+      picks.push_back(node);
       return grid_of(node->inputs[0]);
     }
     // A model in 16 bits casts around its roundings.
@@ -76,7 +76,7 @@ class Search {
 
   // What grid_of() came across.
   std::vector<ValueId> roundings;
-  bool picked = false;
+  std::vector<const Node*> picks;
 
  private:
   const Node* visit(ValueId id) { return ++visited_ > kLongestSearch ? nullptr : graph_.producer(id); }
@@ -149,7 +149,9 @@ void place_roundings(Rewriter& graph, const IntegerChoice& choice) {
     Search search(graph);
     const Grid grid = choice.takes(graph, node) ? search.grid_of(node.inputs[0]) : Grid{};
     if (!grid) return std::nullopt;
-    if (!search.picked) {
+    // Parts that are joined on one grid are best written in u8 by their own layers.
+    const auto picks = [&](const Node* pick) { return choice.picks(graph, *pick); };
+    if (search.picks.empty() || (search.roundings.size() > 1 && std::ranges::all_of(search.picks, picks))) {
       kept.insert(search.roundings.begin(), search.roundings.end());
       return std::nullopt;
     }

@@ -88,7 +88,7 @@ Calibration calibrate(const onnx::Model& model, const Network& network, Options 
   std::map<std::string, bool> channels_last;
   for (const Layer& layer : network.layers()) {
     channels_last.emplace(layer.input(), !layer.is_conv());
-    channels_last.emplace(network.whole_of(layer.input()), !layer.is_conv());
+    for (const onnx::Name source : network.sources_of(layer.input())) channels_last.emplace(source, false);
   }
   std::vector<std::string> names;
   names.reserve(channels_last.size());

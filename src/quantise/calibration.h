@@ -27,7 +27,7 @@ struct Statistics {
   std::pair<float, float> range(std::span<const float> factors) const;
 };
 
-// By tensor: the input of each layer, and what that is a part of. `done` is told of each frame.
+// By tensor: the input of each layer, and its sources. `done` is told of each frame.
 using Calibration = std::map<std::string, Statistics, std::less<>>;
 Calibration calibrate(const onnx::Model& model, const Network& network, Options options,
                       std::span<const Frame> frames, const std::function<void()>& done);

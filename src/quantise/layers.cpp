@@ -27,6 +27,11 @@ bool is_unscaled(const Node& node, Name attribute) {
   return found == nullptr || found->floats == std::vector{1.0F};
 }
 
+bool repeats_pixels(const Node& node) {
+  const onnx::Attribute* mode = node.find("mode");
+  return node.type == "Resize" && (mode == nullptr || mode->strings == std::vector<Name>{"nearest"});
+}
+
 std::optional<Layer> layer_of(const Node& node, const Array& weights) {
   if (!weights || (weights.dtype() != DType::f32 && weights.dtype() != DType::f16) || weights.size() == 0)
     return std::nullopt;
@@ -122,10 +127,25 @@ bool Network::absorbs_factors(Name tensor) const {
   return node != nullptr && node->type == "Conv";
 }
 
-Name Network::whole_of(Name tensor) const {
-  const Node* node = producer(tensor);
-  const bool cuts = node != nullptr && (node->type == "Split" || node->type == "Slice");
-  return cuts && layer_that_writes(node->inputs[0]) >= 0 ? node->inputs[0] : tensor;
+std::vector<Name> Network::sources_of(Name tensor) const {
+  constexpr size_t kMostVisited = 64;
+  std::vector<Name> sources, open{tensor};
+  for (size_t i = 0; i < std::min(open.size(), kMostVisited); ++i) {
+    const Name name = open[i];
+    const Node* node = producer(name);
+    if (node == nullptr || node->inputs.empty()) continue;
+    // A pool that alone reads a layer's result is rounded after it, where it is smaller.
+    const bool pools = node->type == "MaxPool" && (i > 0 || readers(node->inputs[0]).size() > 1);
+    if (node->type == "Concat") {
+      open.insert(open.end(), node->inputs.begin(), node->inputs.end());
+    } else if (node->type == "Split" || node->type == "Slice" || pools || repeats_pixels(*node)) {
+      open.push_back(node->inputs[0]);
+    } else if (i > 0 && std::ranges::count(sources, name) == 0) {
+      const int writer = layer_that_writes(name);
+      if (writer >= 0 && layers_[writer].is_conv()) sources.push_back(name);
+    }
+  }
+  return sources;
 }
 
 }  // namespace darter::quantise

@@ -43,9 +43,9 @@ class Network {
   // Whether it is a rectified convolution or its max-pool, whose scales can take a factor for each channel
   // in.
   bool absorbs_factors(onnx::Name tensor) const;
-  // The tensor of which this one is a part, or else itself. Both then share a grid, and the part needs no
-  // copy.
-  onnx::Name whole_of(onnx::Name tensor) const;
+  // The results of layers that the tensor is cut, joined or picked from. If they share its grid, those layers
+  // write its u8 themselves.
+  std::vector<onnx::Name> sources_of(onnx::Name tensor) const;
 
  private:
   Array constant(onnx::Name tensor) const;

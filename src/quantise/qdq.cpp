@@ -16,7 +16,10 @@ class Inserter {
     for (size_t i = 0; i < chosen_.size(); ++i) {
       if (!chosen_[i]) continue;
       const Layer& layer = network_.layers()[i];
-      rounded(std::string(network_.whole_of(layer.input())), layer);
+      const RoundedInput& input = rounding_.inputs.at(layer.input());
+      for (const onnx::Name source : network_.sources_of(layer.input())) {
+        if (rounding_.inputs.find(source)->second.grid == input.grid) rounded(std::string(source), layer);
+      }
       editor_.set_input(*layer.node, 0, rounded(layer.input(), layer));
       replace_weights(layer, rounding_.weights[i]);
       correct_bias(layer, rounding_.weights[i].correction);

@@ -11,8 +11,10 @@ namespace {
 
 constexpr float kTiny = 1e-12F;
 
-ir::Grid grid_for(const Statistics& statistics, std::span<const float> factors) {
-  const auto [low, high] = statistics.range(factors);
+using Range = std::pair<float, float>;
+
+ir::Grid grid_for(const Range& range) {
+  const auto [low, high] = range;
   const float step = std::max((high - low) / UINT8_MAX, kTiny);
   return {step, static_cast<int>(std::lround(-low / step))};
 }
@@ -31,7 +33,7 @@ void each_run(const Layer& layer, std::span<float> weights, Visit visit) {
 // The variance that rounding the input and the weights adds to the layers' results, in all.
 double noise_of(const std::vector<const Layer*>& layers, const Statistics& statistics,
                 const std::vector<float>& factors) {
-  const double step = grid_for(statistics, factors).step;
+  const double step = grid_for(statistics.range(factors)).step;
   double noise = 0;
   for (const Layer* layer : layers) {
     std::vector<float> weights = layer->by_filter();
@@ -59,7 +61,7 @@ std::vector<float> evening_factors(const Network& network, const std::string& in
   }
   const size_t channels = statistics.mean.size();
   const auto fits = [&](const Layer* layer) { return layer->groups * layer->group_channels() == channels; };
-  if (layers.empty() || network.whole_of(input) != input || !std::ranges::all_of(layers, fits)) return {};
+  if (layers.empty() || !std::ranges::all_of(layers, fits)) return {};
   // A vector shows one value of a channel in each frame, so on other frames an evened channel is clipped now
   // and then. The last layer bears that, but in a squeeze-and-excite it shifts the gates of a whole image.
   if (statistics.is_vector && layers.back() != &network.layers().back()) return {};
@@ -80,7 +82,7 @@ std::vector<float> evening_factors(const Network& network, const std::string& in
   // The factors cost a pass over the tensor where a layer in 8 bits could have written it, or where it is
   // shared, unless they fold into that layer.
   const bool fused = network.layer_that_writes(input) >= 0 || network.producer(input) == nullptr ||
-                     network.producer(input)->type == "Concat";
+                     network.producer(input)->type == "Concat" || !network.sources_of(input).empty();
   const bool costs =
       (fused && !network.absorbs_factors(input)) || network.readers(input).size() > layers.size();
   double least = noise_of(layers, statistics, std::vector<float>(channels, 1)) / (costs ? 6 : 1.5);
@@ -189,6 +191,42 @@ RoundedWeights round_weights(const Layer& layer, const Statistics& statistics, c
   return rounded;
 }
 
+// Puts each layer's input on one grid with its sources, unless that leaves a layer too few steps.
+void share_grids(const Network& network, const Calibration& calibration, Rounding& rounding) {
+  constexpr float kCoarsest = 4;  // Over the step that a layer's input would have by itself.
+  struct Group {
+    std::vector<onnx::Name> tensors;
+    Range range;
+    float finest = std::numeric_limits<float>::infinity();
+  };
+  std::map<onnx::Name, Group> groups;
+  for (const auto& [name, statistics] : calibration) groups[name] = {{name}, statistics.range({})};
+  for (const Layer& layer : network.layers()) {
+    Group& own = groups.at(layer.node->inputs[0]);
+    own.finest = grid_for(own.range).step;
+  }
+  for (const Layer& layer : network.layers()) {
+    const onnx::Name input = layer.node->inputs[0];
+    for (const onnx::Name source : network.sources_of(input)) {
+      const auto is_evened = [&](onnx::Name name) {
+        return !rounding.inputs.find(name)->second.factors.empty();
+      };
+      Group both = groups.at(input);
+      if (is_evened(input) || is_evened(source) || std::ranges::count(both.tensors, source) > 0) continue;
+      const Group& other = groups.at(source);
+      both.tensors.insert(both.tensors.end(), other.tensors.begin(), other.tensors.end());
+      both.range = {std::min(both.range.first, other.range.first),
+                    std::max(both.range.second, other.range.second)};
+      both.finest = std::min(both.finest, other.finest);
+      if (grid_for(both.range).step > kCoarsest * both.finest) continue;
+      for (const onnx::Name name : both.tensors) {
+        groups.at(name) = both;
+        rounding.inputs.find(name)->second.grid = grid_for(both.range);
+      }
+    }
+  }
+}
+
 }  // namespace
 
 Rounding choose_rounding(const Network& network, const Calibration& calibration) {
@@ -196,8 +234,9 @@ Rounding choose_rounding(const Network& network, const Calibration& calibration)
   for (const auto& [name, statistics] : calibration) {
     RoundedInput& input = rounding.inputs[name];
     input.factors = evening_factors(network, name, statistics);
-    input.grid = grid_for(calibration.find(network.whole_of(name))->second, input.factors);
+    input.grid = grid_for(statistics.range(input.factors));
   }
+  share_grids(network, calibration, rounding);
   for (const Layer& layer : network.layers())
     rounding.weights.push_back(
         round_weights(layer, calibration.at(layer.input()), rounding.inputs.at(layer.input())));

@@ -39,6 +39,11 @@ ValueId add_layer(Maker& m, const Layer& layer, ValueId x, Array weights = {}, V
   return m.add(op, inputs);
 }
 
+// As floats, for a smooth function that may round to the next step.
+ValueId steps_of(Maker& m, ValueId x) {
+  return m.add(ir::Map{{{.fn = Fn::dequantise, .a = 1}}, DType::f32}, {x});
+}
+
 void layers(Maker& m) {
   using Integer = ir::Conv::Integer;
   const Layer all[] = {
@@ -60,6 +65,40 @@ void layers(Maker& m) {
        {same_window(3), 1, {Fn::silu, 1}, Residual::before, Integer{3, {0.125F, 128}}},
        0x1p-16F}};
   for (const Layer& layer : all) m.output(add_layer(m, layer, bytes(m, layer.x)));
+}
+
+// What Hopper's patch kernel takes: windows over one piece of channels and over several, and pointwise layers
+// of whole rows of a tile, with each epilogue of a detector.
+void narrow_layers(Maker& m) {
+  using Integer = ir::Conv::Integer;
+  const ir::Activation silu{Fn::silu, 1};
+  const Layer exact[] = {
+      {{2, 19, 21, 16}, 16, {same_window(3), 1, {}, Residual::after, Integer{200, {1, 9}, {2, 101}}}},
+      {{1, 18, 23, 16}, 32, {same_window(3, 2), 1, {Fn::relu}, Residual::none, Integer{17, {}, {2, 0}}}},
+      {{1, 20, 20, 80}, 88, {same_window(3), 1, {Fn::relu}, Residual::before, Integer{5, {}, {4, 0}}}},
+      {{3, 4, 14, 192}, 104, {{}, 1, {Fn::relu}, Residual::before, Integer{128, {1, 0}, {2, 0}}}},
+      {{1, 40, 16}, 8, {{}, 1, {}, Residual::none, Integer{0, {}, {1, 128}}}}};
+  for (const Layer& layer : exact) m.output(add_layer(m, layer, bytes(m, layer.x)));
+  for (const Residual order : {Residual::none, Residual::after}) {
+    const ir::Grid added = order == Residual::after ? ir::Grid{0.25F, 99} : ir::Grid{};
+    const Layer layer{{2, 12, 10, 32}, 48, {same_window(3), 1, silu, order, Integer{128, added, {1, 131}}}};
+    m.output(steps_of(m, add_layer(m, layer, bytes(m, layer.x))));
+  }
+}
+
+void upsampled_residual(Maker& m) {
+  using Integer = ir::Conv::Integer;
+  const Layer small{{2, 3, 6, 64}, 48, {{}, 1, {}, Residual::none, Integer{128}}},
+      large{{2, 6, 12, 32}, 48, {{}, 1, {Fn::silu, 1}, Residual::before, Integer{128, {}, {1, 131}}}};
+  std::vector<ValueId> inputs{add_layer(m, small, bytes(m, small.x))};
+  for (const int64_t extent : {6, 12}) {
+    std::vector<int32_t> sources(extent);
+    for (int i = 0; i < extent; ++i) sources[i] = i / 2;
+    inputs.push_back(m.constant(Array::of({extent, 1}, sources)));
+    inputs.push_back(m.constant(Array::full(DType::f32, {extent, 1}, 1)));
+  }
+  const ValueId result = add_layer(m, large, bytes(m, large.x), {}, m.add(ir::Resize{}, inputs));
+  m.output(steps_of(m, result));
 }
 
 // Each block then has several tiles, and both of its consumers more than one.
@@ -157,7 +196,11 @@ void rounded_pool(Maker& m) {
   const ValueId factors = m.constant(m.random_integers(DType::i32, {72}, 1, 2).to(DType::f32));
   const ValueId steps =
       m.add(ir::Map{{{Fn::mul, 1}, {.fn = Fn::quantise, .a = 0.5F, .b = 120}}, DType::u8}, {pooled, factors});
-  m.output(m.add(ir::Map{{{.fn = Fn::dequantise, .a = 1}}}, {steps}));
+  const ValueId unpooled =
+      m.add(ir::Map{{{.fn = Fn::quantise, .a = 0.25F, .b = 120}}, DType::u8},
+            {m.conv(m.input({2, 21, 250, 3}), 16, {same_window(3, 2), 1, {Fn::silu, 1}})});
+  for (const ValueId result : {steps, unpooled})
+    m.output(m.add(ir::Map{{{.fn = Fn::dequantise, .a = 1}}}, {result}));
 }
 
 // Instructions that add pairs of products in 16 bits would saturate.
@@ -310,7 +353,7 @@ void mobile_blocks(Maker& m) {
 }
 
 void picks(Maker& m) {
-  for (const int64_t channels : {4, 72, 280}) {
+  for (const int64_t channels : {4, 48, 72, 280}) {
     const ValueId x = bytes(m, {2, 3, 4, channels});
     const auto table = [&](const std::vector<int32_t>& indices) {
       return std::vector{m.constant(Array::of({std::ssize(indices), 1}, indices)),
@@ -345,12 +388,22 @@ void conversions(Maker& m) {
 const bool kRegistered = add_cases({
     {"integer_layers",
      layers,
-     {"hopper_int8_128x128_x1", "hopper_int8_128x64_x2", "hopper_int8_128x256", "mma_128x256", "mma_128x128",
-      "mma_128x64", "mma_64x64", "mma_128x32", "mma_64x32", "mma_64x64_split2", "mma_patch_256x64",
-      "mma_patch_128x64", "mma_patch_256x32", "mma_patch_128x32", "mma_patch_64x32"}},
+     {"hopper_int8_128x128_x1", "hopper_int8_128x64_x2", "hopper_int8_128x256", "hopper_int8_patch_64x32",
+      "hopper_int8_patch_64x64", "mma_128x256", "mma_128x128", "mma_128x64", "mma_64x64", "mma_128x32",
+      "mma_64x32", "mma_64x64_split2", "mma_patch_256x64", "mma_patch_128x64", "mma_patch_256x32",
+      "mma_patch_128x32", "mma_patch_64x32"}},
+    {"integer_narrow_layers",
+     narrow_layers,
+     {"hopper_int8_patch_128x16", "hopper_int8_patch_64x32", 
+      "hopper_int8_patch_64x48", "hopper_int8_patch_64x64", "hopper_int8_patch_64x80", "hopper_int8_128x64"}},
+    {"integer_upsampled_residual",
+     upsampled_residual,
+     {"hopper_int8_patch_64x48+upsample", "hopper_int8_patch_128x16+upsample"},
+     2},
     {"integer_many_tiles",
      many_tiles,
-     {"hopper_int8_128x128_x2", "hopper_int8_128x64_x1", "hopper_int8_128x256_x1", "mma_128x32"},
+     {"hopper_int8_128x128_x2", "hopper_int8_128x64_x1", "hopper_int8_128x256_x1", "hopper_int8_patch_128x16",
+      "hopper_int8_patch_64x80", "mma_128x32"},
      1,
      true},
     {"integer_epilogue_forms",
@@ -368,7 +421,10 @@ const bool kRegistered = add_cases({
      1,
      true},
     {"integer_rounded_rows", rounded_rows, {"quantise_rows"}},
-    {"integer_rounded_pool", rounded_pool, {"mma_patch_256x64+pool+quantise"}, 2},
+    {"integer_rounded_pool",
+     rounded_pool,
+     {"mma_patch_256x64+pool+quantise", "hopper_stem_pool+quantise", "hopper_stem+quantise"},
+     2},
     {"integer_extremes", extremes},
     {"integer_conversions", conversions},
     {.name = "integer_bounded_weights", .build = bounded_weights, .cpu_only = true},
@@ -376,7 +432,7 @@ const bool kRegistered = add_cases({
     {.name = "integer_first_layers", .build = first_layers, .cpu_only = true},
     {.name = "integer_evened_results", .build = evened_results, .cpu_only = true},
     {.name = "integer_mobile_blocks", .build = mobile_blocks, .cpu_only = true},
-    {.name = "integer_picks", .build = picks, .cpu_only = true},
+    {"integer_picks", picks},
 });
 
 }  // namespace

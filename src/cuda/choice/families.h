@@ -32,6 +32,9 @@ extern const Family kReadThrough;     // A Conv with the Frames or the scaling b
 Candidates hopper_gemms_for(const Card& card, const ConvSite& conv);
 Candidates hopper_patches_for(const Card& card, const ConvSite& conv);
 Candidates mma_convs_for(const Card& card, const ConvSite& conv);
+// What kHopperInteger and kHopperUpsample choose from. `residual` has 2^shift times fewer rows and columns.
+Candidates hopper_integer_patches_for(const Card& card, const ConvSite& conv, ir::ValueId residual,
+                                      int shift);
 // What kDepthwise chooses its projection from.
 std::vector<GatedVariant> hopper_gated_variants(const Card& card, const ConvSite& conv);
 std::vector<GatedVariant> mma_gated_variants(const Card& card, const ConvSite& conv);
@@ -43,6 +46,7 @@ extern const Family kMap, kReduce, kScan, kPool, kNorm, kGroupNorm, kSumOfSquare
     kGridSample, kGather, kFrames, kScatter, kTopK, kNms, kRecurrent, kCustom;
 extern const Family kFusedNorm;      // A Norm with the sums and moves of rows beside it.
 extern const Family kQuantise;       // A Map that leads into a layer in 8 bits.
+extern const Family kPickBytes;      // A max-pool or a nearest Resize of u8.
 extern const Family kHeldGroupNorm;  // One whose groups fit a block.
 
 }  // namespace darter::cuda

@@ -57,51 +57,56 @@ struct Rates {
     double buffered_wait_us = 0.146;  // For a tile's input, with a second stage to load it into.
     double unbuffered_wait_us = 0.658;
     double tile_us = 0.237;
+    // In 8 bits. The sweep has no such layers, so these come from profiles of whole models.
+    double integer_tile_us = 0.1;
+    double integer_column_us = 0.0018;
+    double residual_column_us = 0.0009;
+    double integer_byte_us = 2e-05;  // From L2.
   } patch;
 
   // The mma.sync GEMM. A step is 128 bytes of depth, and a job one tile. The `lone` times are those of a
   // block that has its multiprocessor to itself.
   struct Mma {
     double launch_us = 2.12;
-    double step_sum_us = 5.9e-06;
+    double step_sum_us = 1.02e-05;
     double step_row_us = 0.00159;
-    double result_us = 4.66e-05;
-    double job_us = 0.3;
-    double lone_step_us = 0.162;
+    double result_us = 3.88e-05;
+    double job_us = 0.278;
+    double lone_step_us = 0.113;
     double lone_load_us = 0.24;
     double lone_step_sum_us = 3.28e-05;
-    double lone_result_us = 0.0108;  // For each sum of a thread.
-    double lone_job_us = 0.0813;
+    double lone_result_us = 0.012;  // For each sum of a thread.
+    double lone_job_us = 0.0542;
     double late_residual_us = 1;  // A large tile has no registers to ask for it before its epilogue.
     double sliced_step_us = 0.19;
-    double sliced_job_us = 0.667;
-    double lone_sliced_step_us = 0.288;
-    double lone_sliced_job_us = 0.259;
+    double sliced_job_us = 0.556;
+    double lone_sliced_step_us = 0.346;
+    double lone_sliced_job_us = 0.405;
     double memory_factor = 0.489;
-    double second_launch_us = 1.43;
-    double partial_sum_us = 1.67e-06;
+    double second_launch_us = 1.82;
+    double partial_sum_us = 1.8e-06;
   } mma;
 
   // The mma.sync patch kernel. A slice is 16 channels of a tap, and a piece 16 bytes of the patch.
   struct MmaPatch {
-    double launch_us = 1.54;
-    double slice_sum_us = 2.5e-06;
-    double slice_row_us = 0.000335;  // For each pixel and each filter of a warp.
-    double piece_us = 0.0003;
-    double gathered_piece_us = 0.000158;
-    double result_us = 0.000113;
-    double block_us = 0.216;
-    double lone_slice_us = 0.0134;
-    double lone_slice_sum_us = 7.26e-06;
-    double lone_piece_us = 0.000193;
-    double lone_block_us = 1.21;
+    double launch_us = 1.14;
+    double slice_sum_us = 1.93e-06;
+    double slice_row_us = 0.000345;  // For each pixel and each filter of a warp.
+    double piece_us = 0.000389;
+    double gathered_piece_us = 0.000237;
+    double result_us = 7.53e-05;
+    double block_us = 0.324;
+    double lone_slice_us = 0.0242;
+    double lone_slice_sum_us = 1.09e-05;
+    double lone_piece_us = 0.000155;
+    double lone_block_us = 1.81;
     double sliced_pixel_us = 0.00014;  // In a slice.
     double sliced_filter_us = 0.00035;
-    double sliced_result_us = 0.0002;
-    double sliced_block_us = 0.25;
-    double lone_sliced_factor = 1.1;
-    double lone_sliced_result_us = 0.00015;
-    double lone_sliced_block_us = 1.3;
+    double sliced_result_us = 9.26e-05;
+    double sliced_block_us = 0.386;
+    double lone_sliced_factor = 1.17;
+    double lone_sliced_result_us = 0.000115;
+    double lone_sliced_block_us = 0.867;
     double memory_factor = 0.92;
   } mma_patch;
 

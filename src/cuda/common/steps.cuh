@@ -16,27 +16,38 @@ __device__ __forceinline__ void unpack_steps(uint2 bits, const ir::Grid& grid, f
   }
 }
 
+// Two bytes, under the lower half of `above`.
+__device__ __forceinline__ uint32_t pack_two_saturated(int first, int second, uint32_t above = 0) {
+  uint32_t bits;
+  asm("cvt.pack.sat.u8.s32.b32 %0, %2, %1, %3;" : "=r"(bits) : "r"(first), "r"(second), "r"(above));
+  return bits;
+}
+
 // step(i) gives each as an int, which is saturated.
 template <class Step>
 __device__ __forceinline__ uint2 pack_saturated(Step step) {
   const auto four = [&](int first) {
-    uint32_t bits;
-    asm("{ .reg .b32 high; cvt.pack.sat.u8.s32.b32 high, %4, %3, 0; cvt.pack.sat.u8.s32.b32 %0, %2, %1, "
-        "high; }"
-        : "=r"(bits)
-        : "r"(step(first)), "r"(step(first + 1)), "r"(step(first + 2)), "r"(step(first + 3)));
-    return bits;
+    return pack_two_saturated(step(first), step(first + 1), pack_two_saturated(step(first + 2), step(first + 3)));
   };
   return {four(0), four(4)};
 }
 
-__device__ __forceinline__ uint2 pack_steps(const float* values, float per_step, int zero) {
-  return pack_saturated([&](int i) {
-    return __float_as_int(fmaxf(fmaf(values[i], per_step, 0x1.8p23F), 0)) + (zero - 0x4b400000);
-  });
+// Before it is saturated. Ties go to even steps from the zero point, so that is added after the rounding. From
+// Ada and Hopper on, one instruction converts and packs two values.
+__device__ __forceinline__ int step_of(float value, float per_step, int zero) {
+  const float shifted = fmaf(value, per_step, 0x1.8p23F);
+#if __CUDA_ARCH__ >= 890
+  return __float2int_rn(shifted - (0x1.8p23F - static_cast<float>(zero)));
+#else
+  return __float_as_int(fmaxf(shifted, 0)) + (zero - 0x4b400000);
+#endif
 }
 
-// With a zero point of zero. From Ada and Hopper on, one instruction rounds and packs two values.
+__device__ __forceinline__ uint2 pack_steps(const float* values, float per_step, int zero) {
+  return pack_saturated([&](int i) { return step_of(values[i], per_step, zero); });
+}
+
+// With a zero point of zero.
 __device__ __forceinline__ uint2 pack_steps(const float* values, float per_step) {
 #if __CUDA_ARCH__ >= 890
   return pack_saturated([&](int i) { return __float2int_rn(values[i] * per_step); });

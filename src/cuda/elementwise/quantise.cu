@@ -84,6 +84,14 @@ std::optional<plan::Quantising> match_quantising(const Site& site) {
   return fits ? map : std::nullopt;
 }
 
+int rounding_after(const Start& start, int node) {
+  const ir::ValueId result = Site(start.layout, node).output().id();
+  const int reader = start.layout.sole_reader(result);
+  if (reader < 0 || start.taken[reader]) return -1;
+  const std::optional<plan::Quantising> map = match_quantising({start.layout, reader});
+  return map && map->x == result ? reader : -1;
+}
+
 std::function<Rounding()> bind_rounding(Binder& binder, const plan::Quantising& map) {
   const plan::Buffer factors =
       map.factors >= 0 ? float_constant(binder, binder.layout().graph.constant(map.factors)) : nullptr;

@@ -52,23 +52,42 @@ int repeat_shift(const ir::Graph& graph, const ir::Node& resize, int table, int6
   return shift;
 }
 
-Candidates offer_upsampled(const Start& start) {
+// A Conv whose residual repeats each pixel of `small` 2^shift times each way.
+struct Upsampled {
+  ConvSite conv;
+  ir::ValueId small;
+  int shift;
+};
+
+std::optional<Upsampled> find_upsampled(const Start& start) {
   const plan::Layout& layout = start.layout;
   const ir::Graph& graph = layout.graph;
   const ir::Node& resize = graph.nodes[start.node];
-  if (resize.as<ir::Resize>() == nullptr) return {};
+  if (!start.card.hopper_kernels || resize.as<ir::Resize>() == nullptr) return std::nullopt;
   const int reader = layout.sole_reader(resize.outputs[0]);
-  if (reader < 0 || start.taken[reader] || !suits_gemm(start.card, graph, graph.nodes[reader])) return {};
-  const GemmTerm conv(layout, reader);
+  if (reader < 0 || start.taken[reader] || graph.nodes[reader].as<ir::Conv>() == nullptr) return std::nullopt;
+  const ConvSite conv(layout, reader);
   const ir::ValueId small = resize.inputs[ir::Resize::kX];
   const Shape& shape = graph.shape(small);
   const int shift = repeat_shift(graph, resize, ir::Resize::kRows, shape[1]);
   if (conv.residual() != resize.outputs[0] || conv.input().id() == conv.residual() || shift == 0 ||
       shift != repeat_shift(graph, resize, ir::Resize::kColumns, shape[2]) ||
-      !has_aligned_rows(layout, small, conv.storage(), 8)) {
-    return {};
+      !has_aligned_rows(layout, small, graph.dtype(conv.residual()), 8)) {
+    return std::nullopt;
   }
-  Candidates candidates = offer_tilings(start.card, {{conv}, small, shift});
+  return Upsampled{conv, small, shift};
+}
+
+Candidates offer_upsampled(const Start& start) {
+  const std::optional<Upsampled> found = find_upsampled(start);
+  if (!found) return {};
+  const int reader = found->conv.index();
+  Candidates candidates;
+  if (found->conv.op().integer) {
+    candidates = hopper_integer_patches_for(start.card, found->conv, found->small, found->shift);
+  } else if (suits_gemm(start.card, start.layout.graph, found->conv.node())) {
+    candidates = offer_tilings(start.card, {{GemmTerm(found->conv)}, found->small, found->shift});
+  }
   for (Candidate& candidate : candidates) {
     candidate.step.nodes = {start.node, reader};
     candidate.step.kernel += "+upsample";

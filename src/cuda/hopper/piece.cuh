@@ -51,12 +51,15 @@ DARTER_DEVICE void write_piece(uint32_t piece, const uint32_t* pairs) {
     ptx::store_matrices(matrix_row(piece, sixteen), pairs + 4 * sixteen);
 }
 
+// The pixel that this one repeats, in an image of 2^shift times fewer rows and columns.
+DARTER_DEVICE int upsampled_source(int pixel, const Divisor& width, int shift) {
+  if (shift == 0) return pixel;
+  const int line = width.divide(pixel);
+  return (line >> shift) * (width.value() >> shift) + ((pixel - line * width.value()) >> shift);
+}
+
 DARTER_DEVICE const std::byte* residual_at(const GemmArguments& arguments, int pixel, int filter) {
-  if (const int shift = arguments.upsample_shift; shift > 0) {
-    const int line = arguments.width.divide(pixel);
-    pixel = (line >> shift) * (arguments.width.value() >> shift) +
-            ((pixel - line * arguments.width.value()) >> shift);
-  }
+  pixel = upsampled_source(pixel, arguments.width, arguments.upsample_shift);
   return bytes_of(arguments.epilogue.residual) +
          2 * (int64_t{pixel} * arguments.epilogue.residual_pitch + filter);
 }

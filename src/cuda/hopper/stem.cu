@@ -9,6 +9,7 @@
 // Barriers: one for the weights' copy, and one __syncthreads() for the patch.
 #include "cuda/common/launch.cuh"
 #include "cuda/common/ptx/wgmma.cuh"
+#include "cuda/common/steps.cuh"
 #include "cuda/hopper/epilogue.cuh"
 #include "cuda/hopper/stem.h"
 
@@ -130,19 +131,45 @@ DARTER_DEVICE void convolve_row(const StemArguments& arguments, const Block& blo
   });
 }
 
-DARTER_DEVICE uint32_t* output_at(const StemArguments& arguments, int image, int row, int column,
-                                  int filter) {
-  const int64_t pixel = (int64_t{image} * arguments.output_height + row) * arguments.output_width + column;
-  return reinterpret_cast<uint32_t*>(bytes_of(arguments.epilogue.y) +
-                                     2 * (pixel * arguments.epilogue.y_pitch + filter));
-}
+// Stores a lane's two neighbouring channels, as they are or rounded to u8.
+template <DType kType, bool kRounds>
+class Output {
+ public:
+  using Pair = std::conditional_t<kRounds, uint16_t, uint32_t>;
 
-template <DType kType>
+  DARTER_DEVICE Output(const StemArguments& arguments, int filter) : arguments_(arguments), filter_(filter) {
+    const Rounding& rounding = arguments.rounding;
+    if (kRounds && rounding.factors != nullptr && filter < arguments.filters)
+      factors_ = __ldg(reinterpret_cast<const float2*>(rounding.factors + filter));
+    factors_ = {factors_.x * rounding.per_step, factors_.y * rounding.per_step};
+  }
+
+  DARTER_DEVICE Pair* at(int image, int row, int column) const {
+    const int64_t pixel = (int64_t{image} * arguments_.output_height + row) * arguments_.output_width + column;
+    return reinterpret_cast<Pair*>(bytes_of(arguments_.epilogue.y) + sizeof(Pair) / 2 * (pixel * arguments_.epilogue.y_pitch + filter_));
+  }
+
+  DARTER_DEVICE Pair stored(uint32_t pair) const {
+    if constexpr (!kRounds) return pair;
+    const float2 values = unpack_pair<kType>(pair);
+    // Unlike step_of(), this lets the zero point decide ties, which the products' rounding has moved anyway.
+    const auto zero = static_cast<float>(arguments_.rounding.zero);
+    return pack_two_saturated(__float2int_rn(fmaf(values.x, factors_.x, zero)), __float2int_rn(fmaf(values.y, factors_.y, zero)));
+  }
+
+ private:
+  const StemArguments& arguments_;
+  const int filter_;
+  float2 factors_{1, 1};
+};
+
+template <DType kType, bool kRounds>
 DARTER_DEVICE void convolve(const StemArguments& arguments, const Block& block, int warp) {
   const int warps_a_row = 4 / arguments.stacked_rows;
   const int filter = block.first_filter + warp % warps_a_row * 16 + ptx::lane_index() / 4 * 2;
   const int column = block.column + ptx::lane_index() % 4 * 2;
   const float2 bias = __ldg(reinterpret_cast<const float2*>(arguments.epilogue.bias + filter));
+  const Output<kType, kRounds> output(arguments, filter);
   const int end = min(block.row + arguments.block_rows, arguments.output_height);
 #pragma unroll 1
   for (int first = block.row + warp / 4 * arguments.stacked_rows; first < end;
@@ -151,21 +178,22 @@ DARTER_DEVICE void convolve(const StemArguments& arguments, const Block& block, 
     convolve_row<kType>(arguments, block, first, bias, pairs);
     const int row = first + warp % 4 / warps_a_row;
     const int columns = row < end && filter < arguments.filters ? arguments.output_width - column : 0;
-    uint32_t* to = output_at(arguments, block.image, row, column, filter);
+    auto* to = output.at(block.image, row, column);
     const int pitch = ptx::opaque(arguments.epilogue.y_pitch / 2);
 #pragma unroll
     for (int i = 0; i < 2 * kGroups; ++i) {
       const int offset = i / 2 * 8 + i % 2;
-      if (offset < columns) to[offset * pitch] = pairs[i];
+      if (offset < columns) to[offset * pitch] = output.stored(pairs[i]);
     }
   }
 }
 
-template <DType kType>
+template <DType kType, bool kRounds>
 DARTER_DEVICE void convolve_and_pool(const StemArguments& arguments, const Block& block, int warp) {
   const int lane = ptx::lane_index();
   const int filter = block.first_filter + warp % 4 * 16 + lane / 4 * 2;
   const float2 bias = __ldg(reinterpret_cast<const float2*>(arguments.epilogue.bias + filter));
+  const Output<kType, kRounds> output(arguments, filter);
   const int half = (arguments.block_rows + 1) / 2;
   const int begin = block.row + warp / 4 * half;
   const int end = min(min(begin + half, block.row + arguments.block_rows), arguments.output_height);
@@ -190,7 +218,7 @@ DARTER_DEVICE void convolve_and_pool(const StemArguments& arguments, const Block
     };
     // An even row ends one window and begins the next.
     const bool ends = i > 0 && i % 2 == 0;
-    uint32_t* to = output_at(arguments, block.image, begin + i / 2 - 1, block.column + lane % 4, filter);
+    auto* to = output.at(block.image, begin + i / 2 - 1, block.column + lane % 4);
     const int pitch = ptx::opaque(arguments.epilogue.y_pitch / 2);
     const int stored = ends ? columns - lane % 4 : 0;
     uint32_t even = pixel(0, 0);
@@ -200,14 +228,14 @@ DARTER_DEVICE void convolve_and_pool(const StemArguments& arguments, const Block
       const uint32_t third = __shfl_sync(~0U, lane % 4 == 0 ? next_even : even, lane + 1, 4);
       const uint32_t across = larger_pair<kType>(larger_pair<kType>(even, pixel(group, 1)), third);
       const uint32_t window = larger_pair<kType>(running[group], across);
-      if (4 * group < stored) to[4 * group * pitch] = window;
+      if (4 * group < stored) to[4 * group * pitch] = output.stored(window);
       running[group] = ends ? across : window;
       even = next_even;
     }
   }
 }
 
-template <DType kType, bool kPooled>
+template <DType kType, bool kPooled, bool kRounds>
 __global__ void __launch_bounds__(kBlock, 2) stem(const __grid_constant__ StemArguments arguments) {
   extern __shared__ __align__(1024) std::byte shared[];
   release_dependents();
@@ -233,10 +261,16 @@ __global__ void __launch_bounds__(kBlock, 2) stem(const __grid_constant__ StemAr
   __syncthreads();
   ptx::wait(barrier, 0);
   if constexpr (kPooled) {
-    convolve_and_pool<kType>(arguments, block, ptx::warp_index());
+    convolve_and_pool<kType, kRounds>(arguments, block, ptx::warp_index());
   } else {
-    convolve<kType>(arguments, block, ptx::warp_index());
+    convolve<kType, kRounds>(arguments, block, ptx::warp_index());
   }
+}
+
+template <DType kType>
+auto* kernel_for(const StemArguments& arguments) {
+  if (arguments.epilogue.y.dtype == DType::u8) return arguments.pooled ? stem<kType, true, true> : stem<kType, false, true>;
+  return arguments.pooled ? stem<kType, true, false> : stem<kType, false, false>;
 }
 
 }  // namespace
@@ -245,9 +279,7 @@ void launch_stem(DType dtype, const StemArguments& arguments, int images, cudaSt
   const int across = arguments.pooled ? kStemPooledColumns : kStemColumns;
   const int blocks = images * arguments.filter_tiles * ((arguments.output_width + across - 1) / across) *
                      ((arguments.output_height + arguments.block_rows - 1) / arguments.block_rows);
-  const auto kernel = dtype == DType::f16
-                          ? (arguments.pooled ? stem<DType::f16, true> : stem<DType::f16, false>)
-                          : (arguments.pooled ? stem<DType::bf16, true> : stem<DType::bf16, false>);
+  const auto kernel = dtype == DType::f16 ? kernel_for<DType::f16>(arguments) : kernel_for<DType::bf16>(arguments);
   launch(kernel, {dim3(blocks), dim3(kBlock), static_cast<size_t>(arguments.shared_bytes())}, stream,
          arguments);
 }

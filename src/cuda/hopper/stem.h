@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "cuda/common/epilogue.h"
+#include "cuda/elementwise/quantise.h"
 
 namespace darter::cuda {
 
@@ -29,6 +30,7 @@ struct StemArguments {
   int stacked_rows;         // Output rows that one product gives, when the filters do not fill its 64 rows.
   int taps_y, steps_a_tap;  // taps_y covers all the stacked rows.
   Epilogue epilogue;        // Its y is the pool's result, if there is one.
+  Rounding rounding;        // If that is u8.
 
   bool pooled;
   int pool_pad_y, pool_pad_x;

@@ -112,9 +112,11 @@ Array pack_weights(const ConvSite& conv, const StemArguments& arguments) {
   return packed;
 }
 
-Launcher bind_stem(const Card& card, const ConvSite& conv, int pool_index, Binder& binder) {
+// The pool and the rounding are nodes, or -1.
+Launcher bind_stem(const Card& card, const ConvSite& conv, int pool_index, int rounding_index,
+                   Binder& binder) {
   const Operand x = conv.input();
-  const Site last(conv.layout(), std::max(conv.index(), pool_index));
+  const Site last(conv.layout(), std::max({conv.index(), pool_index, rounding_index}));
   const Operand y = last.output();
   binder.use(x.id());
 
@@ -125,8 +127,9 @@ Launcher bind_stem(const Card& card, const ConvSite& conv, int pool_index, Binde
   arguments.column_stride = x.strides()[2];
   arguments.channel_stride = x.strides()[3];
   if (arguments.pooled) {
-    arguments.pool_pad_y = last.op<ir::Pool>().window.pad_begin[0];
-    arguments.pool_pad_x = last.op<ir::Pool>().window.pad_begin[1];
+    const ir::Window& pool = Site(conv.layout(), pool_index).op<ir::Pool>().window;
+    arguments.pool_pad_y = pool.pad_begin[0];
+    arguments.pool_pad_x = pool.pad_begin[1];
   }
   arguments.output_height = y.extent(1);
   arguments.output_width = y.extent(2);
@@ -142,6 +145,7 @@ Launcher bind_stem(const Card& card, const ConvSite& conv, int pool_index, Binde
     return padded;
   });
   const BoundEpilogue epilogue(binder, conv, bias, -1);
+  const auto rounding = rounding_index >= 0 ? bind_rounding(binder, match_quantising(last).value()) : nullptr;
 
   return [=](const Addresses& addresses, cudaStream_t stream) {
     StemArguments bound = arguments;
@@ -150,6 +154,7 @@ Launcher bind_stem(const Card& card, const ConvSite& conv, int pool_index, Binde
     bound.epilogue = epilogue.at(addresses);
     bound.epilogue.y = y.at(addresses);
     bound.epilogue.y_pitch = y.pitch();
+    if (rounding) bound.rounding = rounding();
     launch_stem(conv.storage(), bound, y.extent(0), stream);
   };
 }
@@ -157,9 +162,15 @@ Launcher bind_stem(const Card& card, const ConvSite& conv, int pool_index, Binde
 Candidate offer(const Start& start) {
   const ConvSite conv(start.site());
   const int pool = find_pool(start.layout, conv.node(), start.taken);
-  return {
-      pool < 0 ? plan::Step{{start.node}, "hopper_stem"} : plan::Step{{start.node, pool}, "hopper_stem_pool"},
-      [=, card = start.card](Binder& binder) { return bind_stem(card, conv, pool, binder); }};
+  plan::Step step =
+      pool < 0 ? plan::Step{{start.node}, "hopper_stem"} : plan::Step{{start.node, pool}, "hopper_stem_pool"};
+  const int rounding = rounding_after(start, step.nodes.back());
+  if (rounding >= 0) {
+    step.nodes.push_back(rounding);
+    step.kernel += "+quantise";
+  }
+  return {step,
+          [=, card = start.card](Binder& binder) { return bind_stem(card, conv, pool, rounding, binder); }};
 }
 
 }  // namespace

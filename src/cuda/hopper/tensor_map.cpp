@@ -47,7 +47,8 @@ CUtensorMap tiled_map(const Card& card, void* data, const Axes& axes, int rank, 
   const auto steps = list<cuuint32_t>(1, box.step, 1, 1);
   const CUtensorMapSwizzle swizzle = box.channels == 64   ? CU_TENSOR_MAP_SWIZZLE_128B
                                      : box.channels == 32 ? CU_TENSOR_MAP_SWIZZLE_64B
-                                                          : CU_TENSOR_MAP_SWIZZLE_32B;
+                                     : box.channels == 16 ? CU_TENSOR_MAP_SWIZZLE_32B
+                                                          : CU_TENSOR_MAP_SWIZZLE_NONE;
   CUtensorMap map{};
   const CUresult status =
       encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, rank, data, axes.extents.data(), axes.strides.data(),

@@ -13,7 +13,13 @@ namespace darter::cuda {
 // Whether an im2col map can express the window.
 bool fits_im2col(const ir::Window& window, const Clips& clips = {});
 
-// Of 16, 32 or 64 channels. Its columns lie `step` pixels apart in the image.
+// To the copy engine, a u8 image has 16-bit pairs of channels.
+inline ImageView in_pairs(const ImageView& image) {
+  return {image.n, image.h, image.w, image.c / 2, image.pitch / 2};
+}
+
+// Of 16, 32 or 64 channels, or of 8, which are not swizzled. Its columns lie `step` pixels apart in the
+// image.
 struct Box {
   int channels, width, height, step;
 };

@@ -29,17 +29,21 @@ class Finisher {
 
   // For a kernel that has the registers to hold it while the products run.
   __device__ __forceinline__ void fetch_early(Residual& residual) const {
-    if (epilogue_.has_residual() && channels_.count > 0 && channels_.are_whole()) fetch(residual);
+    if (epilogue_.has_residual() && channels_.count > 0 && channels_.are_whole()) has_steps() ? fetch_steps(residual) : fetch_floats(residual);
   }
   __device__ __forceinline__ void operator()(Sums& sums, const Residual& residual) const {
-    finish(sums, [&](float factor) { add(residual, factor, sums); });
+    finish(sums, [&](float factor) { has_steps() ? add_steps(residual, factor, sums) : add_floats(residual, factor, sums); });
   }
 
   __device__ __forceinline__ void operator()(Sums& sums) const {
+    // A residual in u8 takes few enough registers to be on its way while the sums are scaled.
+    Residual steps = {};
+    if (has_steps() && epilogue_.has_residual() && channels_.count > 0) fetch_steps(steps);
     finish(sums, [&](float factor) {
-      Residual residual;
-      fetch(residual);
-      add(residual, factor, sums);
+      if (has_steps()) return add_steps(steps, factor, sums);
+      Residual floats;
+      fetch_floats(floats);
+      add_floats(floats, factor, sums);
     });
   }
 
@@ -109,26 +113,27 @@ class Finisher {
     }
   }
 
-  __device__ __forceinline__ void fetch(Residual& residual) const {
-    if (has_steps() && has_whole_runs()) {
+  __device__ __forceinline__ void fetch_steps(Residual& residual) const {
+    if (has_whole_runs()) {
       each_source<uint8_t>([&](int row, int vector, const uint8_t* from) {
         if (vector % 2 == 0) residual[row][vector].low = __ldcg(reinterpret_cast<const uint4*>(from));
         if (vector % 2 == 1) residual[row][vector].low = {};
       });
-    } else if (has_steps()) {
+    } else {
       each_source<uint8_t>([&](int row, int vector, const uint8_t* from) {
         const uint2 bits = __ldcg(reinterpret_cast<const uint2*>(from));
         uint4& pair = residual[row][vector & ~1].low;
         residual[row][vector].low = {};
         pair = vector % 2 == 0 ? uint4{bits.x, bits.y} : uint4{pair.x, pair.y, bits.x, bits.y};
       });
-    } else {
-      each_source<Bits>([&](int row, int vector, const Bits* from) {
-        residual[row][vector].low = __ldcg(reinterpret_cast<const uint4*>(from));
-        if (kType == DType::f32)
-          residual[row][vector].high = __ldcg(reinterpret_cast<const uint4*>(from) + 1);
-      });
     }
+  }
+
+  __device__ __forceinline__ void fetch_floats(Residual& residual) const {
+    each_source<Bits>([&](int row, int vector, const Bits* from) {
+      residual[row][vector].low = __ldcg(reinterpret_cast<const uint4*>(from));
+      if (kType == DType::f32) residual[row][vector].high = __ldcg(reinterpret_cast<const uint4*>(from) + 1);
+    });
   }
 
   __device__ __forceinline__ void add_ragged(Sums& sums) const {
@@ -141,33 +146,36 @@ class Finisher {
     });
   }
 
-  __device__ __forceinline__ void add(const Residual& residual, float factor, Sums& sums) const {
-    const auto add_all = [&](float weight, auto unpack) {
+  template <class Unpack>
+  __device__ __forceinline__ static void add(const Residual& residual, float weight, Sums& sums, Unpack unpack) {
 #pragma unroll
-      for (int run = 0; run < kRows * kVectors; ++run) {
-        float terms[kVector];
-        unpack(residual[run % kRows], run / kRows, terms);
+    for (int run = 0; run < kRows * kVectors; ++run) {
+      float terms[kVector];
+      unpack(residual[run % kRows], run / kRows, terms);
 #pragma unroll
-        for (int i = 0; i < kVector; ++i) {
-          float& sum = sum_at(sums, run % kRows, run / kRows * kVector + i);
-          sum = fmaf(terms[i], weight, sum);
-        }
+      for (int i = 0; i < kVector; ++i) {
+        float& sum = sum_at(sums, run % kRows, run / kRows * kVector + i);
+        sum = fmaf(terms[i], weight, sum);
       }
+    }
+  }
+
+  // Two vectors of u8 share a place.
+  __device__ __forceinline__ void add_steps(const Residual& residual, float factor, Sums& sums) const {
+    add(residual, factor * epilogue_.residual_grid.step, sums, [&](const auto& row, int vector, float* terms) {
+      const uint4& pair = row[vector & ~1].low;
+      unpack_steps(vector % 2 == 0 ? uint2{pair.x, pair.y} : uint2{pair.z, pair.w}, {1, epilogue_.residual_grid.zero}, terms);
+    });
+  }
+
+  __device__ __forceinline__ void add_floats(const Residual& residual, float factor, Sums& sums) const {
+    const auto add_all = [&](DType type) {
+      add(residual, factor, sums, [&](const auto& row, int vector, float* terms) { row[vector].unpack(type, terms); });
     };
-    const auto add_floats = [&](DType type) {
-      add_all(factor, [&](const auto& row, int vector, float* terms) { row[vector].unpack(type, terms); });
-    };
-    if constexpr (!kIsInteger) {
-      add_floats(kType);
-    } else if (has_steps()) {
-      // Two vectors of u8 share a place.
-      add_all(factor * epilogue_.residual_grid.step, [&](const auto& row, int vector, float* terms) {
-        const uint4& pair = row[vector & ~1].low;
-        unpack_steps(vector % 2 == 0 ? uint2{pair.x, pair.y} : uint2{pair.z, pair.w},
-                     {1, epilogue_.residual_grid.zero}, terms);
-      });
+    if constexpr (kIsInteger) {
+      epilogue_.residual.dtype == DType::f16 ? add_all(DType::f16) : add_all(DType::bf16);
     } else {
-      epilogue_.residual.dtype == DType::f16 ? add_floats(DType::f16) : add_floats(DType::bf16);
+      add_all(kType);
     }
   }
 

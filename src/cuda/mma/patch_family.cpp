@@ -27,15 +27,6 @@ int find_pool(const Start& start, const ConvSite& conv, int filters) {
   return fits(0) && fits(1) && y.dtype() == conv.storage() && y.is_rows() && y.has_vectors() ? reader : -1;
 }
 
-// The Map that rounds the pool's result to u8, or -1.
-int find_rounding(const Start& start, int pool) {
-  const ir::ValueId result = Site(start.layout, pool).output().id();
-  const int reader = start.layout.sole_reader(result);
-  if (reader < 0 || start.taken[reader]) return -1;
-  const std::optional<plan::Quantising> map = match_quantising({start.layout, reader});
-  return map && map->x == result ? reader : -1;
-}
-
 int filter_groups(const MmaShape& conv) { return round_up(conv.filters, 64) / kOrderedFilters; }
 
 // `rows` is [K, taps * padded channels of a bundle]. See MmaPatchWeights.
@@ -116,8 +107,8 @@ void offer_mma_patches(const Start& start, const MmaShape& product, Candidates& 
   const int reach = std::max({window.stride[0], window.stride[1], window.dilation[0], window.dilation[1]});
   if (product.dtype == DType::f32 || (is_integer && shape.gathered) ||
       (x.dtype() != DType::f32 && x.dtype() != product.dtype) ||
-      (window.size[0] * window.size[1] == 1 && !shape.gathered) ||
-      shape.slices() > kMmaPatchMostSlices || reach > 32 || (window.is_pointwise() && !x.is_rows())) {
+      (window.size[0] * window.size[1] == 1 && !shape.gathered) || shape.slices() > kMmaPatchMostSlices ||
+      reach > 32 || (window.is_pointwise() && !x.is_rows())) {
     return;
   }
   const auto offer = [&](const std::vector<int>& nodes, const std::string& suffix, double bound) {
@@ -139,7 +130,7 @@ void offer_mma_patches(const Start& start, const MmaShape& product, Candidates& 
   const double apart =
       std::ranges::min(candidates, {}, &Candidate::microseconds).microseconds * (1 + kPoolShare) +
       kPoolMicroseconds;
-  const int rounding = find_rounding(start, pool);
+  const int rounding = rounding_after(start, pool);
   rounding < 0 ? offer({start.node, pool}, "+pool", apart)
                : offer({start.node, pool, rounding}, "+pool+quantise", apart);
 }

@@ -7,6 +7,7 @@
 #include "cuda/choice/families.h"
 #include "cuda/common/element.cuh"
 #include "cuda/common/indexing.cuh"
+#include "cuda/indexing/ranking.cuh"
 
 namespace darter::cuda {
 namespace {
@@ -138,6 +139,38 @@ __global__ void __launch_bounds__(kThreads) reduce_vectors(const __grid_constant
   store_floats<kVector>(args.y, share.result * kVector, sums.values);
 }
 
+// The positions of floats' extremes. A run of kWidth lies along the reduced axis.
+template <int kWidth>
+__global__ void __launch_bounds__(kThreads) locate_extremes(const __grid_constant__ ReduceArguments args) {
+  const Share share(args.geometry);
+  const float sign = args.kind == Kind::arg_max ? 1 : -1;
+  begin_kernel();
+  uint32_t best = 0;  // Below every float.
+  int position = 0;
+  for (int done = 0; done < share.count; done += kInFlight) {
+    Fetched<kWidth> fetched[kInFlight];
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      if (done + i < share.count) fetched[i].fetch(args.x, (share.first + (done + i) * share.step) * kWidth);
+    }
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      if (done + i >= share.count) continue;
+      float values[kWidth];
+      fetched[i].unpack(args.x.dtype, values);
+#pragma unroll
+      for (int c = 0; c < kWidth; ++c) {
+        const uint32_t rank = sortable(sign * values[c]);
+        if (rank > best) position = (share.position + (done + i) * share.stride) * kWidth + c;
+        best = max(best, rank);
+      }
+    }
+  }
+  uint64_t key = make_key(best, position);
+  combine_lanes(args.geometry, key, [](uint64_t& own, uint64_t other) { own = max(own, other); });
+  if (share.result >= 0) element<int64_t>(args.y, share.result) = position_of(key);
+}
+
 template <class T>
 struct Contender {
   T value;
@@ -210,7 +243,7 @@ struct Pass {
 
   Pass(const AxisSplit& axes, Kind kind, bool aligned_floats, bool may_cut) : split(axes) {
     constexpr int kEnoughBlocks = 256, kBlocksWhenCut = 8192, kLeastPerLane = 16;
-    vectors = aligned_floats && (kind == Kind::sum || kind == Kind::mean || kind == Kind::max) &&
+    vectors = aligned_floats && (kind == Kind::sum || kind == Kind::mean || kind == Kind::max || (kind >= Kind::arg_min && split.inner == 1)) &&
               (split.inner == 1 ? split.extent : split.inner) % kVector == 0;
     const int64_t extent = vectors && split.inner == 1 ? split.extent / kVector : split.extent;
     const int64_t columns = vectors && split.inner > 1 ? split.inner / kVector : split.inner;
@@ -241,9 +274,12 @@ struct Pass {
   AxisSplit result() const { return {split.outer, geometry.parts.value(), split.inner}; }
 
   void enqueue(Tensor x, Tensor y, Kind kind, int divisor, bool squares, cudaStream_t stream) const {
-    const auto kernel = vectors ? (kind == Kind::max ? reduce_vectors<true> : reduce_vectors<false>)
-                                : for_type(x.dtype, reduce_elements<float>, reduce_elements<double>,
-                                           reduce_elements<int64_t>);
+    auto kernel = for_type(x.dtype, reduce_elements<float>, reduce_elements<double>, reduce_elements<int64_t>);
+    if (kind >= Kind::arg_min && fits_f32(x.dtype)) {
+      kernel = vectors ? locate_extremes<kVector> : locate_extremes<1>;
+    } else if (vectors) {
+      kernel = kind == Kind::max ? reduce_vectors<true> : reduce_vectors<false>;
+    }
     launch(kernel, {blocks, kThreads}, stream, {x, y, geometry, kind, divisor, split.inner == 1, squares});
   }
 };
@@ -299,7 +335,7 @@ Candidates offer_sum_of_squares(const Start& start) {
   const Site reduce(start.layout, reader);
   const Operand x = map.input();
   if (!reduce.node().as<ir::Reduce>() || reduce.input().id() != map.output().id() || !x.is_rows() ||
-      x.shape().empty() || x.pitch() != x.channels() || !first_pass(reduce, x).vectors) {
+      x.shape().empty() || x.pitch() != x.channels() || reduce.op<ir::Reduce>().kind >= Kind::arg_min || !first_pass(reduce, x).vectors) {
     return {};
   }
   const auto bind = [=](Binder& binder) -> Launcher {

@@ -1,5 +1,7 @@
 #include "vision/postprocess/candidates.h"
 
+#include <algorithm>
+
 namespace darter::vision {
 namespace {
 
@@ -38,9 +40,37 @@ ValueId corners_of_cells(ref::Builder& builder, ValueId boxes, Size input, const
   return corners(builder, builder.map(Fn::add, {offsets, origin}), sizes);
 }
 
-// The classes lie along `axis`, where they are reduced without being moved first.
+// A copy, since adding a node moves the others. It has no operands if no node makes the value.
+ir::Node maker_of(const ref::Builder& builder, ValueId id) {
+  const std::vector<ir::Node>& nodes = builder.graph().nodes;
+  const auto found = std::ranges::find_if(nodes, [&](const ir::Node& node) { return node.outputs[0] == id; });
+  return found != nodes.end() ? *found : ir::Node{};
+}
+
+// A slice of the table. Where the model joins its table from parts, it comes from one of those, so that the
+// table need never be written.
+ValueId cut(ref::Builder& builder, ValueId table, int axis, int64_t first, int64_t count) {
+  const ir::Node maker = maker_of(builder, table);
+  if (const auto* concat = maker.as<ir::Concat>(); concat != nullptr && concat->axis == axis) {
+    int64_t start = first;
+    for (const ValueId part : maker.inputs) {
+      const int64_t extent = builder.shape(part)[axis];
+      if (start >= 0 && start + count <= extent) return builder.slice(part, axis, start, count);
+      start -= extent;
+    }
+  }
+  return builder.slice(table, axis, first, count);
+}
+
+// The classes lie along `axis`, where they are reduced without being moved first. A sigmoid keeps their
+// order, so only the best needs one.
 void take_best_class(ref::Builder& builder, ValueId scores, int axis, Candidates& found) {
+  const ir::Node maker = maker_of(builder, scores);
+  const auto* map = maker.as<ir::Map>();
+  const bool squashes = map != nullptr && map->links.size() == 1 && map->links[0].fn == Fn::sigmoid;
+  if (squashes) scores = maker.inputs[0];
   found.scores = as_column(builder, builder.add(ir::Reduce{ir::Reduce::Kind::max, axis, axis}, {scores}));
+  if (squashes) found.scores = builder.add(maker.op, {found.scores});
   found.ids = as_column(builder, builder.add(ir::Reduce{ir::Reduce::Kind::arg_max, axis, axis}, {scores}));
 }
 
@@ -48,7 +78,7 @@ Candidates table_candidates(ref::Builder& builder, const Head& head, Size input)
   const ValueId table = builder.graph().outputs[head.table].value;
   const int axis = head.transposed ? 1 : 2;
   const auto columns = [&](int64_t first, int64_t count) {
-    const ValueId part = builder.slice(table, axis, first, count);
+    const ValueId part = cut(builder, table, axis, first, count);
     return head.transposed ? builder.transpose(part, {0, 2, 1}) : part;
   };
   Candidates found;
@@ -64,7 +94,7 @@ Candidates table_candidates(ref::Builder& builder, const Head& head, Size input)
     found.ids = columns(5, 1);
   } else {
     const bool objectness = head.layout == Layout::yolov5 || head.layout == Layout::yolox;
-    take_best_class(builder, builder.slice(table, axis, objectness ? 5 : 4, head.classes), axis, found);
+    take_best_class(builder, cut(builder, table, axis, objectness ? 5 : 4, head.classes), axis, found);
     if (objectness) found.scores = builder.map(Fn::mul, {found.scores, columns(4, 1)});
   }
   if (head.task != TaskKind::detect)

@@ -1,10 +1,11 @@
-// Preprocessing on the GPU. In both kernels a thread owns one output pixel, and the grid's third axis is the
-// picture. Both filter vertically and then horizontally, so they give the same bits.
+// Preprocessing on the GPU. In both kernels the grid's third axis is the picture. Both filter vertically and
+// then horizontally, so they give the same bits.
 //
-// Under a small filter, each thread reads its own samples. A block is a rectangle of pixels, whose common
-// samples stay in L1, and there are no barriers.
+// Under a small filter, a thread owns a few pixels of one column, and has the loads for all of them in flight
+// together. A block is a rectangle of pixels, whose common samples stay in L1. A warp's results pass through
+// shared memory, behind a __syncwarp, so that it stores whole vectors.
 //
-// Under a large one, a block is a piece of a row. For each plane, it first filters the source columns under
+// Under a large one, a block is a piece of a row, with a thread for each pixel. For each plane, it first filters the source columns under
 // its pixels vertically into a line of floats in shared memory, each thread taking one 32-bit word of every
 // source row, so that reads are coalesced. Then each thread filters that line horizontally. A line too long
 // for shared memory is taken in chunks. The two __syncthreads of a chunk hand the line over and back.
@@ -16,6 +17,7 @@
 
 #include "base/dtype.h"
 #include "base/shape.h"
+#include "cuda/common/element.cuh"
 #include "cuda/error.h"
 #include "vision/preprocess/kernels.h"
 #include "vision/preprocess/tone.h"
@@ -26,7 +28,8 @@ namespace {
 constexpr int kThreads = 256;
 constexpr int kChunkSamples = 3072;  // A multiple of four, and of every number of channels.
 constexpr int kPicturesPerLaunch = 64;
-constexpr int kPatchColumns = 32, kPatchRows = kThreads / kPatchColumns;
+constexpr int kPatchColumns = 32, kPatchWarps = 4;
+constexpr int kThreadRows = 4, kPatchRows = kPatchWarps * kThreadRows;
 
 // The resamplings travel as the kernel's argument, since a copy would queue behind the uploads of frames.
 struct Batch {
@@ -34,6 +37,7 @@ struct Batch {
   const float* tables;
   void* output;
   DType dtype;
+  bool has_vectors;  // The output is aligned, and has three channels of 16 bits.
   Resampling resamplings[kPicturesPerLaunch];
 };
 
@@ -121,43 +125,52 @@ __device__ float3 resample_plane(const Resampling& resampling, const PlaneTaps& 
   return sum;
 }
 
-__device__ void store(const Batch& batch, size_t index, float value) {
-  if (batch.dtype == DType::f16) {
-    static_cast<__half*>(batch.output)[index] = __float2half(value);
-  } else if (batch.dtype == DType::bf16) {
-    static_cast<__nv_bfloat16*>(batch.output)[index] = __float2bfloat16(value);
-  } else {
-    static_cast<float*>(batch.output)[index] = value;
-  }
+__device__ uint16_t narrowed(DType dtype, float value) {
+  return dtype == DType::f16 ? __half_as_ushort(__float2half(value)) : __bfloat16_as_ushort(__float2bfloat16(value));
 }
 
 template <int kChannels>
-__device__ float3 gather_plane(const Resampling& resampling, const PlaneTaps& plane, const float* tables,
-                               int x, int y) {
+__device__ void gather_plane(const Resampling& resampling, const PlaneTaps& plane, const float* tables, int x,
+                             const int (&ys)[kThreadRows], float3 (&found)[kThreadRows]) {
+  // A byte's bits are those of a float 2^149 times as small, so with larger weights it needs no conversion.
+  constexpr float kRowGain = 0x1p125F, kColumnGain = 0x1p24F;
   const float* x_table = tables + plane.x.offset + x;
-  const float* y_table = tables + plane.y.offset + y;
-  const uint8_t* corner = plane.data + static_cast<ptrdiff_t>(__ldg(y_table)) * plane.pitch +
-                          static_cast<int>(__ldg(x_table)) * kChannels;
-  float sums[3] = {};
-#pragma unroll 1
-  for (int column = 0; column < plane.x.count; column += 2, corner += 2 * kChannels) {
-    const bool has_two = column + 1 < plane.x.count;
-    const float first = __ldg(x_table + (column + 1) * resampling.width);
-    const float second = has_two ? __ldg(x_table + (column + 2) * resampling.width) : 0;
-    float pair[2 * kChannels] = {};
-    const uint8_t* source = corner;
-#pragma unroll 2
-    for (int row = 0; row < plane.y.count; ++row, source += plane.pitch) {
-      const float weight = __ldg(y_table + (row + 1) * resampling.height);
+  const float* y_table = tables + plane.y.offset;
+  const uint8_t* corners[kThreadRows];
+  const int left = static_cast<int>(__ldg(x_table)) * kChannels;
 #pragma unroll
-      for (int i = 0; i < 2 * kChannels; ++i) {
-        if (i < kChannels || has_two) pair[i] += weight * unpack(__ldg(source + i), 0x7440);
+  for (int i = 0; i < kThreadRows; ++i)
+    corners[i] = plane.data + (int64_t{static_cast<int>(__ldg(y_table + ys[i]))} * plane.pitch + left);
+  float sums[kThreadRows][3] = {};
+#pragma unroll 1
+  for (int column = 0; column < plane.x.count; column += 2) {
+    const bool has_two = column + 1 < plane.x.count;
+    const float first = __ldg(x_table + (column + 1) * resampling.width) * kColumnGain;
+    const float second = has_two ? __ldg(x_table + (column + 2) * resampling.width) * kColumnGain : 0;
+    float pairs[kThreadRows][2 * kChannels] = {};
+    const float* weights = y_table;
+#pragma unroll 1
+    for (int row = 0; row < plane.y.count; ++row) {
+      weights += resampling.height;
+#pragma unroll
+      for (int i = 0; i < kThreadRows; ++i) {
+        const float weight = __ldg(cuda::moved(weights, ys[i], sizeof(float))) * kRowGain;
+        const uint8_t* source = cuda::moved(corners[i], row, plane.pitch);
+#pragma unroll
+        for (int j = 0; j < 2 * kChannels; ++j) {
+          if (j < kChannels || has_two) pairs[i][j] += weight * __uint_as_float(__ldg(source + j));
+        }
       }
     }
 #pragma unroll
-    for (int i = 0; i < 2 * kChannels; ++i) sums[i % kChannels] += (i < kChannels ? first : second) * pair[i];
+    for (int i = 0; i < kThreadRows; ++i) {
+      corners[i] += 2 * kChannels;
+#pragma unroll
+      for (int j = 0; j < 2 * kChannels; ++j) sums[i][j % kChannels] += (j < kChannels ? first : second) * pairs[i][j];
+    }
   }
-  return {sums[0], sums[1], sums[2]};
+#pragma unroll
+  for (int i = 0; i < kThreadRows; ++i) found[i] = {sums[i][0], sums[i][1], sums[i][2]};
 }
 
 __device__ void join(float3& components, int plane, float3 found) {
@@ -166,40 +179,102 @@ __device__ void join(float3& components, int plane, float3 found) {
   if (plane == 2) components.z = found.x;
 }
 
-__device__ void finish(const Batch& batch, int row, int column, bool covered, float3 components) {
+// A pixel as the model takes it. With one channel, only the first value counts.
+struct Pixel {
+  float values[3];
+};
+
+// `covered` has a bit for each pixel that shows the picture.
+template <int kCount>
+__device__ void normalise(const Batch& batch, unsigned covered, const float3 (&components)[kCount], Pixel (&pixels)[kCount]) {
   const Resampling& resampling = batch.resamplings[blockIdx.z];
-  float rgb[3];
+  float rgb[kCount][3];
 #pragma unroll
-  for (int i = 0; i < 3; ++i) {
-    rgb[i] = fminf(fmaxf(resampling.to_rgb.apply(i, components.x, components.y, components.z), 0), 255);
+  for (int i = 0; i < 3 * kCount; ++i) {
+    const float3& own = components[i / 3];
+    rgb[i / 3][i % 3] = fminf(fmaxf(resampling.to_rgb.apply(i % 3, own.x, own.y, own.z), 0), 255);
   }
-  if (resampling.tone_curves >= 0) map_tones(batch.tables + resampling.tone_curves, rgb[0], rgb[1], rgb[2]);
-  const Normalisation& normalisation = batch.normalisation;
-  const size_t pixel = size_t{blockIdx.z} * resampling.rows * resampling.columns + row * resampling.row_step +
-                       column * resampling.column_step;
-  for (int channel = 0; channel < normalisation.channels; ++channel) {
-    store(batch, pixel * normalisation.channels + channel,
-          covered ? normalisation.from_rgb.apply(channel, rgb[0], rgb[1], rgb[2])
-                  : normalisation.fill[channel]);
+  if (resampling.tone_curves >= 0) {
+#pragma unroll
+    for (auto& [red, green, blue] : rgb) map_tones(batch.tables + resampling.tone_curves, red, green, blue);
+  }
+#pragma unroll
+  for (int i = 0; i < 3 * kCount; ++i) {
+    const auto& [red, green, blue] = rgb[i / 3];
+    pixels[i / 3].values[i % 3] = (covered >> i / 3 & 1) != 0 ? batch.normalisation.from_rgb.apply(i % 3, red, green, blue) : batch.normalisation.fill[i % 3];
+  }
+}
+
+// Of the pixel's first element in the output.
+__device__ size_t index_of(const Batch& batch, int row, int column) {
+  const Resampling& resampling = batch.resamplings[blockIdx.z];
+  return (size_t{blockIdx.z} * resampling.rows * resampling.columns + row * resampling.row_step +
+          column * resampling.column_step) * batch.normalisation.channels;
+}
+
+__device__ void store(const Batch& batch, int row, int column, const Pixel& pixel) {
+  const size_t first = index_of(batch, row, column);
+#pragma unroll
+  for (int i = 0; i < 3 && i < batch.normalisation.channels; ++i) {
+    if (batch.dtype == DType::f32) {
+      static_cast<float*>(batch.output)[first + i] = pixel.values[i];
+    } else {
+      static_cast<uint16_t*>(batch.output)[first + i] = narrowed(batch.dtype, pixel.values[i]);
+    }
+  }
+}
+
+// Of a warp's pixels, in 16 bits and three channels.
+__device__ void store_vectors(const Batch& batch, int first_row, const Pixel (&pixels)[kThreadRows]) {
+  constexpr int kRowVectors = 3 * kPatchColumns / 8;
+  __shared__ uint4 staged[kPatchWarps][kThreadRows * kRowVectors];
+  const Resampling& resampling = batch.resamplings[blockIdx.z];
+  auto* own = reinterpret_cast<uint16_t*>(staged[threadIdx.y]) + 3 * threadIdx.x;
+#pragma unroll
+  for (int i = 0; i < 3 * kThreadRows; ++i)
+    own[i / 3 * 3 * kPatchColumns + i % 3] = narrowed(batch.dtype, pixels[i / 3].values[i % 3]);
+  __syncwarp();
+  const int first_column = blockIdx.x * kPatchColumns;
+  for (int i = threadIdx.x; i < kThreadRows * kRowVectors; i += kPatchColumns) {
+    const int row = first_row + i / kRowVectors, element = i % kRowVectors * 8;
+    if (row >= resampling.rows || element >= 3 * (resampling.columns - first_column)) continue;
+    uint16_t* to = static_cast<uint16_t*>(batch.output) + index_of(batch, row, first_column) + element;
+    *reinterpret_cast<uint4*>(to) = staged[threadIdx.y][i];
   }
 }
 
 // The grids of both kernels are wide and tall enough for either orientation.
-__global__ void __launch_bounds__(kThreads, 4) preprocess_patches(const __grid_constant__ Batch batch) {
+__global__ void __launch_bounds__(kPatchColumns* kPatchWarps, 5) preprocess_patches(const __grid_constant__ Batch batch) {
   const Resampling& resampling = batch.resamplings[blockIdx.z];
-  const int row = blockIdx.y * kPatchRows + threadIdx.y, column = blockIdx.x * kPatchColumns + threadIdx.x;
-  if (row >= resampling.rows || column >= resampling.columns || !has_small_filter(resampling)) return;
-  const int x = column - resampling.left, y = row - resampling.top;
-  const bool covered = x >= 0 && x < resampling.width && y >= 0 && y < resampling.height;
-  float3 components{};
-  for (int index = 0; covered && index < resampling.plane_count; ++index) {
-    const PlaneTaps& plane = resampling.planes[index];
-    join(components, index,
-         plane.channels == 1   ? gather_plane<1>(resampling, plane, batch.tables, x, y)
-         : plane.channels == 2 ? gather_plane<2>(resampling, plane, batch.tables, x, y)
-                               : gather_plane<3>(resampling, plane, batch.tables, x, y));
+  const int first_row = blockIdx.y * kPatchRows + threadIdx.y * kThreadRows;
+  const int column = blockIdx.x * kPatchColumns + threadIdx.x;
+  if (first_row >= resampling.rows || !has_small_filter(resampling)) return;
+  const int x = column - resampling.left, y = first_row - resampling.top;
+  int ys[kThreadRows];
+  unsigned covered = 0;
+#pragma unroll
+  for (int i = 0; i < kThreadRows; ++i) {
+    ys[i] = max(min(y + i, resampling.height - 1), 0);
+    if (x >= 0 && x < resampling.width && y + i >= 0 && y + i < resampling.height) covered |= 1U << i;
   }
-  finish(batch, row, column, covered, components);
+  float3 components[kThreadRows] = {};
+#pragma unroll 1
+  for (int index = 0; covered != 0 && index < resampling.plane_count; ++index) {
+    const PlaneTaps& plane = resampling.planes[index];
+    float3 found[kThreadRows];
+    plane.channels == 1   ? gather_plane<1>(resampling, plane, batch.tables, x, ys, found)
+    : plane.channels == 2 ? gather_plane<2>(resampling, plane, batch.tables, x, ys, found)
+                          : gather_plane<3>(resampling, plane, batch.tables, x, ys, found);
+#pragma unroll
+    for (int i = 0; i < kThreadRows; ++i) join(components[i], index, found[i]);
+  }
+  Pixel pixels[kThreadRows];
+  normalise(batch, covered, components, pixels);
+  if (batch.has_vectors && resampling.column_step == 1 && resampling.columns % 8 == 0) return store_vectors(batch, first_row, pixels);
+#pragma unroll
+  for (int i = 0; i < kThreadRows; ++i) {
+    if (first_row + i < resampling.rows && column < resampling.columns) store(batch, first_row + i, column, pixels[i]);
+  }
 }
 
 __global__ void __launch_bounds__(kThreads, 4) preprocess_rows(const __grid_constant__ Batch batch) {
@@ -218,8 +293,9 @@ __global__ void __launch_bounds__(kThreads, 4) preprocess_rows(const __grid_cons
          resample_plane(resampling, resampling.planes[plane], batch.tables, x_low, x_high,
                         min(max(x, x_low), x_high), y, line));
   }
-  if (column < resampling.columns)
-    finish(batch, row, column, block_covered && x >= x_low && x <= x_high, components);
+  Pixel pixels[1];
+  normalise(batch, block_covered && x >= x_low && x <= x_high, {components}, pixels);
+  if (column < resampling.columns) store(batch, row, column, pixels[0]);
 }
 
 }  // namespace
@@ -228,8 +304,9 @@ void resample_on_gpu(std::span<const Resampling> resamplings, const Normalisatio
                      const float* tables, DType dtype, void* output, void* stream) {
   const size_t picture_bytes =
       size_t{1} * resamplings[0].rows * resamplings[0].columns * normalisation.channels * size_of(dtype);
+  const bool has_vectors = dtype != DType::f32 && normalisation.channels == 3 && reinterpret_cast<uintptr_t>(output) % sizeof(uint4) == 0;
   for (size_t done = 0; done < resamplings.size(); done += kPicturesPerLaunch) {
-    Batch batch{normalisation, tables, static_cast<std::byte*>(output) + done * picture_bytes, dtype};
+    Batch batch{normalisation, tables, static_cast<std::byte*>(output) + done * picture_bytes, dtype, has_vectors};
     const auto count = static_cast<unsigned>(std::min<size_t>(resamplings.size() - done, kPicturesPerLaunch));
     dim3 patches(0, 0, count), rows(0, 0, count);
     for (unsigned i = 0; i < count; ++i) {
@@ -240,7 +317,7 @@ void resample_on_gpu(std::span<const Resampling> resamplings, const Normalisatio
       grid.y = std::max<unsigned>(grid.y, ceil_div(resampling.rows, small ? kPatchRows : 1));
     }
     const auto queue = static_cast<cudaStream_t>(stream);
-    if (patches.x > 0) preprocess_patches<<<patches, dim3(kPatchColumns, kPatchRows), 0, queue>>>(batch);
+    if (patches.x > 0) preprocess_patches<<<patches, dim3(kPatchColumns, kPatchWarps), 0, queue>>>(batch);
     if (rows.x > 0) preprocess_rows<<<rows, kThreads, 0, queue>>>(batch);
     cuda::check(cudaGetLastError(), "launch the preprocessing kernel");
   }

@@ -121,7 +121,7 @@ def test_a_rounding_by_channel_goes_unless_it_stands_for_a_relu(darter, device, 
         "first": np.eye(16, dtype=np.float32)[:, :, None, None],
         "steps": np.float32([0.5, 0.25, 0.25, 0.125] * 4),
         "zeros": np.full(16, zero, np.uint8),
-        "second": np.ones((16, 1, 3, 3), np.float32),
+        "second": np.ones((16, 1, 2, 2), np.float32),  # Few taps keep the sums exact in fp16.
     }
     inputs = {
         "x": np.random.default_rng(0).integers(-12, 19 if zero else 70, (2, 16, 6, 6)).astype(np.float32)

@@ -10,17 +10,22 @@ namespace darter::cuda::wgmma {
 
 // An operand of 128-, 64- or 32-byte rows under the swizzle of that width, with the distance between its
 // groups of eight rows.
-DARTER_DEVICE uint64_t swizzled(uint32_t address, int row_bytes = 128, uint32_t along_rows = 1024) {
+__host__ DARTER_DEVICE uint64_t swizzled(uint32_t address, int row_bytes = 128, uint32_t along_rows = 1024) {
   const uint64_t mode = row_bytes == 128 ? 1 : row_bytes == 64 ? 2 : 3;
   return (address & 0x3ffff) >> 4 | uint64_t{1} << 16 | uint64_t{along_rows >> 4} << 32 | mode << 62;
 }
 
 // An operand of blocks that hold 8 rows of 16 bytes each, with the distances between blocks along K and rows.
-DARTER_DEVICE uint64_t blocked(uint32_t address, uint32_t along_k, uint32_t along_rows) {
+__host__ DARTER_DEVICE uint64_t blocked(uint32_t address, uint32_t along_k, uint32_t along_rows) {
   return (address & 0x3ffff) >> 4 | uint64_t{along_k >> 4} << 16 | uint64_t{along_rows >> 4} << 32;
 }
 
 DARTER_DEVICE uint64_t advanced(uint64_t operand, int bytes) { return operand + (bytes >> 4); }
+
+// The same by units of 16 bytes, in fewer instructions where the distance is no constant.
+DARTER_DEVICE uint64_t advanced_by_units(uint64_t operand, uint32_t units) {
+  return operand >> 32 << 32 | (static_cast<uint32_t>(operand) + units);
+}
 
 DARTER_DEVICE void begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 DARTER_DEVICE void commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }

@@ -18,6 +18,32 @@ struct IntegerRecipe {
   ir::Residual order;
   ir::Fn fn;
   bool saturates = false;  // The zero point is zero, so that rounding to u8 is also a ReLU.
+  bool halves = false;  // See takes_halves().
+
+  // The residual and the activation. read(terms) gives the first, a u8 as its steps from the zero point.
+  template <int kCount, class Read>
+  DARTER_DEVICE void apply(const Epilogue& epilogue, float (&values)[kCount], Read read) const {
+    const auto add_residual = [&](float share) {
+      float terms[kCount];
+      read(terms);
+      const float step = residual == DType::u8 ? share * epilogue.residual_grid.step : share;
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) values[i] = fmaf(terms[i], step, values[i]);
+    };
+    if (order == ir::Residual::before) add_residual(halves ? 0.5F : 1);
+    if (halves) {
+#pragma unroll
+      for (float& half : values) half = fmaf(half, fast_tanh(half), half);
+    } else {
+      activate_fast({fn, epilogue.activation.a, epilogue.activation.b}, values);
+    }
+    if (order == ir::Residual::after) add_residual(1);
+  }
+
+  // Eight results to u8.
+  DARTER_DEVICE uint2 round(const Epilogue& epilogue, const float* values) const {
+    return saturates ? pack_steps(values, epilogue.y_per_step) : pack_steps(values, epilogue.y_per_step, epilogue.y_zero);
+  }
 };
 
 // Calls function(recipe).
@@ -30,13 +56,15 @@ DARTER_DEVICE void with_recipe(IntegerForm form, const Epilogue& epilogue, Funct
     case IntegerForm::relu: return function(IntegerRecipe{kU8, kU8, none, Fn::identity, true});
     case IntegerForm::relu_of_u8: return function(IntegerRecipe{kU8, kU8, before, Fn::identity, true});
     case IntegerForm::relu_of_f16: return function(IntegerRecipe{kU8, kF16, before, Fn::identity, true});
-    case IntegerForm::silu: return function(IntegerRecipe{kU8, kU8, none, Fn::silu});
+    case IntegerForm::silu: return function(IntegerRecipe{kU8, kU8, none, Fn::silu, false, true});
+    case IntegerForm::silu_and_u8: return function(IntegerRecipe{kU8, kU8, after, Fn::silu, false, true});
+    case IntegerForm::silu_of_f16: return function(IntegerRecipe{kU8, kF16, before, Fn::silu, false, true});
     case IntegerForm::gelu: return function(IntegerRecipe{kU8, kU8, none, Fn::gelu});
     case IntegerForm::floats: return function(IntegerRecipe{kF16, kF16, none, Fn::identity});
     case IntegerForm::added_floats: return function(IntegerRecipe{kF16, kF16, before, Fn::identity});
     default:
       function(
-          IntegerRecipe{epilogue.y.dtype, epilogue.residual.dtype, epilogue.order, epilogue.activation.fn});
+          IntegerRecipe{epilogue.y.dtype, epilogue.residual.dtype, epilogue.order, epilogue.activation.fn, false, takes_halves(epilogue.activation)});
   }
 }
 
@@ -67,16 +95,7 @@ class IntegerPiece {
       const auto sum = static_cast<float>(sums[filter / 2 * 4 + i / kLaneFilters * 2 + filter % 2]);
       values[i] = fmaf(sum, factors_[filter], factors_[kLaneFilters + filter]);
     }
-    const auto add_residual = [&] {
-      float residual[kValues];
-      read(recipe.residual, places, residual);
-      const float step = recipe.residual == DType::u8 ? epilogue_.residual_grid.step : 1;
-#pragma unroll
-      for (int i = 0; i < kValues; ++i) values[i] = fmaf(residual[i], step, values[i]);
-    };
-    if (recipe.order == ir::Residual::before) add_residual();
-    activate_fast({recipe.fn, epilogue_.activation.a, epilogue_.activation.b}, values);
-    if (recipe.order == ir::Residual::after) add_residual();
+    recipe.apply(epilogue_, values, [&](auto& residual) { read(recipe.residual, places, residual); });
     // The results would lie where other lanes have their residual.
     if (recipe.order != ir::Residual::none && recipe.residual != recipe.y) __syncwarp();
     write(recipe, values, places);
@@ -117,13 +136,9 @@ class IntegerPiece {
   DARTER_DEVICE void write(const IntegerRecipe& recipe, const float (&values)[kValues],
                            const IntegerPlaces& places) const {
     if (recipe.y == DType::u8) {
-      const auto eight = [&](int first) {
-        return recipe.saturates ? pack_steps(&values[first], epilogue_.y_per_step)
-                                : pack_steps(&values[first], epilogue_.y_per_step, epilogue_.y_zero);
-      };
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        const uint2 low = eight(16 * half), high = eight(16 * half + 8);
+        const uint2 low = recipe.round(epilogue_, &values[16 * half]), high = recipe.round(epilogue_, &values[16 * half + 8]);
         bytes_at(places, places.result_steps, half) = {low.x, low.y, high.x, high.y};
       }
     } else if (recipe.y == DType::f16) {

@@ -3,27 +3,11 @@
 // Where the residual and the result are both u8, a warp's tiles take the two rooms of its pieces in turn.
 // The next tile's residual is then on its way during this one's epilogue.
 #include "cuda/hopper/integer/epilogue.cuh"
+#include "cuda/hopper/integer/products.cuh"
 #include "cuda/hopper/persistent.cuh"
 
 namespace darter::cuda {
 namespace {
-
-// D[64, N] += A[64, 32] B[N, 32]^T, of u8 and i8. See wgmma.cuh.
-#define DARTER_I4(i) "+r"(d[i]), "+r"(d[(i) + 1]), "+r"(d[(i) + 2]), "+r"(d[(i) + 3])
-#define DARTER_I16(i) DARTER_I4(i), DARTER_I4((i) + 4), DARTER_I4((i) + 8), DARTER_I4((i) + 12)
-#define DARTER_I32(i) DARTER_I16(i), DARTER_I16((i) + 16)
-#define DARTER_I64(i) DARTER_I32(i), DARTER_I32((i) + 32)
-#define DARTER_I128(i) DARTER_I64(i), DARTER_I64((i) + 64)
-#define DARTER_DEFINE_BYTES(n, count, operands)                                                              \
-  DARTER_DEVICE void multiply_bytes(int(&d)[count], uint64_t a, uint64_t b) {                                \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k32.s32.u8.s8 {" DARTER_NAMES##count "}, " operands \
-                                                                                              ", 1;"         \
-                 : DARTER_I##count(0)                                                                        \
-                 : "l"(a), "l"(b));                                                                          \
-  }
-DARTER_DEFINE_BYTES(64, 32, "%32, %33")
-DARTER_DEFINE_BYTES(128, 64, "%64, %65")
-DARTER_DEFINE_BYTES(256, 128, "%128, %129")
 
 template <int kProducts, int kCount>
 DARTER_DEVICE void start(const IntegerTerm& term, int pitch, int (&sums)[kProducts][kCount], int first_pixel,

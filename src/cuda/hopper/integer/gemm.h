@@ -1,4 +1,4 @@
-// What the host gives the 8-bit GEMM. To the copy engine a u8 image has 16-bit pairs of channels.
+// What the host gives the 8-bit GEMM.
 #pragma once
 
 #include "cuda/hopper/gemm.h"
@@ -21,7 +21,7 @@ struct Borders {
   int before = 0, after = 0;
 
   __host__ __device__ int kind_of(int position) const {
-    return position < before ? position : position < after ? before : before + 1 + position - after;
+    return std::min(position, before) + std::max(position + 1 - after, 0);
   }
 };
 
@@ -31,15 +31,22 @@ enum class IntegerForm : uint8_t {
   relu_of_u8,    // The same after a residual in u8,
   relu_of_f16,   // or in f16.
   silu,          // To u8.
+  silu_and_u8,   // The same before a residual in u8,
+  silu_of_f16,   // or after one in f16.
   gelu,          // To u8.
   floats,        // To f16, with no activation.
   added_floats,  // The same with a residual in f16.
   general,
 };
 
+// A plain SiLU takes fewer instructions from half of its argument, so its layer's factors are halved.
+constexpr bool takes_halves(const ir::Activation& activation) {
+  return activation.fn == ir::Fn::silu && activation.a == 1;
+}
+
 // One convolution. Its tables are padded to whole tiles of every variant.
 struct IntegerTerm {
-  const float* factors;  // [filters / kLaneFilters][their scales, their biases]
+  const float* factors;  // [filters / kLaneFilters][their scales, their biases]. See takes_halves().
   const int* starts;     // [kinds of row][kinds of column][starts_pitch], or null for zeros.
   Divisor height, width;
   Borders rows, columns;
