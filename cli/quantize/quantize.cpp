@@ -51,7 +51,8 @@ class Quantize : public Command {
     flags.add_positional("MODEL", "An ONNX file in floats", model_);
     flags.add_positional("SOURCE", "Images, videos or folders like those that the model will see", sources_);
     flags.add("-o,--output", "FILE", "Where to write the quantised ONNX file", output_).required = true;
-    flags.add("--to", "FORMAT", "The number format (default: int8)", format_).choices = {"int8"};
+    flags.add("--to", "FORMAT", "The number format; only Hopper gains from fp8 (default: int8)", format_)
+        .choices = {"int8", "fp8"};
     flags.add("--min-agreement", "X",
               "How well the results must agree with the original's, from 0 to 1 (default: 0.96)",
               least_agreement_, 0, 1);
@@ -74,7 +75,7 @@ class Quantize : public Command {
     const Draft draft(output_);
     const onnx::Model model = onnx::Model::open(model_);
     // This refuses a model before any frame is read.
-    const quantise::Network network(model.file());
+    const quantise::Network network(model.file(), format());
     int failures = 0;
     const quantise::Request request = prepare(model, draft, failures);
     const quantise::Outcome outcome = quantise::quantise(request);
@@ -95,6 +96,8 @@ class Quantize : public Command {
   }
 
  private:
+  quantise::Format format() const { return format_ == "fp8" ? quantise::Format::f8 : quantise::Format::int8; }
+
   quantise::Request prepare(const onnx::Model& model, const Draft& draft, int& failures) {
     const vision::Setup setup = vision::set_up(model, model_, options_.task);
     quantise::Request request{model_,
@@ -123,6 +126,7 @@ class Quantize : public Command {
       request.frames.push_back(vision::inputs_for(setup, picture));
     }
     request.progress = show_progress;
+    request.format = format();
     // Both halves must agree, since either alone is a noisy measure.
     request.agreement = [&, half = request.frames.size()](const std::string& bytes) {
       write_file(draft.path, {bytes});

@@ -117,9 +117,12 @@ class Context final : public plan::Context {
     return {.any = true,
             .channel_multiple = 16,
             .least_mobile_intensity = 256,
-            .least_products =
-                card_.hopper_kernels && !variant_.starts_with("hopper_int8") ? 8e8 : 0,
-            .picks = true};
+            .least_products = card_.hopper_kernels && !variant_.starts_with("hopper_int8") &&
+                                      !variant_.starts_with("hopper_fp8")
+                                  ? 8e8
+                                  : 0,
+            .picks = true,
+            .f8 = card_.hopper_kernels};
   }
 
   std::unique_ptr<plan::Program> compile(ir::Graph graph) override {

@@ -98,8 +98,14 @@ struct Activation {
 
 // The real numbers that a u8 stands for: (u8 - zero) * step. A step of zero stands for no grid.
 struct Grid {
+  // This zero stands for bytes that are 8-bit floats (base/f8.h), in units of the step. The passes make such
+  // grids only for a device that asks for them.
+  static constexpr int kF8 = 256;
+
   float step = 0;
   int zero = 0;
+
+  constexpr bool is_f8() const { return zero == kF8; }
 
   bool operator==(const Grid&) const = default;
   constexpr explicit operator bool() const { return step != 0; }

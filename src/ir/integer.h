@@ -9,6 +9,9 @@ constexpr int kMostPairSum = 128;
 // The most channels of a first layer.
 constexpr int kFewChannels = 4;
 
+// Of the channels of a layer in 8-bit floats.
+constexpr int kF8ChannelMultiple = 64;
+
 // The layers that a device runs faster in 8 bits than in floats.
 struct IntegerLayers {
   bool any = false;
@@ -23,6 +26,7 @@ struct IntegerLayers {
   double least_products = 0;
   // Whether it takes a first layer, and max-pools and nearest resizes of u8.
   bool first_layers = false, picks = false;
+  bool f8 = false;  // Whether it also takes wide layers in 8-bit floats.
 };
 
 }  // namespace darter::ir

@@ -62,7 +62,8 @@ struct Window {
 // Back ends multiply the scale in while they pack, so folding a BatchNorm never touches the weights.
 //
 // In 8 bits, x is u8 and the weights are i8, and their sums are exact. The scale then holds the steps of
-// both. The residual and y are u8 where they have a grid, and floats where they have none.
+// both. The residual and y are u8 where they have a grid, and floats where they have none. With an `x_zero`
+// of Grid::kF8, the bytes of x, of the weights and of any grid are 8-bit floats, whose sums are not exact.
 struct Conv {
   enum Input { kX, kWeights, kScale, kBias, kResidual };
   Window window;
@@ -75,6 +76,8 @@ struct Conv {
     Grid residual, y;
   };
   std::optional<Integer> integer;
+
+  bool is_f8() const { return integer && integer->x_zero == Grid::kF8; }
 };
 
 // [..., M, K] times [..., K, N], of equal rank; the leading axes broadcast.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/f8.h"
 #include "passes/grids.h"
 #include "passes/maps.h"
 
@@ -49,7 +50,9 @@ class Search {
       case Fn::sigmoid:
       case Fn::hard_sigmoid: return {0, 1};
       case Fn::tanh: return {-1, 1};
-      case Fn::dequantise: return {-link.b * link.a, (UINT8_MAX - link.b) * link.a};
+      case Fn::dequantise:
+        if (link.b == ir::Grid::kF8) return {-kLargestF8 * link.a, kLargestF8 * link.a};
+        return {-link.b * link.a, (UINT8_MAX - link.b) * link.a};
       case Fn::add:
       case Fn::mul: {
         const Bounds x = of(operands[0]), y = of(operands[1]);

@@ -89,8 +89,21 @@ bool IntegerChoice::takes(const Rewriter& graph, const Node& node) const {
          pays_in_integers(layers_, op->groups, filters, channels, taps);
 }
 
-bool IntegerChoice::picks(Rewriter& graph, const Node& node) const {
-  return layers_.any && layers_.picks && only_picks(graph, node) &&
+// In 8-bit floats there is only a GEMM, whose copy engine takes small windows and whole rows of channels.
+bool IntegerChoice::takes_on(const Rewriter& graph, const Node& node, const ir::Grid& grid) {
+  constexpr int kLargestWindow = 8;
+  const ir::Conv& op = *node.as<ir::Conv>();
+  const ir::Window& window = op.window;
+  const auto is_small = [](const auto& pair) { return std::max(pair[0], pair[1]) <= kLargestWindow; };
+  return !grid.is_f8() ||
+         (op.groups == 1 && graph.shape(node.inputs[0]).back() % ir::kF8ChannelMultiple == 0 &&
+          std::ranges::all_of(
+              std::array{window.size, window.stride, window.dilation, window.pad_begin, window.pad_end},
+              is_small));
+}
+
+bool IntegerChoice::picks(Rewriter& graph, const Node& node, const ir::Grid& grid) const {
+  return !grid.is_f8() && layers_.any && layers_.picks && only_picks(graph, node) &&
          graph.shape(node.inputs[0]).back() % 4 == 0;
 }
 

@@ -34,15 +34,17 @@ class IntegerChoice {
   IntegerChoice(Rewriter& graph, const ir::IntegerLayers& layers);
 
   bool takes(const Rewriter& graph, const Node& node) const;
-  // Whether the node is a max-pool or a nearest Resize that can run on u8.
-  bool picks(Rewriter& graph, const Node& node) const;
+  // For a node that it takes: whether it still does with its input on this grid.
+  static bool takes_on(const Rewriter& graph, const Node& node, const ir::Grid& grid);
+  // Whether the node is a max-pool or a nearest Resize that can run on the bytes of this grid.
+  bool picks(Rewriter& graph, const Node& node, const ir::Grid& grid) const;
 
  private:
   ir::IntegerLayers layers_;
   bool mobile_ = false;
 };
 
-// Drops the roundings that no Grid describes, or puts a dynamic one on a Grid where a layer then runs in 8
+// Drops the roundings that the lowering spelled out, or puts them on a Grid where a layer may then run in 8
 // bits. True if it did the latter.
 bool rewrite_spelled_roundings(Rewriter& graph, const ir::IntegerLayers& layers);
 // Leaves a rounding where a layer in 8 bits reads it or where no layer follows it, and drops the others.

@@ -148,9 +148,9 @@ void place_roundings(Rewriter& graph, const IntegerChoice& choice) {
   graph.apply([&](Rewriter& /*graph*/, const Node& node) -> Replacement {
     Search search(graph);
     const Grid grid = choice.takes(graph, node) ? search.grid_of(node.inputs[0]) : Grid{};
-    if (!grid) return std::nullopt;
+    if (!grid || !IntegerChoice::takes_on(graph, node, grid)) return std::nullopt;
     // Parts that are joined on one grid are best written in u8 by their own layers.
-    const auto picks = [&](const Node* pick) { return choice.picks(graph, *pick); };
+    const auto picks = [&](const Node* pick) { return choice.picks(graph, *pick, grid); };
     if (search.picks.empty() || (search.roundings.size() > 1 && std::ranges::all_of(search.picks, picks))) {
       kept.insert(search.roundings.begin(), search.roundings.end());
       return std::nullopt;
@@ -168,7 +168,7 @@ void place_roundings(Rewriter& graph, const IntegerChoice& choice) {
     const Grid grid = grid_in(&node, Fn::dequantise);
     const auto zero = static_cast<float>(grid.zero);
     const Bounds range{-zero * grid.step, (UINT8_MAX - zero) * grid.step};
-    if (is_picture(graph, *x) || !stands_for_clamp(graph, *x, range)) return x;
+    if (grid.is_f8() || is_picture(graph, *x) || !stands_for_clamp(graph, *x, range)) return x;
     return graph.map(Fn::clip, {*x}, range.lowest, range.highest);
   });
   graph.apply(fold_factors);

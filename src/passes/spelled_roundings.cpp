@@ -1,7 +1,9 @@
-// Roundings that no Grid describes come from the lowering as plain arithmetic: those with a scale for each
-// channel, those to 16 bits or to 8-bit floats, and those whose scale DynamicQuantizeLinear finds at run
-// time. Carried out as they stand, they would make a model several times slower than its original in floats.
+// Roundings that no Grid of integers describes come from the lowering as plain arithmetic: those with a scale
+// for each channel, those to 16 bits or to 8-bit floats, and those whose scale DynamicQuantizeLinear finds at
+// run time. Carried out as they stand, they would make a model several times slower than its original in
+// floats.
 #include <algorithm>
+#include <cmath>
 
 #include "passes/bounds.h"
 #include "passes/grids.h"
@@ -59,21 +61,21 @@ bool is_dequantisation(const Node* node) {
   return is_chain(node, {Fn::sub, Fn::mul}) && node->inputs.size() == 3;
 }
 
-// What was rounded, if the node dequantises 8-bit floats by the scale that made them.
-Replacement drop_f8(Rewriter& graph, const Node& node) {
+// The quotient of x and the scale that was rounded, if the node dequantises 8-bit floats by that scale.
+const Node* match_f8(Rewriter& graph, const Node& node) {
+  if (!is_dequantisation(&node)) return nullptr;
   const Node* rounding = graph.producer(node.inputs[0]);
   if (!is_chain(rounding, {Fn::div, Fn::round, Fn::mul}) || uniform_value(graph, node.inputs[1]) != 0.0F)
-    return std::nullopt;
+    return nullptr;
   const Node* quotient = graph.producer(rounding->inputs[0]);
   return is_chain(quotient, {Fn::div, Fn::clip}) && are_equal(graph, quotient->inputs[1], node.inputs[2])
-             ? Replacement(quotient->inputs[0])
-             : std::nullopt;
+             ? quotient
+             : nullptr;
 }
 
 // What was rounded, if the node dequantises steps by the constants that made them.
 Replacement drop_static(Rewriter& graph, const Node& node) {
   if (!is_dequantisation(&node)) return std::nullopt;
-  if (const Replacement x = drop_f8(graph, node)) return x;
   const std::optional<Steps> steps = match_steps(graph, node.inputs[0], node.inputs[1]);
   if (!steps || !are_equal(graph, steps->scale, node.inputs[2])) return std::nullopt;
   const auto end_at = [&](float count) {
@@ -179,7 +181,15 @@ bool rewrite_spelled_roundings(Rewriter& graph, const ir::IntegerLayers& layers)
   bool adds_grids = false;
   graph.apply([&](Rewriter& /*graph*/, const Node& node) -> Replacement {
     const std::optional<Sums> sums = match_dynamic_layer(graph, node);
-    if (!sums) return kept.contains(node.outputs[0]) ? std::nullopt : drop_static(graph, node);
+    if (!sums && kept.contains(node.outputs[0])) return std::nullopt;
+    if (const Node* quotient = match_f8(graph, node)) {
+      const ValueId x = quotient->inputs[0];
+      const ir::Grid grid{uniform_value(graph, node.inputs[2]).value_or(0), ir::Grid::kF8};
+      if (!layers.f8 || !std::isnormal(grid.step) || grid.step < 0) return x;
+      adds_grids = true;
+      return add_dequantise(graph, add_quantise(graph, x, grid), grid);
+    }
+    if (!sums) return drop_static(graph, node);
     if (!pays_dynamically(graph, layers, *sums)) return layer_of(graph, *sums, sums->steps.x);
     adds_grids = true;
     return in_integers(graph, *sums);

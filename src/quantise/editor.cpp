@@ -59,13 +59,13 @@ void append(std::string& message, uint32_t number, std::string_view content) {
   pbf_writer(message).add_bytes(number, content.data(), content.size());
 }
 
-std::string tensor_bytes(Name name, const Array& array) {
+std::string tensor_bytes(Name name, const Array& array, onnx::Element given = {}) {
   std::string bytes;
   pbf_writer tensor(bytes);
   for (const int64_t extent : array.shape()) tensor.add_int64(kTensorDims, extent);
   int element = 1;
   while (onnx::dtype_for(static_cast<onnx::Element>(element)) != array.dtype()) ++element;
-  tensor.add_int32(kTensorType, element);
+  tensor.add_int32(kTensorType, given == onnx::Element::undefined ? element : static_cast<int>(given));
   append(bytes, kTensorName, name);
   const Array dense = array.dense();
   append(bytes, kTensorData, {reinterpret_cast<const char*>(dense.data()), dense.bytes()});
@@ -109,8 +109,9 @@ class Editor::GraphWriter {
     for (const onnx::Node& node : editor_.file_.graph.nodes) {
       if (is_needed(node)) write_node(node);
     }
-    for (const auto& [name, array] : editor_.constants_) {
-      if (needed_.contains(name)) append(bytes_, kGraphInitializer, tensor_bytes(name, array));
+    for (const auto& [name, constant] : editor_.constants_) {
+      if (needed_.contains(name))
+        append(bytes_, kGraphInitializer, tensor_bytes(name, constant.first, constant.second));
     }
     for (const Field& field : fields_) {
       if (field.kind == bytes_field(kGraphInitializer)) {
@@ -230,8 +231,8 @@ std::string Editor::fresh_name(const std::string& stem) {
   return name;
 }
 
-std::string Editor::add_constant(const std::string& stem, const Array& array) {
-  return constants_.emplace(fresh_name(stem), array).first->first;
+std::string Editor::add_constant(const std::string& stem, const Array& array, onnx::Element element) {
+  return constants_.emplace(fresh_name(stem), std::pair(array, element)).first->first;
 }
 
 std::string Editor::add_node(const std::string& stem, const std::string& type,

@@ -16,7 +16,8 @@ class Editor {
   Editor(std::string_view bytes, const onnx::File& file);
 
   // Both give the name of the new tensor, which starts with `stem`. A node is placed before its first reader.
-  std::string add_constant(const std::string& stem, const Array& array);
+  // With an `element`, the array holds the bytes of that type.
+  std::string add_constant(const std::string& stem, const Array& array, onnx::Element element = {});
   std::string add_node(const std::string& stem, const std::string& type,
                        const std::vector<std::string>& inputs,
                        const std::map<std::string, int64_t>& attributes = {});
@@ -45,7 +46,7 @@ class Editor {
   std::string_view bytes_;
   const onnx::File& file_;
   std::set<std::string, std::less<>> names_;
-  std::map<std::string, Array, std::less<>> constants_;
+  std::map<std::string, std::pair<Array, onnx::Element>, std::less<>> constants_;
   std::map<std::string, Added, std::less<>> added_;
   std::map<onnx::Name, Change> changes_;  // By the node's first output.
 };

@@ -13,7 +13,7 @@ namespace {
 using onnx::Name;
 using onnx::Node;
 
-constexpr int64_t kFirstQuantisedOpset = 10;
+constexpr int64_t kFirstQuantisedOpset = 10, kFirstF8Opset = 19;
 // Those of the device that takes the most, so that one file serves every device.
 constexpr ir::IntegerLayers kLayers{.any = true, .channel_multiple = 4, .first_layers = true};
 
@@ -51,13 +51,13 @@ std::vector<float> Layer::by_filter() const {
   return weights.view({filters(), group_channels()}, {weights.strides()[1], weights.strides()[0]}).floats();
 }
 
-Network::Network(const onnx::File& file) : file_(file) {
-  if (file.header.opset < kFirstQuantisedOpset) {
+Network::Network(const onnx::File& file, Format format) : file_(file), format_(format) {
+  const bool f8 = format == Format::f8;
+  if (const int64_t first = f8 ? kFirstF8Opset : kFirstQuantisedOpset; file.header.opset < first) {
     fail(
-        "the model has opset {}, and ONNX can quantise only from opset {} on; export it again, or raise its "
-        "opset "
-        "with onnx.version_converter",
-        file.header.opset, kFirstQuantisedOpset);
+        "the model has opset {}, and ONNX can quantise{} only from opset {} on; export it again, or raise "
+        "its opset with onnx.version_converter",
+        file.header.opset, f8 ? " to fp8" : "", first);
   }
   for (const onnx::Constant& initializer : file.graph.initializers)
     initializers_[initializer.name] = initializer.array;
@@ -77,6 +77,7 @@ Network::Network(const onnx::File& file) : file_(file) {
     layers_.push_back(std::move(*layer));
   }
   std::erase_if(layers_, [&](const Layer& layer) {
+    if (f8 && (layer.groups > 1 || layer.group_channels() % ir::kF8ChannelMultiple != 0)) return true;
     return !passes::pays_in_integers(kLayers, layer.groups, layer.filters() / layer.groups,
                                      layer.group_channels(), layer.taps());
   });

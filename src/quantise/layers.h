@@ -9,6 +9,8 @@
 
 namespace darter::quantise {
 
+enum class Format : uint8_t { int8, f8 };
+
 // A Conv, Gemm or MatMul with constant weights.
 struct Layer {
   const onnx::Node* node;
@@ -30,9 +32,10 @@ struct Layer {
 class Network {
  public:
   // Fails if the file is quantised already, or too old to hold quantised operators.
-  explicit Network(const onnx::File& file);
+  Network(const onnx::File& file, Format format);
 
   const onnx::File& file() const { return file_; }
+  Format format() const { return format_; }
   const std::vector<Layer>& layers() const { return layers_; }
   // Null for an input or a constant.
   const onnx::Node* producer(onnx::Name tensor) const;
@@ -51,6 +54,7 @@ class Network {
   Array constant(onnx::Name tensor) const;
 
   const onnx::File& file_;
+  Format format_;
   std::map<onnx::Name, Array> initializers_;
   std::map<onnx::Name, const onnx::Node*> producers_;
   std::map<onnx::Name, std::vector<const onnx::Node*>> readers_;

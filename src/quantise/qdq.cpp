@@ -35,6 +35,14 @@ class Inserter {
     return editor_.add_constant(stem, Array::of(shape, values).to(dtype));
   }
 
+  bool is_f8() const { return network_.format() == Format::f8; }
+  std::string add_bytes(const std::string& stem, const Array& bytes) {
+    return editor_.add_constant(stem, bytes, is_f8() ? onnx::Element::f8 : onnx::Element::u8);
+  }
+  std::string add_zero_point(const std::string& stem, const Shape& shape, int zero) {
+    return add_bytes(stem + "_zero_point", Array::full(DType::u8, shape, is_f8() ? 0 : zero));
+  }
+
   static size_t spatial_axes(const Layer& layer) { return layer.weights.shape().size() - 2; }
 
   // Before opset 19 the quantising operators take only f32.
@@ -54,12 +62,12 @@ class Inserter {
           {x, add_vector(tensor + "_factors", input.factors, spatial_axes(layer), DType::f32)});
     const std::string scale =
         editor_.add_constant(tensor + "_scale", Array::full(DType::f32, {}, input.grid.step));
-    const std::string zero =
-        editor_.add_constant(tensor + "_zero_point", Array::full(DType::u8, {}, input.grid.zero));
+    const std::string zero = add_zero_point(tensor, {}, input.grid.zero);
     x = editor_.add_node(tensor + "_quantized", "QuantizeLinear", {x, scale, zero});
     entry->second = cast(editor_.add_node(tensor + "_dequantized", "DequantizeLinear", {x, scale, zero}),
                          layer, onnx::Element::f16);
-    if (input.factors.empty() && stays_in_8_bits(tensor)) {
+    // A residual in 8-bit floats would gain more noise with every block.
+    if (input.factors.empty() && !is_f8() && stays_in_8_bits(tensor)) {
       for (const onnx::Node* reader : network_.readers(tensor)) {
         for (size_t i = 0; i < reader->inputs.size(); ++i) {
           if (reader->inputs[i] == tensor) editor_.set_input(*reader, i, entry->second);
@@ -83,20 +91,17 @@ class Inserter {
 
   void replace_weights(const Layer& layer, const RoundedWeights& weights) {
     const std::string stem(layer.node->inputs[1]);
-    const std::string steps = editor_.add_constant(stem + "_quantized", weights.steps);
+    const std::string steps = add_bytes(stem + "_quantized", weights.steps);
     std::string result;
     if (network_.file().header.opset >= kFirstOpsetWithAxis) {
-      result =
-          editor_.add_node(stem + "_dequantized", "DequantizeLinear",
-                           {steps, add_vector(stem + "_scale", weights.scales, 0, DType::f32),
-                            editor_.add_constant(stem + "_zero_point",
-                                                 Array::full(DType::u8, {layer.filters()}, kWeightZero))},
-                           {{"axis", layer.filter_axis}});
+      result = editor_.add_node(stem + "_dequantized", "DequantizeLinear",
+                                {steps, add_vector(stem + "_scale", weights.scales, 0, DType::f32),
+                                 add_zero_point(stem, {layer.filters()}, kWeightZero)},
+                                {{"axis", layer.filter_axis}});
     } else {
-      result = editor_.add_node(
-          stem + "_centred", "DequantizeLinear",
-          {steps, editor_.add_constant(stem + "_unit", Array::full(DType::f32, {}, 1)),
-           editor_.add_constant(stem + "_zero_point", Array::full(DType::u8, {}, kWeightZero))});
+      result = editor_.add_node(stem + "_centred", "DequantizeLinear",
+                                {steps, editor_.add_constant(stem + "_unit", Array::full(DType::f32, {}, 1)),
+                                 add_zero_point(stem, {}, kWeightZero)});
       const size_t trailing = layer.weights.shape().size() - 1 - layer.filter_axis;
       result = editor_.add_node(stem + "_dequantized", "Mul",
                                 {result, add_vector(stem + "_scale", weights.scales, trailing, DType::f32)});

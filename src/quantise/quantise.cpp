@@ -102,7 +102,7 @@ class Search {
 
 Outcome quantise(const Request& request) {
   const onnx::Model model = onnx::Model::open(request.path);
-  const Network network(model.file());
+  const Network network(model.file(), request.format);
   return network.layers().empty() ? Outcome{} : Search(request, model, network).run();
 }
 

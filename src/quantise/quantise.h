@@ -15,6 +15,7 @@ struct Request {
   // sure to be too little.
   std::function<double(const std::string& bytes)> agreement;
   std::function<void(std::string_view stage, size_t done, size_t total)> progress;
+  Format format = Format::int8;
 };
 
 struct Outcome {

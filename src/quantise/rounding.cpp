@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "base/f8.h"
 #include "ir/integer.h"
 
 namespace darter::quantise {
@@ -159,6 +160,13 @@ void round_filter(const Layer& layer, std::span<float> weights, float step) {
   }
 }
 
+// From the order of by_filter().
+Array as_in_file(const Layer& layer, std::span<float> bytes) {
+  const Shape& shape = layer.weights.shape();
+  const Array steps = Array::borrow(DType::f32, shape, bytes.data(), nullptr);
+  return (layer.filter_axis == 0 ? steps : steps.view(shape, {1, shape[0]})).to(DType::u8);
+}
+
 RoundedWeights round_weights(const Layer& layer, const Statistics& statistics, const RoundedInput& input) {
   std::vector<float> weights = layer.by_filter();
   const auto factor = [&](int64_t c) { return input.factors.empty() ? 1 : input.factors[c]; };
@@ -185,9 +193,34 @@ RoundedWeights round_weights(const Layer& layer, const Statistics& statistics, c
       steps += kWeightZero;
     }
   });
-  const Shape& shape = layer.weights.shape();
-  const Array steps = Array::borrow(DType::f32, shape, weights.data(), nullptr);
-  rounded.steps = (layer.filter_axis == 0 ? steps : steps.view(shape, {1, shape[0]})).to(DType::u8);
+  rounded.steps = as_in_file(layer, weights);
+  return rounded;
+}
+
+// 8-bit floats have the same relative error at any size. So nothing is evened out, and room to spare is free.
+ir::Grid f8_grid_for(const Range& range) {
+  constexpr float kRoom = 4;
+  return {std::max(kRoom * std::max(-range.first, range.second) / kLargestF8, kTiny), ir::Grid::kF8};
+}
+
+RoundedWeights round_to_f8(const Layer& layer, const Statistics& statistics) {
+  std::vector<float> weights = layer.by_filter();
+  RoundedWeights rounded{{}, std::vector<float>(layer.filters(), kTiny), std::vector<float>(layer.filters())};
+  each_run(layer, weights, [&](int64_t filter, int64_t /*c*/, std::span<float> taps) {
+    for (const float weight : taps)
+      rounded.scales[filter] = std::max(rounded.scales[filter], std::abs(weight) / kLargestF8);
+  });
+  const bool has_means = statistics.mean.size() == layer.group_channels();
+  each_run(layer, weights, [&](int64_t filter, int64_t c, std::span<float> taps) {
+    for (float& weight : taps) {
+      const uint8_t byte = to_f8(weight / rounded.scales[filter]);
+      if (has_means)
+        rounded.correction[filter] +=
+            static_cast<float>((weight - from_f8(byte) * rounded.scales[filter]) * statistics.mean[c]);
+      weight = byte;
+    }
+  });
+  rounded.steps = as_in_file(layer, weights);
   return rounded;
 }
 
@@ -231,6 +264,13 @@ void share_grids(const Network& network, const Calibration& calibration, Roundin
 
 Rounding choose_rounding(const Network& network, const Calibration& calibration) {
   Rounding rounding;
+  if (network.format() == Format::f8) {
+    for (const auto& [name, statistics] : calibration)
+      rounding.inputs[name].grid = f8_grid_for(statistics.range({}));
+    for (const Layer& layer : network.layers())
+      rounding.weights.push_back(round_to_f8(layer, calibration.at(layer.input())));
+    return rounding;
+  }
   for (const auto& [name, statistics] : calibration) {
     RoundedInput& input = rounding.inputs[name];
     input.factors = evening_factors(network, name, statistics);

@@ -13,7 +13,7 @@ struct RoundedInput {
 };
 
 struct RoundedWeights {
-  Array steps;  // u8 around kWeightZero, in the shape of the original.
+  Array steps;  // u8 around kWeightZero, or the bytes of 8-bit floats, in the shape of the original.
   std::vector<float> scales;
   std::vector<float> correction;  // What the bias must gain to keep each filter's mean.
 };

@@ -3,6 +3,7 @@
 #include <limits>
 #include <numbers>
 
+#include "base/f8.h"
 #include "ref/arithmetic.h"
 #include "ref/primitives.h"
 
@@ -141,8 +142,10 @@ float apply(const ir::Link& link, float x, float y, float z) {
     case Fn::atanh: return std::atanh(x);
     case Fn::is_nan: return truth(std::isnan(x));
     case Fn::logical_not: return truth(x == 0);
-    case Fn::quantise: return std::isnan(x) ? 0 : clip(std::nearbyint(x / a) + b, 0, UINT8_MAX);
-    case Fn::dequantise: return (x - b) * a;
+    case Fn::quantise:
+      if (b == ir::Grid::kF8) return to_f8(static_cast<float>(x / a));
+      return std::isnan(x) ? 0 : clip(std::nearbyint(x / a) + b, 0, UINT8_MAX);
+    case Fn::dequantise: return (b == ir::Grid::kF8 ? from_f8(static_cast<uint8_t>(x)) : x - b) * a;
     case Fn::add: return x + y;
     case Fn::sub: return x - y;
     case Fn::mul: return x * y;

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/f8.h"
 #include "ref/primitives.h"
 
 namespace darter::ref {
@@ -102,7 +103,10 @@ void step(ir::Recurrent::Kind kind, const double* gates, const double* weights, 
 Outputs compute(const ir::Conv& op, Inputs in, const ir::Type& result) {
   const ir::ConvSizes size = sizes_of(op, in[ir::Conv::kX].shape(), result.shape);
   std::vector<float> x = in[ir::Conv::kX].floats();
-  const std::vector<double> weights = elements<double>(in[ir::Conv::kWeights]);
+  std::vector<double> weights = elements<double>(in[ir::Conv::kWeights]);
+  if (op.is_f8()) {
+    for (double& weight : weights) weight = from_f8(static_cast<uint8_t>(static_cast<int8_t>(weight)));
+  }
   const std::vector<float> scale = in[ir::Conv::kScale].floats();
   const std::vector<float> bias = in[ir::Conv::kBias].floats();
   std::vector<float> y = op.residual == ir::Residual::none ? std::vector<float>(element_count(result.shape))

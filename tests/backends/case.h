@@ -64,6 +64,7 @@ struct Case {
   bool gpu_only = false;
   // It has nodes that the passes make only for a CPU.
   bool cpu_only = false;
+  bool hopper_only = false;  // The same for Hopper.
 };
 
 bool add_cases(std::vector<Case> cases);

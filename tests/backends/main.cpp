@@ -182,6 +182,8 @@ class CaseTest : public testing::Test {
     Maker maker(device_.precision, device_.cuda ? storage_type(device_.precision) : DType::f32);
     case_.build(maker);
     ir::verify(maker.graph);
+    if (case_.hopper_only && !has_every_kernel(*open(device_, "")))
+      GTEST_SKIP() << "it needs Hopper's kernels";
     const std::vector<Array> expected = ref::evaluate(maker.original.value_or(maker.graph), maker.inputs);
     check(maker, expected, "");
     if (device_.name != "cuda_f16" && device_.name != "cuda_bf16") return;
@@ -219,7 +221,9 @@ int main(int argc, char** argv) {
   testing::InitGoogleTest(&argc, argv);
   for (const Device& device : devices()) {
     for (const Case& one : all_cases()) {
-      if (device.cuda ? one.cpu_only : one.gpu_only) continue;
+      if (device.cuda ? one.cpu_only : one.gpu_only || one.hopper_only) continue;
+      // Layers in 8-bit floats are made only beside floats of 16 bits.
+      if (one.hopper_only && device.name != "cuda_f16" && device.name != "cuda_bf16") continue;
       // Its kernels for floats are those of AVX2.
       if (device.setting == "avx_vnni" && !one.name.starts_with("integer")) continue;
       testing::RegisterTest(device.name.c_str(), one.name.c_str(), nullptr, nullptr, __FILE__, __LINE__,

@@ -1,5 +1,6 @@
 #include "cuda/common/conv.h"
 
+#include "base/f8.h"
 #include "cuda/common/weights.h"
 
 namespace darter::cuda {
@@ -67,9 +68,12 @@ Epilogue BoundEpilogue::at(const Addresses& addresses) const {
     epilogue.residual_grid = integer->residual;
     epilogue.y_per_step = integer->y ? 1 / integer->y.step : 0;
     epilogue.y_zero = integer->y.zero;
+    const bool clamps =
+        epilogue.kind == Epilogue::Kind::clamp || epilogue.kind == Epilogue::Kind::add_and_clamp;
+    const float highest = epilogue.high * epilogue.y_per_step;
     epilogue.saturates =
-        (epilogue.kind == Epilogue::Kind::clamp || epilogue.kind == Epilogue::Kind::add_and_clamp) &&
-        epilogue.y_zero == 0 && epilogue.low <= 0 && epilogue.high * epilogue.y_per_step > 254.5F;
+        clamps && (integer->y.is_f8() ? epilogue.low == 0 && highest >= kLargestF8
+                                      : epilogue.y_zero == 0 && epilogue.low <= 0 && highest > 254.5F);
   }
   if (residual_ >= 0) {
     const Operand residual(conv_.layout(), residual_);

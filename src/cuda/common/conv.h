@@ -34,7 +34,7 @@ class ConvSite : public Site {
   // The type that the products' operands are rounded to. In 8 bits, that of x.
   DType storage() const { return op().integer ? DType::u8 : storage_type(node().precision); }
 
-  int x_zero() const { return op().integer.value_or(ir::Conv::Integer{}).x_zero; }
+  int x_zero() const { return op().is_f8() ? 0 : op().integer.value_or(ir::Conv::Integer{}).x_zero; }
 
   // The Conv as it is when it does the work of the Frames, Scaling or Norm before it.
   ConvSite reading_through(int node) const;

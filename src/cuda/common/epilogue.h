@@ -26,7 +26,7 @@ struct Epilogue {
   ir::Grid residual_grid;
   float y_per_step = 0;
   int y_zero = 0;
-  bool saturates = false;  // Rounding to u8 with a zero point of zero does all that the activation would.
+  bool saturates = false;  // A rounding whose lowest result is zero does all that the activation would.
 
   constexpr bool has_residual() const { return order != ir::Residual::none; }
   constexpr bool is_wide() const { return y.dtype == DType::f32; }

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "cuda/common/numbers.cuh"
 #include "ir/function.h"
 
 namespace darter::cuda {
@@ -54,6 +55,37 @@ __device__ __forceinline__ uint2 pack_steps(const float* values, float per_step)
 #else
   return pack_steps(values, per_step, 0);
 #endif
+}
+
+// The same two for 8-bit floats, which no older card is given. With kRectifies, what is negative becomes zero.
+template <bool kRectifies = false>
+__device__ __forceinline__ uint2 pack_f8(const float* values, float per_step) {
+  uint16_t pairs[4] = {};
+#if __CUDA_ARCH__ >= 890
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const float low = values[2 * i] * per_step, high = values[2 * i + 1] * per_step;
+    if constexpr (kRectifies) {
+      asm("cvt.rn.satfinite.relu.e4m3x2.f32 %0, %1, %2;" : "=h"(pairs[i]) : "f"(high), "f"(low));
+    } else {
+      asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pairs[i]) : "f"(high), "f"(low));
+    }
+  }
+#endif
+  return {pairs[0] | uint32_t{pairs[1]} << 16, pairs[2] | uint32_t{pairs[3]} << 16};
+}
+
+__device__ __forceinline__ void unpack_f8(uint2 bits, float step, float* values) {
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    uint32_t halves = 0;
+#if __CUDA_ARCH__ >= 890
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(static_cast<uint16_t>((i < 2 ? bits.x : bits.y) >> i % 2 * 16)));
+#endif
+    const float2 pair = unpack_pair<DType::f16>(halves);
+    values[2 * i] = pair.x * step;
+    values[2 * i + 1] = pair.y * step;
+  }
 }
 
 }  // namespace darter::cuda

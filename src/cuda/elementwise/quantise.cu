@@ -43,7 +43,9 @@ __global__ void __launch_bounds__(kThreads) quantise_rows(const __grid_constant_
   });
   each([&](int i, int row, int channel) {
     float values[kVector];
-    if (args.from) {
+    if (args.from.is_f8()) {
+ unpack_f8({fetched[i].x, fetched[i].y}, args.from.step, values);
+ } else if (args.from) {
       unpack_steps({fetched[i].x, fetched[i].y}, args.from, values);
     } else if (args.x.dtype == DType::f16) {
       unpack_vector<DType::f16>(fetched[i], values);
@@ -89,7 +91,7 @@ int rounding_after(const Start& start, int node) {
   const int reader = start.layout.sole_reader(result);
   if (reader < 0 || start.taken[reader]) return -1;
   const std::optional<plan::Quantising> map = match_quantising({start.layout, reader});
-  return map && map->x == result ? reader : -1;
+  return map && map->x == result && !map->to.is_f8() ? reader : -1;
 }
 
 std::function<Rounding()> bind_rounding(Binder& binder, const plan::Quantising& map) {

@@ -14,7 +14,7 @@ struct Rounding {
 
 // The node as a quantising Map whose factors are constant, and whose operands are rows of whole vectors.
 std::optional<plan::Quantising> match_quantising(const Site& site);
-// The Map that alone reads the node's result and rounds it to u8, or -1.
+// The Map that alone reads the node's result and rounds it to integers, or -1.
 int rounding_after(const Start& start, int node);
 std::function<Rounding()> bind_rounding(Binder& binder, const plan::Quantising& map);
 

@@ -72,10 +72,13 @@ bool takes(const Card& card, const ir::Graph& graph, const ir::Node& node) {
   return elements > 0 && elements <= kMaxBufferElements;
 }
 
+// Of the floats beside a layer in 8 bits.
+DType short_type(const ir::Node& node) { return node.precision == Precision::f16 ? DType::f16 : DType::bf16; }
+
 plan::Demand input_demand(const Card& /*card*/, const ir::Graph& graph, const ir::Node& node, int index) {
   if (const std::optional<Conv::Integer>& integer = node.as<Conv>()->integer; integer && !is_packed(index)) {
     if (index == Conv::kX || integer->residual) return {Form::rows, 16, DType::u8};
-    return {Form::rows, 16, node.precision == Precision::f16 ? DType::f16 : DType::bf16};
+    return {Form::rows, 16, short_type(node)};
   }
   if (index == Conv::kResidual) return {Form::rows, 2, storage_type(node.precision)};
   if (is_packed(index)) return {Form::any};
@@ -87,6 +90,8 @@ plan::Demand input_demand(const Card& /*card*/, const ir::Graph& graph, const ir
 plan::Demand output_demand(const Card& /*card*/, const ir::Graph& graph, const ir::Node& node,
                            int /*index*/) {
   const DType dtype = graph.dtype(node.outputs[0]);
+  // Hopper's GEMM, which alone takes 8-bit floats, writes no f32.
+  if (dtype == DType::f32 && node.as<Conv>()->is_f8()) return {Form::rows, 16, short_type(node)};
   if (dtype == DType::f32 && !node.as<Conv>()->integer) return {Form::rows};
   return {Form::rows, std::max(16, kVector * size_of(dtype)), dtype};
 }
@@ -141,8 +146,8 @@ void offer_with_shortcut(const Start& start, Candidates& candidates) {
   const ConvSite second(start.layout, adder);
   const auto suits = [&](const ConvSite& conv) {
     const Operand x = conv.input();
-    return takes(start.card, start.layout.graph, conv.node()) && x.dtype() == conv.storage() && x.is_rows() &&
-           (conv.op().integer || x.has_vectors());
+    return takes(start.card, start.layout.graph, conv.node()) && !conv.op().is_f8() &&
+           x.dtype() == conv.storage() && x.is_rows() && (conv.op().integer || x.has_vectors());
   };
   if (!suits(first) || !suits(second)) return;
   for (const MmaConv& conv : MmaConv::all_for(start.card, first, second)) {
@@ -153,6 +158,7 @@ void offer_with_shortcut(const Start& start, Candidates& candidates) {
 
 Candidates offer(const Start& start) {
   const ConvSite site(start.site());
+  if (site.op().is_f8()) return {};
   Candidates candidates;
   for (const MmaConv& conv : MmaConv::all_for(start.card, site))
     candidates.push_back(candidate_for(start.card, site, conv));

@@ -113,7 +113,7 @@ class Block {
         release_after(number);
         // Worked out again, which frees its registers meanwhile.
         asm volatile("" : "+r"(number));
-        finisher(Job(args_, number))(sums);
+        finisher(Job(args_, number)).template fetch_and_finish<true>(sums);
       }
     }
     ptx::wait_for_copies();

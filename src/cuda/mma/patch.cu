@@ -131,7 +131,7 @@ class Block {
       pixels[i] = pooled ? ResultPixel{pixel, true} : patch_.result_of(pixel);
     }
     const auto pixel_of = [&](int row) { return pixels[row]; };
-    Finisher<kType, kRowTiles, kColumnTiles, decltype(pixel_of)>(epilogue, patch_.channels(), pixel_of)(sums);
+    Finisher<kType, kRowTiles, kColumnTiles, decltype(pixel_of)>(epilogue, patch_.channels(), pixel_of).fetch_and_finish(sums);
   }
 
   __device__ __forceinline__ void pool() const {

@@ -45,7 +45,7 @@ class Block {
       pixels[i] = patch_.result_of(16 * warp_ * kOwnTiles + 8 * i + lane() / 4);
     const auto pixel_of = [&](int row) { return pixels[row]; };
     Finisher<kType, kOwnTiles, kColumnTiles, decltype(pixel_of)>(args_.operands.epilogue, patch_.channels(),
-                                                                 pixel_of)(own);
+                                                                 pixel_of).fetch_and_finish(own);
   }
 
  private:

@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <utility>
 
+#include "base/f8.h"
 #include "base/format.h"
 
 namespace darter::onnx {
@@ -56,17 +57,9 @@ Array widen(Element element, const Shape& shape, std::string_view bytes) {
   return result;
 }
 
-// A sign, an exponent with a bias of 7, and three bits of fraction. All ones is NaN.
 Array widen_f8(const Shape& shape, std::string_view bytes) {
-  std::array<float, 256> table{};
-  for (int bits = 0; bits < 128; ++bits) {
-    table[bits] = bits == 127 ? NAN
-                              : std::ldexp(static_cast<float>(bits < 8 ? bits : 8 + bits % 8),
-                                           std::max(bits / 8, 1) - 10);
-    table[128 + bits] = -table[bits];
-  }
   Array result(DType::f32, shape);
-  std::ranges::transform(bytes, result.values<float>().begin(), [&](uint8_t byte) { return table[byte]; });
+  std::ranges::transform(bytes, result.values<float>().begin(), from_f8);
   return result;
 }
 

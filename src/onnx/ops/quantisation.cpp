@@ -5,6 +5,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "base/f8.h"
 #include "onnx/compose.h"
 #include "onnx/operators.h"
 #include "onnx/ops/window.h"
@@ -77,12 +78,11 @@ ValueId quantise(Builder& b, ValueId x, ValueId scale, ValueId zero, const Integ
 
 // The nearest 8-bit float to x / scale, as an f32. Its steps are an eighth of a power of two.
 ValueId quantise_to_f8(Builder& b, ValueId x, ValueId scale) {
-  constexpr float kLargest = 448, kSmallestNormal = 0x1p-6F;
-  const ValueId real =
-      b.add(ir::Map{{{.fn = Fn::div, .y = 1}, {.fn = Fn::clip, .a = -kLargest, .b = kLargest}}}, {x, scale});
+  const ValueId real = b.add(
+      ir::Map{{{.fn = Fn::div, .y = 1}, {.fn = Fn::clip, .a = -kLargestF8, .b = kLargestF8}}}, {x, scale});
   // The logarithm may be a little off beside a power of two, which lies on the steps of both sides.
   const ir::Map step_of{{{Fn::abs},
-                         {.fn = Fn::clip, .a = kSmallestNormal, .b = kLargest},
+                         {.fn = Fn::clip, .a = kSmallestNormalF8, .b = kLargestF8},
                          {Fn::log},
                          {.fn = Fn::mul, .y = 1},
                          {Fn::floor},

@@ -116,6 +116,96 @@ def test_writes_standard_onnx_that_runs_in_8_bits(darter, device, photos, tmp_pa
             assert np.abs(steps[:, :-1:2] + steps[:, 1::2]).max() <= 128
 
 
+def test_fp8_is_standard_onnx_that_hopper_runs_in_8_bits(darter, device, photos, tmp_path, monkeypatch):
+    model, output = tmp_path / "float.onnx", tmp_path / "fp8.onnx"
+    random = np.random.default_rng(2)
+    shapes = {"patches": (128, 3, 4, 4), "up": (128, 1024), "down": (1024, 128), "head": (128, 64)}
+    weights = {name: random.standard_normal(shape, np.float32) / 10 for name, shape in shapes.items()}
+    weights |= {"flat": np.array([0, 128, -1]), "ones": np.ones(128, np.float32)}
+    nodes = [
+        node("Conv", ["x", "patches"], ["grid"], strides=[4, 4]),
+        node("Reshape", ["grid", "flat"], ["columns"]),
+        node("Transpose", ["columns"], ["tokens"], perm=[0, 2, 1]),
+        node("LayerNormalization", ["tokens", "ones"], ["normed"]),
+        node("MatMul", ["normed", "up"], ["wide"]),
+        node("Relu", ["wide"], ["active"]),
+        node("MatMul", ["active", "down"], ["change"]),
+        node("Add", ["change", "tokens"], ["sum"]),
+        node("MatMul", ["sum", "head"], ["embedding"]),
+    ]
+    inputs = {"x": random.uniform(-2, 2, (1, 3, SIDE, SIDE)).astype(np.float32)}
+    original = make_model(nodes, inputs, ["embedding"], weights)
+    del original.opset_import[1:]
+    original.opset_import[0].version, original.ir_version = 19, 9
+    onnx.save(onnx.shape_inference.infer_shapes(original), model)
+    report, _ = quantize(darter, model, photos, output, "--device", device, "--to", "fp8")
+    assert (report["layers_in_8_bits"], report["layers_in_float"]) == (3, [])
+    assert 0.99 < report["agreement"] < 0.9999
+    onnx.checker.check_model(output, full_check=True)
+    assert output.stat().st_size < 0.3 * model.stat().st_size
+
+    (expected,) = oracle(output, inputs)
+    assert (
+        cosine(infer(darter, output, inputs, "--device", "cpu", "--precision", "f32")[0], expected) > 0.99999
+    )
+    # Hopper would leave so small a network in 16 bits.
+    monkeypatch.setenv("DARTER_CUDA_VARIANT", "hopper_fp8")
+    found = kernels(darter, output, device)
+    on_hopper = any("hopper" in kernel for kernel in kernels(darter, model, device))
+    assert sum("fp8" in kernel for kernel in found) == (3 if on_hopper else 0)
+    # Elsewhere the roundings are left out.
+    assert cosine(infer(darter, output, inputs, "--device", device)[0], expected) > (
+        0.9995 if on_hopper else 0.998
+    )
+
+
+def test_fp8_needs_opset_19(darter, photos, tmp_path):
+    network(model := tmp_path / "float.onnx")
+    done = darter("quantize", model, photos, "-o", tmp_path / "fp8.onnx", "--to", "fp8", status=2)
+    assert "to fp8 only from opset 19" in done.stderr
+
+
+def test_the_parts_of_a_concat_are_written_in_8_bits(darter, device, photos, tmp_path, monkeypatch):
+    """A split block, a pyramid of pools and an upsampled join, as a detector has them."""
+    model, output = tmp_path / "float.onnx", tmp_path / "int8.onnx"
+    random = np.random.default_rng(3)
+    weights, nodes = {"twice": np.float32([1, 1, 2, 2]), "halves": np.array([16, 16])}, []
+
+    def layer(x, y, channels, filters, size=1, stride=1):
+        shape = filters, channels, size, size
+        weights[y + "_w"] = random.standard_normal(shape, np.float32) * np.float32(1.6 / size / channels**0.5)
+        nodes.append(node("Conv", [x, y + "_w"], [y + "_sums"], pads=[size // 2] * 4, strides=[stride] * 2))
+        nodes.append(node("Sigmoid", [y + "_sums"], [y + "_gate"]))
+        nodes.append(node("Mul", [y + "_sums", y + "_gate"], [y]))
+
+    layer("x", "stem", 3, 16, 3, 2)
+    layer("stem", "both", 16, 32)
+    nodes.append(node("Split", ["both", "halves"], ["left", "right"], axis=1))
+    layer("right", "change", 16, 16, 3)
+    nodes.append(node("Add", ["right", "change"], ["sum"]))
+    nodes.append(node("Concat", ["left", "right", "sum"], ["block"], axis=1))
+    layer("block", "large", 48, 32)
+    layer("large", "small", 32, 32, 3, 2)
+    nodes.append(node("MaxPool", ["small"], ["pooled"], kernel_shape=[5, 5], pads=[2] * 4))
+    nodes.append(node("Concat", ["small", "pooled"], ["pyramid"], axis=1))
+    layer("pyramid", "top", 64, 32)
+    nodes.append(node("Resize", ["top", "", "twice"], ["up"], mode="nearest"))
+    nodes.append(node("Concat", ["up", "large"], ["joined"], axis=1))
+    layer("joined", "embedding", 64, 16, 3)
+    inputs = {"x": random.uniform(-1, 1, (1, 3, SIDE, SIDE)).astype(np.float32)}
+    onnx.save(onnx.shape_inference.infer_shapes(make_model(nodes, inputs, ["embedding"], weights)), model)
+    report, _ = quantize(darter, model, photos, output, "--device", "cpu")
+    assert report["layers_in_float"] == []
+
+    monkeypatch.setenv("DARTER_CUDA_VARIANT", "hopper_int8")
+    assert cosine(infer(darter, output, inputs, "--device", device)[0], oracle(output, inputs)[0]) > 0.999
+    found = kernels(darter, output, device)
+    # Between the first of them and the last, nothing is rounded again or goes by way of floats.
+    layers = [i for i, kernel in enumerate(found) if "int8" in kernel]
+    assert len(layers) >= 6
+    assert all("int8" in kernel or "_u8" in kernel for kernel in found[layers[0] : layers[-1]]), found
+
+
 def test_the_file_carries_the_flags_and_labels(darter, photos, tmp_path):
     model, output, labels = (
         tmp_path / "float.onnx",

@@ -19,8 +19,9 @@ struct IntegerRecipe {
   ir::Fn fn;
   bool saturates = false;  // The zero point is zero, so that rounding to u8 is also a ReLU.
   bool halves = false;  // See takes_halves().
+  bool f8 = false;  // The sums are floats, and so are the bytes.
 
-  // The residual and the activation. read(terms) gives the first, a u8 as its steps from the zero point.
+  // The residual and the activation. read(terms) gives the first.
   template <int kCount, class Read>
   DARTER_DEVICE void apply(const Epilogue& epilogue, float (&values)[kCount], Read read) const {
     const auto add_residual = [&](float share) {
@@ -40,8 +41,14 @@ struct IntegerRecipe {
     if (order == ir::Residual::after) add_residual(1);
   }
 
+  // Eight bytes of the residual, as steps from the zero point.
+  DARTER_DEVICE void unpack(const Epilogue& epilogue, uint2 bits, float* terms) const {
+    f8 ? unpack_f8(bits, 1, terms) : unpack_steps(bits, {1, epilogue.residual_grid.zero}, terms);
+  }
+
   // Eight results to u8.
   DARTER_DEVICE uint2 round(const Epilogue& epilogue, const float* values) const {
+    if (f8) return saturates ? pack_f8<true>(values, epilogue.y_per_step) : pack_f8(values, epilogue.y_per_step);
     return saturates ? pack_steps(values, epilogue.y_per_step) : pack_steps(values, epilogue.y_per_step, epilogue.y_zero);
   }
 };
@@ -92,10 +99,11 @@ class IntegerPiece {
 #pragma unroll
     for (int i = 0; i < kValues; ++i) {
       const int filter = i % kLaneFilters;
-      const auto sum = static_cast<float>(sums[filter / 2 * 4 + i / kLaneFilters * 2 + filter % 2]);
+      const int bits = sums[filter / 2 * 4 + i / kLaneFilters * 2 + filter % 2];
+      const float sum = recipe.f8 ? __int_as_float(bits) : static_cast<float>(bits);
       values[i] = fmaf(sum, factors_[filter], factors_[kLaneFilters + filter]);
     }
-    recipe.apply(epilogue_, values, [&](auto& residual) { read(recipe.residual, places, residual); });
+    recipe.apply(epilogue_, values, [&](auto& residual) { read(recipe, places, residual); });
     // The results would lie where other lanes have their residual.
     if (recipe.order != ir::Residual::none && recipe.residual != recipe.y) __syncwarp();
     write(recipe, values, places);
@@ -115,14 +123,14 @@ class IntegerPiece {
                                      ((2 * quad() + i % 2) ^ row()) * 16);
   }
 
-  // A u8 residual comes as its steps from the zero point.
-  DARTER_DEVICE void read(DType dtype, const IntegerPlaces& places, float (&values)[kValues]) const {
+  DARTER_DEVICE void read(const IntegerRecipe& recipe, const IntegerPlaces& places, float (&values)[kValues]) const {
+ const DType dtype = recipe.residual;
     if (dtype == DType::u8) {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         const uint4 bits = bytes_at(places, places.residual_steps, half);
-        unpack_steps({bits.x, bits.y}, {1, epilogue_.residual_grid.zero}, &values[16 * half]);
-        unpack_steps({bits.z, bits.w}, {1, epilogue_.residual_grid.zero}, &values[16 * half + 8]);
+        recipe.unpack(epilogue_, {bits.x, bits.y}, &values[16 * half]);
+        recipe.unpack(epilogue_, {bits.z, bits.w}, &values[16 * half + 8]);
       }
       return;
     }

@@ -84,7 +84,10 @@ Launcher bind_integer(const Card& card, Binder& binder, const GemmProblem& probl
     }
     arguments.terms[terms.size() - 1].form = form_of(bound);
     set_tiling(gemm, problem, tiling, backwards);
-    launch_integer_gemm(tiling.variant, half_steps, arguments, tiling.blocks, stream);
+    const IntegerSteps steps = last.op().is_f8() ? IntegerSteps::f8
+                               : half_steps      ? IntegerSteps::halves
+                                                 : IntegerSteps::whole;
+    launch_integer_gemm(tiling.variant, steps, arguments, tiling.blocks, stream);
   };
 }
 
@@ -94,19 +97,20 @@ Candidates offer(const Start& start) {
   GemmProblem problem = GemmProblem::of(first);
   const int adder = conv_that_adds(first);
   if (adder >= 0 && !start.taken[adder] && first.output().dtype() == DType::f16 &&
-      suits_hopper_integers({start.layout, adder}))
+      suits_hopper_integers({start.layout, adder}) &&
+      ConvSite(start.layout, adder).op().is_f8() == first.op().is_f8())
     problem.terms.emplace_back(start.layout, adder);
   Candidates candidates = hopper_integer_patches_for(start.card, first, first.residual(), 0);
   for (const Tiling& tiling : tilings_of(start.card, problem)) {
     const GemmVariant& shape = tiling.shape();
-    if (!has_integer_kernel(shape) || tiling.deep) continue;
+    if (!has_integer_kernel(shape, first.op().is_f8()) || tiling.deep) continue;
     // A step takes as long as one of the GEMM in 16 bits.
-    candidates.push_back(
-        {{problem.nodes(), text("hopper_int8_{}x{}_x{}", shape.rows, shape.columns, tiling.cluster)},
-         [card = start.card, problem, tiling](Binder& binder) {
-           return bind_integer(card, binder, problem, tiling);
-         },
-         microseconds_of(start.card, problem, tiling)});
+    candidates.push_back({{problem.nodes(), text("hopper_{}_{}x{}_x{}", first.op().is_f8() ? "fp8" : "int8",
+                                                 shape.rows, shape.columns, tiling.cluster)},
+                          [card = start.card, problem, tiling](Binder& binder) {
+                            return bind_integer(card, binder, problem, tiling);
+                          },
+                          microseconds_of(start.card, problem, tiling)});
   }
   return candidates;
 }

@@ -1,4 +1,5 @@
-// Convolution in 8 bits, as a persistent implicit GEMM. A step is 128 channels of one tap.
+// Convolution in 8 bits, as a persistent implicit GEMM. A step is 128 channels of one tap. Sums of 8-bit
+// floats stay in the tensor cores, which keep about 13 bits of them: far more than their operands have.
 //
 // Where the residual and the result are both u8, a warp's tiles take the two rooms of its pieces in turn.
 // The next tile's residual is then on its way during this one's epilogue.
@@ -30,7 +31,7 @@ DARTER_DEVICE void start(const IntegerTerm& term, int pitch, int (&sums)[kProduc
   }
 }
 
-template <int kDepth, int kProducts, int kCount>
+template <int kDepth, bool kF8, int kProducts, int kCount>
 DARTER_DEVICE void queue_step(int (&sums)[kProducts][kCount], uint32_t pixels, uint32_t weights) {
   const uint64_t a = wgmma::swizzled(pixels), b = wgmma::swizzled(weights);
   wgmma::begin();
@@ -38,7 +39,7 @@ DARTER_DEVICE void queue_step(int (&sums)[kProducts][kCount], uint32_t pixels, u
   for (int k = 0; k < kDepth; k += 32) {
 #pragma unroll
     for (int i = 0; i < kProducts; ++i)
-      multiply_bytes(sums[i], wgmma::advanced(a, i * 64 * kRowBytes + k), wgmma::advanced(b, k));
+      multiply_bytes<kF8>(sums[i], wgmma::advanced(a, i * 64 * kRowBytes + k), wgmma::advanced(b, k));
   }
 }
 
@@ -75,12 +76,13 @@ struct Pieces {
   }
 };
 
-template <class Tile>
+template <bool kF8, class Tile>
 DARTER_DEVICE void finish(const IntegerTerm& term, const Epilogue& epilogue,
                           const int (&sums)[Tile::kProducts][Tile::kColumns / 2], const Pieces<Tile>& pieces,
                           int filter) {
   with_recipe(
-      term.form, epilogue, [&](const IntegerRecipe& recipe) __attribute__((always_inline)) {
+      term.form, epilogue, [&](IntegerRecipe recipe) __attribute__((always_inline)) {
+ recipe.f8 = kF8;
 #pragma unroll
         for (int across = 0; across < Tile::kAcross; ++across) {
           const IntegerPiece piece(term, epilogue, filter + across * kPieceColumns);
@@ -92,7 +94,7 @@ DARTER_DEVICE void finish(const IntegerTerm& term, const Epilogue& epilogue,
       });
 }
 
-template <int kDepth, class Tile>
+template <int kDepth, bool kF8, class Tile>
 DARTER_DEVICE void consume(const IntegerArguments& arguments, Consumer<Tile> consumer) {
   const GemmArguments& gemm = arguments.gemm;
   const Epilogue& epilogue = gemm.epilogue;
@@ -131,7 +133,7 @@ DARTER_DEVICE void consume(const IntegerArguments& arguments, Consumer<Tile> con
       if (index == 0) consumer.start_tile(job);
       consumer.multiply(job, gemm.sources[index].steps, index + 1 == arguments.term_count, sums,
                         [&](int /*step*/, uint32_t pixels, uint32_t weights) {
-                          queue_step<kDepth>(sums, pixels, weights);
+                          queue_step<kDepth, kF8>(sums, pixels, weights);
                         });
       if (loads_residual) {
         ptx::wait(consumer.residual_barrier(), parity);
@@ -140,7 +142,7 @@ DARTER_DEVICE void consume(const IntegerArguments& arguments, Consumer<Tile> con
       }
       __syncwarp();
       if (alternates) ask_for_residual(consumer.after(job), parity ^ 1);
-      finish(term, epilogue, sums, pieces_at(parity), tile.filter);
+      finish<kF8>(term, epilogue, sums, pieces_at(parity), tile.filter);
     }
     ptx::publish_shared();
     __syncwarp();
@@ -156,23 +158,23 @@ DARTER_DEVICE void consume(const IntegerArguments& arguments, Consumer<Tile> con
   ptx::wait_for_store_reads();
 }
 
-template <int kVariant, int kDepth>
+template <int kVariant, int kDepth, bool kF8 = false>
 __global__ void __launch_bounds__(kPersistentBlock, 1)
     integer_gemm(const __grid_constant__ IntegerArguments arguments) {
   run_persistent<PersistentTile<kVariant>, 240>(
       arguments.gemm, [&](auto consumer)
-                          __attribute__((always_inline)) { consume<kDepth>(arguments, consumer); });
+                          __attribute__((always_inline)) { consume<kDepth, kF8>(arguments, consumer); });
 }
 
 }  // namespace
 
-void launch_integer_gemm(int variant, bool half_steps, const IntegerArguments& arguments, int blocks,
+void launch_integer_gemm(int variant, IntegerSteps steps, const IntegerArguments& arguments, int blocks,
                          cudaStream_t stream) {
   dispatch_variant<std::size(kGemmVariants)>(variant, DType::f16, [&]<DType /*kType*/, int kVariant>() {
     constexpr GemmVariant kShape = kGemmVariants[kVariant];
-    if constexpr (has_integer_kernel(kShape)) {
+    if constexpr (has_integer_kernel(kShape, false)) {
       constexpr int kLeastDepth = kShape.columns == kWidestTile ? kRowBytes : kRowBytes / 2;
-      launch(half_steps ? integer_gemm<kVariant, kLeastDepth> : integer_gemm<kVariant, kRowBytes>,
+      launch(steps == IntegerSteps::f8 ? integer_gemm<kVariant, kRowBytes, has_integer_kernel(kShape, true)> : steps == IntegerSteps::halves ? integer_gemm<kVariant, kLeastDepth> : integer_gemm<kVariant, kRowBytes>,
              persistent_launch(kShape, arguments.gemm, blocks), stream, arguments);
     }
   });

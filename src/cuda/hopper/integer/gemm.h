@@ -62,12 +62,16 @@ struct IntegerArguments {
   int term_count, starts_pitch;
 };
 
-constexpr bool has_integer_kernel(const GemmVariant& shape) {
-  return shape.rows == 128 && shape.columns != 192;
+// In 8-bit floats, the widest tile's epilogue would run out of registers.
+constexpr bool has_integer_kernel(const GemmVariant& shape, bool f8) {
+  return shape.rows == 128 && shape.columns != 192 && !(f8 && shape.columns == kWidestTile);
 }
 
-// `variant` indexes kGemmVariants. With `half_steps`, only the first 64 channels of a step are multiplied.
-void launch_integer_gemm(int variant, bool half_steps, const IntegerArguments& arguments, int blocks,
+// What is multiplied of a step: its 128 channels, the first 64, or 128 that are 8-bit floats.
+enum class IntegerSteps : uint8_t { whole, halves, f8 };
+
+// `variant` indexes kGemmVariants.
+void launch_integer_gemm(int variant, IntegerSteps steps, const IntegerArguments& arguments, int blocks,
                          cudaStream_t stream);
 
 }  // namespace darter::cuda

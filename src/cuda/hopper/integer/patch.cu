@@ -166,7 +166,7 @@ class Work {
     }
     recipe.apply(epilogue_, values, [&](float* terms) {
       if (recipe.residual == DType::u8)
-        return unpack_steps({residual[0], residual[1]}, {1, epilogue_.residual_grid.zero}, terms);
+        return recipe.unpack(epilogue_, {residual[0], residual[1]}, terms);
       const Fetched<kVector> run{{residual[0], residual[1], residual[2], residual[3]}};
       run.unpack(recipe.residual == DType::f16 ? DType::f16 : DType::bf16, terms);
     });
@@ -196,7 +196,7 @@ __global__ void __launch_bounds__(128 * kIntegerPatchVariants[kVariant].consumer
 
 }  // namespace
 
-void launch_integer_patch(int variant, IntegerPatchArguments arguments, int blocks,
+void launch_integer_patch(int variant, IntegerPatchArguments& arguments, int blocks,
                           cudaStream_t stream) {
   const LaunchShape shape = complete(arguments.patch, kIntegerPatchVariants[variant].columns, blocks);
   dispatch_variant<std::size(kIntegerPatchVariants)>(variant, DType::f16, [&]<DType /*kType*/, int kVariant>() {

@@ -6,8 +6,8 @@
 
 namespace darter::cuda {
 
-constexpr PatchVariant kIntegerPatchVariants[] = {{16, 3, 2, 2}, {32, 3, 2},
-                                                  {48, 4, 1},    {64, 4, 1},    {80, 3, 1}};
+constexpr PatchVariant kIntegerPatchVariants[] = {
+    {16, 3, 2, 2}, {32, 3, 2}, {48, 4, 1}, {64, 4, 1}, {80, 3, 1}};
 
 struct IntegerPatchArguments {
   PatchArguments patch;
@@ -19,6 +19,6 @@ struct IntegerPatchArguments {
 };
 
 // `variant` indexes kIntegerPatchVariants.
-void launch_integer_patch(int variant, IntegerPatchArguments arguments, int blocks, cudaStream_t stream);
+void launch_integer_patch(int variant, IntegerPatchArguments& arguments, int blocks, cudaStream_t stream);
 
 }  // namespace darter::cuda

@@ -72,9 +72,9 @@ Launcher bind_patch(const Choice& choice, Binder& binder) {
 
 Candidates hopper_integer_patches_for(const Card& card, const ConvSite& conv, ir::ValueId residual,
                                       int shift) {
+  if (!suits_hopper_integers(conv) || conv.op().is_f8()) return {};
   Candidates candidates;
-  for (int variant = 0; variant < std::size(kIntegerPatchVariants) && suits_hopper_integers(conv);
-       ++variant) {
+  for (int variant = 0; variant < std::size(kIntegerPatchVariants); ++variant) {
     const std::optional<PatchFit> fit = fit_patch(card, conv, kIntegerPatchVariants[variant]);
     // Its tiles must stay within the rows of the table of starts.
     if (!fit || round_up(conv.group_filters(), fit->columns) > round_up(conv.group_filters(), kWidestTile))

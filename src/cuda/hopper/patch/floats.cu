@@ -83,7 +83,7 @@ __global__ void __launch_bounds__(128 * kPatchVariants[kVariant].consumers, kPat
 
 }  // namespace
 
-void launch_patch(int variant, DType dtype, PatchArguments arguments, int blocks, cudaStream_t stream) {
+void launch_patch(int variant, DType dtype, PatchArguments& arguments, int blocks, cudaStream_t stream) {
   const LaunchShape shape = complete(arguments, kPatchVariants[variant].columns, blocks);
   dispatch_variant<std::size(kPatchVariants)>(variant, dtype, [&]<DType kType, int kVariant>() {
     launch(patch<kType, kVariant>, shape, stream, arguments);

@@ -63,6 +63,6 @@ struct PatchArguments {
 };
 
 // `variant` indexes kPatchVariants.
-void launch_patch(int variant, DType dtype, PatchArguments arguments, int blocks, cudaStream_t stream);
+void launch_patch(int variant, DType dtype, PatchArguments& arguments, int blocks, cudaStream_t stream);
 
 }  // namespace darter::cuda
