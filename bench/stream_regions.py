@@ -3,7 +3,8 @@
     python bench/stream_regions.py CLIP.flv DETECTOR CLASSIFIER [--decoder nvdec --copies 14]
 
 The rate is set against the lower of what decoding alone and the two models' own times allow. The detector's
-threshold is lowered until every frame has ten boxes. bench/stream_clip.py makes the clip.
+threshold is lowered until every frame has ten boxes. Making the decoders takes about a second, which counts in the
+rates. bench/stream_clip.py makes the clip.
 """
 
 import argparse
@@ -28,7 +29,7 @@ def main() -> None:
     )
     parser.add_argument("--decoder", choices=["cpu", "nvdec"], default="nvdec")
     parser.add_argument("--copies", type=int, default=14, help="files at once")
-    parser.add_argument("--frames", type=int, default=900, help="of each file")
+    parser.add_argument("--frames", type=int, default=3600, help="of each file")
     parser.add_argument("--batch", type=int, default=32, help="of the detector; 1 if that is fixed")
     parser.add_argument("--shape", help="of the detector's input, if dynamic, as in images=32x3x640x640")
     parser.add_argument("--min-score", default="0.0001")

@@ -1,6 +1,7 @@
 #include "passes/filter_grids.h"
 #include "passes/grids.h"
 #include "passes/maps.h"
+#include "passes/view.h"
 
 namespace darter::passes {
 namespace {
@@ -76,7 +77,9 @@ ValueId quantised(Rewriter& graph, const IntegerChoice& choice, ValueId id, cons
   if (const Replacement steps = steps_of(graph, choice, id, own))
     return own == grid ? *steps : add_quantise(graph, add_dequantise(graph, *steps, own), grid);
   const Node* node = graph.readers(id) == 1 && depth <= kDeepestRecursion ? graph.producer(id) : nullptr;
-  if (node != nullptr && only_moves(*node) && !node->as<ir::Slice>()) {
+  // An attention writes in whatever order its reader wants, which leaves a rounding of plain rows.
+  if (node != nullptr && only_moves(*node) && !node->as<ir::Slice>() &&
+      !graph.made_by<ir::Attention>(View(graph, id).base())) {
     std::vector<ValueId> inputs = node->inputs;
     for (ValueId& part : inputs) part = quantised(graph, choice, part, grid, depth + 1);
     return graph.add(node->op, std::move(inputs));
