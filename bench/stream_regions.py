@@ -3,8 +3,8 @@
     python bench/stream_regions.py CLIP.flv DETECTOR CLASSIFIER [--decoder nvdec --copies 14]
 
 The rate is set against the lower of what decoding alone and the two models' own times allow. The detector's
-threshold is lowered until every frame has ten boxes. Making the decoders takes about a second, which counts in the
-rates. bench/stream_clip.py makes the clip.
+threshold is lowered until every frame has ten boxes. Making the decoders takes about a second, which
+counts in the rates. bench/stream_clip.py makes the clip.
 """
 
 import argparse

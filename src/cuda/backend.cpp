@@ -117,10 +117,10 @@ class Context final : public plan::Context {
     return {.any = true,
             .channel_multiple = 16,
             .least_mobile_intensity = 256,
-            .least_products = card_.hopper_kernels && !variant_.starts_with("hopper_int8") &&
-                                      !variant_.starts_with("hopper_fp8")
-                                  ? 8e8
-                                  : 0,
+            .least_results = card_.hopper_kernels && !variant_.starts_with("hopper_int8") &&
+                                     !variant_.starts_with("hopper_fp8")
+                                 ? 2.5e6
+                                 : 0,
             .picks = true,
             .f8 = card_.hopper_kernels};
   }

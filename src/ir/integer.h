@@ -23,7 +23,7 @@ struct IntegerLayers {
   // and its result. With zero, no such layer runs in 8 bits.
   int least_dynamic_intensity = 0;
   // Of a network's average convolution. With fewer, its time goes to starting kernels.
-  double least_products = 0;
+  double least_results = 0;
   // Whether it takes a first layer, and max-pools and nearest resizes of u8.
   bool first_layers = false, picks = false;
   bool f8 = false;  // Whether it also takes wide layers in 8-bit floats.

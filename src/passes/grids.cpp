@@ -52,17 +52,16 @@ std::set<ValueId> after_last_layers(Rewriter& graph) {
 }
 
 IntegerChoice::IntegerChoice(Rewriter& graph, const ir::IntegerLayers& layers) : layers_(layers) {
-  double products = 0, count = 0;
+  double results = 0, count = 0;
   for (ValueId id = 0; id < graph.graph().values.size(); ++id) {
     const Node* conv = graph.made_by<ir::Conv>(id);
     if (conv == nullptr) continue;
     const Shape weights = graph.shape(conv->inputs[ir::Conv::kWeights]);
     mobile_ |= conv->as<ir::Conv>()->groups > 1 && weights[3] == 1;
-    products +=
-        static_cast<double>(graph.size(id)) * static_cast<double>(weights[1] * weights[2] * weights[3]);
+    results += static_cast<double>(graph.size(id));
     ++count;
   }
-  layers_.any &= products >= layers.least_products * count;
+  layers_.any &= results >= layers.least_results * count;
 }
 
 bool pays_in_integers(const ir::IntegerLayers& layers, int64_t groups, int64_t filters, int64_t channels,

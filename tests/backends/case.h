@@ -64,7 +64,7 @@ struct Case {
   bool gpu_only = false;
   // It has nodes that the passes make only for a CPU.
   bool cpu_only = false;
-  bool hopper_only = false;  // The same for Hopper.
+  bool hopper_only = false;  // It is for kernels that only Hopper has, and only in 16-bit precisions.
 };
 
 bool add_cases(std::vector<Case> cases);

@@ -68,10 +68,9 @@ void layers(Maker& m) {
 }
 
 // What Hopper's patch kernel takes: windows over one piece of channels and over several, and pointwise layers
-// of whole rows of a tile, with each epilogue of a detector.
+// of whole rows of a tile.
 void narrow_layers(Maker& m) {
   using Integer = ir::Conv::Integer;
-  const ir::Activation silu{Fn::silu, 1};
   const Layer exact[] = {
       {{2, 19, 21, 16}, 16, {same_window(3), 1, {}, Residual::after, Integer{200, {1, 9}, {2, 101}}}},
       {{1, 18, 23, 16}, 32, {same_window(3, 2), 1, {Fn::relu}, Residual::none, Integer{17, {}, {2, 0}}}},
@@ -79,17 +78,19 @@ void narrow_layers(Maker& m) {
       {{3, 4, 14, 192}, 104, {{}, 1, {Fn::relu}, Residual::before, Integer{128, {1, 0}, {2, 0}}}},
       {{1, 40, 16}, 8, {{}, 1, {}, Residual::none, Integer{0, {}, {1, 128}}}}};
   for (const Layer& layer : exact) m.output(add_layer(m, layer, bytes(m, layer.x)));
+}
+
+// A detector's SiLUs: alone, before a residual, and after one that is upsampled.
+void smooth_layers(Maker& m) {
+  using Integer = ir::Conv::Integer;
+  const ir::Activation silu{Fn::silu, 1};
   for (const Residual order : {Residual::none, Residual::after}) {
     const ir::Grid added = order == Residual::after ? ir::Grid{0.25F, 99} : ir::Grid{};
     const Layer layer{{2, 12, 10, 32}, 48, {same_window(3), 1, silu, order, Integer{128, added, {1, 131}}}};
     m.output(steps_of(m, add_layer(m, layer, bytes(m, layer.x))));
   }
-}
-
-void upsampled_residual(Maker& m) {
-  using Integer = ir::Conv::Integer;
   const Layer small{{2, 3, 6, 64}, 48, {{}, 1, {}, Residual::none, Integer{128}}},
-      large{{2, 6, 12, 32}, 48, {{}, 1, {Fn::silu, 1}, Residual::before, Integer{128, {}, {1, 131}}}};
+      large{{2, 6, 12, 32}, 48, {{}, 1, silu, Residual::before, Integer{128, {}, {1, 131}}}};
   std::vector<ValueId> inputs{add_layer(m, small, bytes(m, small.x))};
   for (const int64_t extent : {6, 12}) {
     std::vector<int32_t> sources(extent);
@@ -396,10 +397,12 @@ const bool kRegistered = add_cases({
      narrow_layers,
      {"hopper_int8_patch_128x16", "hopper_int8_patch_64x32", "hopper_int8_patch_64x48",
       "hopper_int8_patch_64x64", "hopper_int8_patch_64x80", "hopper_int8_128x64"}},
-    {"integer_upsampled_residual",
-     upsampled_residual,
-     {"hopper_int8_patch_64x48+upsample", "hopper_int8_patch_128x16+upsample"},
-     2},
+    {.name = "integer_smooth_layers",
+     .build = smooth_layers,
+     .cuda_variants = {"hopper_int8_patch_64x48+upsample", "hopper_int8_patch_128x16+upsample",
+                       "hopper_int8_patch_64x80", "hopper_int8_128x64"},
+     .roundings = 2,
+     .hopper_only = true},
     {"integer_many_tiles",
      many_tiles,
      {"hopper_int8_128x128_x2", "hopper_int8_128x64_x1", "hopper_int8_128x256_x1", "hopper_int8_patch_128x16",

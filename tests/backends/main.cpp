@@ -221,8 +221,7 @@ int main(int argc, char** argv) {
   testing::InitGoogleTest(&argc, argv);
   for (const Device& device : devices()) {
     for (const Case& one : all_cases()) {
-      if (device.cuda ? one.cpu_only : one.gpu_only || one.hopper_only) continue;
-      // Layers in 8-bit floats are made only beside floats of 16 bits.
+      if (device.cuda ? one.cpu_only : one.gpu_only) continue;
       if (one.hopper_only && device.name != "cuda_f16" && device.name != "cuda_bf16") continue;
       // Its kernels for floats are those of AVX2.
       if (device.setting == "avx_vnni" && !one.name.starts_with("integer")) continue;

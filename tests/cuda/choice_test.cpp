@@ -80,20 +80,22 @@ TEST(Choice, UsesTensorCoresUnlessAskedForIeee) {
     const ValueId image = m.add(ir::Transpose{{0, 2, 3, 1}}, {input(m, DType::f32, {8, 3, 64, 64})});
     m.output(m.conv(m.conv(image, 64, {same_window(7, 2)}), 64, {same_window(3), 16}));
     const Kernels narrow =
-        precision == Precision::tf32 ? Kernels{"mma", "mma"} : Kernels{"mma_patch", "mma_patch"};
+        precision == Precision::tf32 ? Kernels{"mma", "mma"} : Kernels{"mma_patch", "mma_sliced_patch"};
     const Kernels ieee{"copy_tiles", "scalar_gemm", "scalar_direct"};
     EXPECT_EQ(kernels_of(m, ampere()), precision == Precision::f32 ? ieee : narrow);
   }
 }
 
 TEST(Choice, SlicesATileOnlyWhereBlocksAreFew) {
-  const auto kernels_at = [](int64_t batch) {
+  const auto kernels_at = [](int64_t batch, int64_t channels, int size) {
     Maker m(Precision::f16, DType::f16);
-    m.output(m.conv(input(m, DType::f16, {batch, 14, 14, 256}), 256, {same_window(3)}));
+    m.output(m.conv(input(m, DType::f16, {batch, 14, 14, channels}), 256, {same_window(size)}));
     return kernels_of(m, {.hopper_kernels = false});
   };
-  EXPECT_EQ(kernels_at(8), Kernels{"mma_sliced"});
-  EXPECT_EQ(kernels_at(128), Kernels{"mma"});
+  EXPECT_EQ(kernels_at(16, 1024, 1), Kernels{"mma_sliced"});
+  EXPECT_EQ(kernels_at(8, 256, 3), Kernels{"mma_sliced_patch"});
+  EXPECT_EQ(kernels_at(128, 1024, 1), Kernels{"mma"});
+  EXPECT_EQ(kernels_at(128, 256, 3), Kernels{"mma"});
 }
 
 // Sums in the finer units would overflow, and the coarser ones would round a result by too much.

@@ -151,7 +151,8 @@ def test_fp8_is_standard_onnx_that_hopper_runs_in_8_bits(darter, device, photos,
     # Hopper would leave so small a network in 16 bits.
     monkeypatch.setenv("DARTER_CUDA_VARIANT", "hopper_fp8")
     found = kernels(darter, output, device)
-    on_hopper = any("hopper" in kernel for kernel in kernels(darter, model, device))
+    devices = json.loads(darter("devices", "--json").stdout)["devices"]
+    on_hopper = device != "cpu" and devices[1]["compute_capability"] == "9.0"
     assert sum("fp8" in kernel for kernel in found) == (3 if on_hopper else 0)
     # Elsewhere the roundings are left out.
     assert cosine(infer(darter, output, inputs, "--device", device)[0], expected) > (
@@ -198,7 +199,14 @@ def test_the_parts_of_a_concat_are_written_in_8_bits(darter, device, photos, tmp
     assert report["layers_in_float"] == []
 
     monkeypatch.setenv("DARTER_CUDA_VARIANT", "hopper_int8")
-    assert cosine(infer(darter, output, inputs, "--device", device)[0], oracle(output, inputs)[0]) > 0.999
+    (ours,), (theirs,), (exact,) = (
+        infer(darter, output, inputs, "--device", device),
+        oracle(output, inputs),
+        oracle(model, inputs),
+    )
+    # A GPU does not round the picture, so its noise is as large as ONNX Runtime's, but not the same.
+    assert 1 - cosine(ours, exact) < 1.5 * (1 - cosine(theirs, exact)) < 0.005
+    assert device != "cpu" or cosine(ours, theirs) > 0.999
     found = kernels(darter, output, device)
     # Between the first of them and the last, nothing is rounded again or goes by way of floats.
     layers = [i for i, kernel in enumerate(found) if "int8" in kernel]

@@ -126,7 +126,9 @@ double microseconds_of(const Card& card, const ConvSite& conv, const PatchFit& f
   double tile = std::max(products, (products + wait) / (arguments.consumers * fit.blocks_each));
   if (conv.op().integer) {
     const double column = rates.integer_column_us + (conv.residual() >= 0 ? rates.residual_column_us : 0);
-    tile = std::max(tile, arguments.stage_bytes() * rates.integer_byte_us) + rates.integer_tile_us + fit.products * fit.columns * column;
+    const auto bytes = static_cast<double>(2 * fit.image.c * fit.box.width * fit.box.step * fit.box.height);
+    tile = std::max(tile, bytes * rates.integer_byte_us) + rates.integer_tile_us +
+           fit.products * fit.columns * column;
   } else if (rounds > 1) {
     tile += rates.tile_us;
   }
