@@ -91,7 +91,8 @@ Layer::Layer(int number) {
       // Networks double their channels where they halve their sides.
       const int64_t side = dice.between(7, 80);
       filters_ = round_up(dice.between(1500, 6000) / side, 32);
-      input_ = {dice.between(2, 16), side * stride, side * stride, dice.chance(0.7) ? filters_ : round_up(filters_ / 2, 16)};
+      input_ = {dice.between(2, 16), side * stride, side * stride,
+                dice.chance(0.7) ? filters_ : round_up(filters_ / 2, 16)};
       conv_.window = square_window(3, stride);
     } else if (group_ == Group::mma && dice.chance(0.15)) {
       // Only the portable kernels have a choice of ways to run a stem.

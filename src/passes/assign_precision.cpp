@@ -142,12 +142,14 @@ class Assignment {
            graph_.shape(node.outputs[0]).back() == 1;
   }
 
-  // Logits bear 16 bits, as any feature does, even where the probabilities or the best class are wanted exactly.
+  // Logits bear 16 bits, as any feature does, even where the probabilities or the best class are wanted
+  // exactly.
   bool squashes_logits(const Node& node) const {
     const auto* map = node.as<ir::Map>();
     const bool sigmoid =
         map != nullptr && node.inputs.size() == 1 && !map->links.empty() && map->links[0].fn == Fn::sigmoid;
-    return (sigmoid || node.as<ir::Softmax>() || reduces(node, ir::Reduce::Kind::arg_max)) && facts_[node.inputs[0]].logits;
+    return (sigmoid || node.as<ir::Softmax>() || reduces(node, ir::Reduce::Kind::arg_max)) &&
+           facts_[node.inputs[0]].logits;
   }
 
   void pass_needs_back(Node& node) {

@@ -86,8 +86,8 @@ Calibration calibrate(const onnx::Model& model, const Network& network, Options 
                       std::span<const Frame> frames, const std::function<void()>& done) {
   constexpr int64_t kSamples = 1024;  // Of each channel.
   std::map<std::string, bool> channels_last;
+  for (const Layer& layer : network.layers()) channels_last.emplace(layer.input(), !layer.is_conv());
   for (const Layer& layer : network.layers()) {
-    channels_last.emplace(layer.input(), !layer.is_conv());
     for (const onnx::Name source : network.sources_of(layer.input())) channels_last.emplace(source, false);
   }
   std::vector<std::string> names;

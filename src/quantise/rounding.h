@@ -1,4 +1,4 @@
-// The grid of each layer's input, and its weights as integers.
+// The grid of each layer's input, and its weights as bytes.
 #pragma once
 
 #include "ir/function.h"

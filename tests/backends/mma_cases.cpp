@@ -80,7 +80,9 @@ const bool kRegistered = add_cases({
     {"mma_many_tiles", many_tiles, {kTiles.begin(), kTiles.end() - 3}, 1, true},
     {"mma_shortcuts", shortcuts, kTiles, 2},
     {"mma_patches", patches, kPatches},
-    {"mma_sliced_patches", deep_patches, {"mma_sliced_patch_128x32", "mma_sliced_patch_64x64", "mma_sliced_patch_64x32"}},
+    {"mma_sliced_patches",
+     deep_patches,
+     {"mma_sliced_patch_128x32", "mma_sliced_patch_64x64", "mma_sliced_patch_64x32"}},
     {"mma_pooled_patches", pooled_patches, kPatches},
 });
 

@@ -28,13 +28,14 @@ __device__ __forceinline__ uint32_t pack_two_saturated(int first, int second, ui
 template <class Step>
 __device__ __forceinline__ uint2 pack_saturated(Step step) {
   const auto four = [&](int first) {
-    return pack_two_saturated(step(first), step(first + 1), pack_two_saturated(step(first + 2), step(first + 3)));
+    return pack_two_saturated(step(first), step(first + 1),
+                              pack_two_saturated(step(first + 2), step(first + 3)));
   };
   return {four(0), four(4)};
 }
 
-// Before it is saturated. Ties go to even steps from the zero point, so that is added after the rounding. From
-// Ada and Hopper on, one instruction converts and packs two values.
+// Before it is saturated. Ties go to even steps from the zero point, so that is added after the rounding.
+// From Ada and Hopper on, one instruction converts and packs two values.
 __device__ __forceinline__ int step_of(float value, float per_step, int zero) {
   const float shifted = fmaf(value, per_step, 0x1.8p23F);
 #if __CUDA_ARCH__ >= 890
@@ -57,7 +58,8 @@ __device__ __forceinline__ uint2 pack_steps(const float* values, float per_step)
 #endif
 }
 
-// The same two for 8-bit floats, which no older card is given. With kRectifies, what is negative becomes zero.
+// The same two for 8-bit floats, which no older card is given. With kRectifies, what is negative becomes
+// zero.
 template <bool kRectifies = false>
 __device__ __forceinline__ uint2 pack_f8(const float* values, float per_step) {
   uint16_t pairs[4] = {};
@@ -80,7 +82,9 @@ __device__ __forceinline__ void unpack_f8(uint2 bits, float step, float* values)
   for (int i = 0; i < 4; ++i) {
     uint32_t halves = 0;
 #if __CUDA_ARCH__ >= 890
-    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(static_cast<uint16_t>((i < 2 ? bits.x : bits.y) >> i % 2 * 16)));
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;"
+        : "=r"(halves)
+        : "h"(static_cast<uint16_t>((i < 2 ? bits.x : bits.y) >> i % 2 * 16)));
 #endif
     const float2 pair = unpack_pair<DType::f16>(halves);
     values[2 * i] = pair.x * step;

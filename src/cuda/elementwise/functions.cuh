@@ -75,11 +75,13 @@ __device__ __forceinline__ void apply(const ir::Link& link, float (&x)[kWidth], 
     case Fn::square: return each([](float u, float) { return u * u; });
     case Fn::exp: return each([](float u, float) { return expf(u); });
     case Fn::quantise:
-      if (link.b == ir::Grid::kF8) return each([&](float u, float) { return static_cast<float>(to_f8(u / link.a)); });
+      if (link.b == ir::Grid::kF8)
+        return each([&](float u, float) { return static_cast<float>(to_f8(u / link.a)); });
       return each([&](float u, float) { return fminf(fmaxf(rintf(u / link.a) + link.b, 0), 255); });
     case Fn::dequantise:
- if (link.b == ir::Grid::kF8) return each([&](float u, float) { return from_f8(static_cast<uint8_t>(u)) * link.a; });
- return each([&](float u, float) { return (u - link.b) * link.a; });
+      if (link.b == ir::Grid::kF8)
+        return each([&](float u, float) { return from_f8(static_cast<uint8_t>(u)) * link.a; });
+      return each([&](float u, float) { return (u - link.b) * link.a; });
     case Fn::add: return each([](float u, float v) { return u + v; });
     case Fn::sub: return each([](float u, float v) { return u - v; });
     case Fn::mul: return each([](float u, float v) { return u * v; });

@@ -44,8 +44,8 @@ __global__ void __launch_bounds__(kThreads) quantise_rows(const __grid_constant_
   each([&](int i, int row, int channel) {
     float values[kVector];
     if (args.from.is_f8()) {
- unpack_f8({fetched[i].x, fetched[i].y}, args.from.step, values);
- } else if (args.from) {
+      unpack_f8({fetched[i].x, fetched[i].y}, args.from.step, values);
+    } else if (args.from) {
       unpack_steps({fetched[i].x, fetched[i].y}, args.from, values);
     } else if (args.x.dtype == DType::f16) {
       unpack_vector<DType::f16>(fetched[i], values);

@@ -15,7 +15,9 @@ __device__ __forceinline__ void store_rounded(const Rounding& rounding, const Te
 #pragma unroll
     for (int i = 0; i < kVector; ++i) values[i] *= factors[i];
   }
-  reinterpret_cast<uint2&>(element<uint8_t>(y, index)) = rounding.zero == ir::Grid::kF8 ? pack_f8(values, rounding.per_step) : pack_steps(values, rounding.per_step, rounding.zero);
+  reinterpret_cast<uint2&>(element<uint8_t>(y, index)) =
+      rounding.zero == ir::Grid::kF8 ? pack_f8(values, rounding.per_step)
+                                     : pack_steps(values, rounding.per_step, rounding.zero);
 }
 
 }  // namespace darter::cuda

@@ -145,8 +145,10 @@ class Output {
   }
 
   DARTER_DEVICE Pair* at(int image, int row, int column) const {
-    const int64_t pixel = (int64_t{image} * arguments_.output_height + row) * arguments_.output_width + column;
-    return reinterpret_cast<Pair*>(bytes_of(arguments_.epilogue.y) + sizeof(Pair) / 2 * (pixel * arguments_.epilogue.y_pitch + filter_));
+    const int64_t pixel =
+        (int64_t{image} * arguments_.output_height + row) * arguments_.output_width + column;
+    return reinterpret_cast<Pair*>(bytes_of(arguments_.epilogue.y) +
+                                   sizeof(Pair) / 2 * (pixel * arguments_.epilogue.y_pitch + filter_));
   }
 
   DARTER_DEVICE Pair stored(uint32_t pair) const {
@@ -154,7 +156,8 @@ class Output {
     const float2 values = unpack_pair<kType>(pair);
     // Unlike step_of(), this lets the zero point decide ties, which the products' rounding has moved anyway.
     const auto zero = static_cast<float>(arguments_.rounding.zero);
-    return pack_two_saturated(__float2int_rn(fmaf(values.x, factors_.x, zero)), __float2int_rn(fmaf(values.y, factors_.y, zero)));
+    return pack_two_saturated(__float2int_rn(fmaf(values.x, factors_.x, zero)),
+                              __float2int_rn(fmaf(values.y, factors_.y, zero)));
   }
 
  private:
@@ -269,7 +272,8 @@ __global__ void __launch_bounds__(kBlock, 2) stem(const __grid_constant__ StemAr
 
 template <DType kType>
 auto* kernel_for(const StemArguments& arguments) {
-  if (arguments.epilogue.y.dtype == DType::u8) return arguments.pooled ? stem<kType, true, true> : stem<kType, false, true>;
+  if (arguments.epilogue.y.dtype == DType::u8)
+    return arguments.pooled ? stem<kType, true, true> : stem<kType, false, true>;
   return arguments.pooled ? stem<kType, true, false> : stem<kType, false, false>;
 }
 
@@ -279,7 +283,8 @@ void launch_stem(DType dtype, const StemArguments& arguments, int images, cudaSt
   const int across = arguments.pooled ? kStemPooledColumns : kStemColumns;
   const int blocks = images * arguments.filter_tiles * ((arguments.output_width + across - 1) / across) *
                      ((arguments.output_height + arguments.block_rows - 1) / arguments.block_rows);
-  const auto kernel = dtype == DType::f16 ? kernel_for<DType::f16>(arguments) : kernel_for<DType::bf16>(arguments);
+  const auto kernel =
+      dtype == DType::f16 ? kernel_for<DType::f16>(arguments) : kernel_for<DType::bf16>(arguments);
   launch(kernel, {dim3(blocks), dim3(kBlock), static_cast<size_t>(arguments.shared_bytes())}, stream,
          arguments);
 }

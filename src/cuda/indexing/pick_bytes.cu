@@ -81,7 +81,9 @@ void enqueue(const Site& site, const Addresses& addresses, cudaStream_t stream) 
     return pool != nullptr ? nullptr : static_cast<const int*>(site.input(input).at(addresses).data);
   };
   const int bytes = run_bytes(y.channels()), count = y.size() / bytes;
-  const auto kernel = bytes == 4 ? pick_bytes<1, 3> : window.size[1] <= 3 ? pick_bytes<4, 3> : pick_bytes<4, 5>;
+  const auto kernel = bytes == 4            ? pick_bytes<1, 3>
+                      : window.size[1] <= 3 ? pick_bytes<4, 3>
+                                            : pick_bytes<4, 5>;
   launch(kernel, {blocks_for(count), kThreads}, stream,
          {static_cast<const std::byte*>(x.at(addresses).data), static_cast<std::byte*>(y.at(addresses).data),
           x.pitch(), y.pitch(), count, y.channels() / bytes, y.extent(2), y.extent(1),

@@ -29,13 +29,15 @@ class Finisher {
 
   // For a kernel that has the registers to hold it while the products run.
   __device__ __forceinline__ void fetch_early(Residual& residual) const {
-    if (epilogue_.has_residual() && channels_.count > 0 && channels_.are_whole()) has_steps() ? fetch_steps(residual) : fetch_floats(residual);
+    if (epilogue_.has_residual() && channels_.count > 0 && channels_.are_whole())
+      has_steps() ? fetch_steps(residual) : fetch_floats(residual);
   }
   __device__ __forceinline__ void operator()(Sums& sums, const Residual& residual) const {
     const auto add_whole = [&](float factor) {
       has_steps() ? add_steps(residual, factor, sums) : add_floats(residual, factor, sums);
     };
-    finish(sums, [&](float factor) { scale_and_add(factor, sums, add_whole); }, add_whole);
+    finish(
+        sums, [&](float factor) { scale_and_add(factor, sums, add_whole); }, add_whole);
   }
 
   // With kOverlaps, a residual in u8 is on its way while the sums are scaled, which takes more registers.
@@ -47,7 +49,8 @@ class Finisher {
       has_steps() ? add_steps(residual, factor, sums) : add_floats(residual, factor, sums);
     };
     const auto start = [&](float factor) {
-      if (!kOverlaps || !has_steps() || epilogue_.order != ir::Residual::before) return scale_and_add(factor, sums, fetch_and_add);
+      if (!kOverlaps || !has_steps() || epilogue_.order != ir::Residual::before)
+        return scale_and_add(factor, sums, fetch_and_add);
       Residual steps;
       fetch_steps(steps);
       scale(factor, sums);
@@ -162,7 +165,8 @@ class Finisher {
   }
 
   template <class Unpack>
-  __device__ __forceinline__ static void add(const Residual& residual, float weight, Sums& sums, Unpack unpack) {
+  __device__ __forceinline__ static void add(const Residual& residual, float weight, Sums& sums,
+                                             Unpack unpack) {
 #pragma unroll
     for (int run = 0; run < kRows * kVectors; ++run) {
       float terms[kVector];
@@ -177,15 +181,18 @@ class Finisher {
 
   // Two vectors of u8 share a place.
   __device__ __forceinline__ void add_steps(const Residual& residual, float factor, Sums& sums) const {
-    add(residual, factor * epilogue_.residual_grid.step, sums, [&](const auto& row, int vector, float* terms) {
-      const uint4& pair = row[vector & ~1].low;
-      unpack_steps(vector % 2 == 0 ? uint2{pair.x, pair.y} : uint2{pair.z, pair.w}, {1, epilogue_.residual_grid.zero}, terms);
-    });
+    add(residual, factor * epilogue_.residual_grid.step, sums,
+        [&](const auto& row, int vector, float* terms) {
+          const uint4& pair = row[vector & ~1].low;
+          unpack_steps(vector % 2 == 0 ? uint2{pair.x, pair.y} : uint2{pair.z, pair.w},
+                       {1, epilogue_.residual_grid.zero}, terms);
+        });
   }
 
   __device__ __forceinline__ void add_floats(const Residual& residual, float factor, Sums& sums) const {
     const auto add_all = [&](DType type) {
-      add(residual, factor, sums, [&](const auto& row, int vector, float* terms) { row[vector].unpack(type, terms); });
+      add(residual, factor, sums,
+          [&](const auto& row, int vector, float* terms) { row[vector].unpack(type, terms); });
     };
     if constexpr (kIsInteger) {
       epilogue_.residual.dtype == DType::f16 ? add_all(DType::f16) : add_all(DType::bf16);

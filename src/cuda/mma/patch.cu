@@ -13,7 +13,8 @@ namespace {
 template <DType kType, int kTile>
 class Block {
  public:
-  __device__ __forceinline__ Block(const MmaPatchArguments& args, std::byte* shared) : args_(args), shared_(shared), patch_(args, shared) {}
+  __device__ __forceinline__ Block(const MmaPatchArguments& args, std::byte* shared)
+      : args_(args), shared_(shared), patch_(args, shared) {}
 
   __device__ __forceinline__ void run() {
 #pragma unroll
@@ -49,7 +50,8 @@ class Block {
   static constexpr int kFilters = kMmaPatchTiles[kTile].filters;
   static constexpr int kRowTiles = kMmaPatchTiles[kTile].pixels / kMmaPatchWarps / 16;
   static constexpr int kColumnTiles = kFilters / 8, kGroups = kFilters / kOrderedFilters;
-  static constexpr int kStages = kMmaPatchTiles[kTile].stages, kStageBytes = kMmaPatchTiles[kTile].stage_bytes();
+  static constexpr int kStages = kMmaPatchTiles[kTile].stages,
+                       kStageBytes = kMmaPatchTiles[kTile].stage_bytes();
   static constexpr int kStagedPitch = kFilters + kVector;
   using Channels = WarpChannels<kType, kColumnTiles>;
   using Fragments = PatchFragments<kType, kRowTiles, kColumnTiles>;
@@ -131,7 +133,8 @@ class Block {
       pixels[i] = pooled ? ResultPixel{pixel, true} : patch_.result_of(pixel);
     }
     const auto pixel_of = [&](int row) { return pixels[row]; };
-    Finisher<kType, kRowTiles, kColumnTiles, decltype(pixel_of)>(epilogue, patch_.channels(), pixel_of).fetch_and_finish(sums);
+    Finisher<kType, kRowTiles, kColumnTiles, decltype(pixel_of)>(epilogue, patch_.channels(), pixel_of)
+        .fetch_and_finish(sums);
   }
 
   __device__ __forceinline__ void pool() const {
@@ -210,30 +213,30 @@ void launch_mma_patch(const MmaPatchShape& shape, const MmaPatchTiling& tiling,
   const MmaShape& conv = shape.conv;
   const int row_pieces = tiling.patch_columns * shape.cell_pieces();
   MmaPatchArguments args{operands,
-                 tiling,
-                 WindowAxis::of(conv.window, 0, conv.height),
-                 WindowAxis::of(conv.window, 1, conv.width),
-                 WindowAxis::of(shape.pool, 0, conv.result_height),
-                 WindowAxis::of(shape.pool, 1, conv.result_width),
-                 shape.result_height,
-                 shape.result_width,
-                 conv.channels,
-                 conv.filters,
-                 shape.slices(),
-                 shape.gathered,
-                 shape.cell_pixels() == 2,
-                 shape.pooled(),
-                 ceil_div(conv.filters, kMmaPatchTiles[tiling.tile].filters),
-                 conv.products,
-                 ceil_div(shape.result_width, tiling.result_columns),
-                 ceil_div(shape.result_height, tiling.result_rows),
-                 shape.cell_pieces(),
-                 row_pieces,
-                 shape.cell_stride(),
-                 tiling.conv_columns,
-                 tiling.result_columns,
-                 std::max(kPatchBlock / row_pieces, 1),
-                 {}};
+                         tiling,
+                         WindowAxis::of(conv.window, 0, conv.height),
+                         WindowAxis::of(conv.window, 1, conv.width),
+                         WindowAxis::of(shape.pool, 0, conv.result_height),
+                         WindowAxis::of(shape.pool, 1, conv.result_width),
+                         shape.result_height,
+                         shape.result_width,
+                         conv.channels,
+                         conv.filters,
+                         shape.slices(),
+                         shape.gathered,
+                         shape.cell_pixels() == 2,
+                         shape.pooled(),
+                         ceil_div(conv.filters, kMmaPatchTiles[tiling.tile].filters),
+                         conv.products,
+                         ceil_div(shape.result_width, tiling.result_columns),
+                         ceil_div(shape.result_height, tiling.result_rows),
+                         shape.cell_pieces(),
+                         row_pieces,
+                         shape.cell_stride(),
+                         tiling.conv_columns,
+                         tiling.result_columns,
+                         std::max(kPatchBlock / row_pieces, 1),
+                         {}};
   for (int piece = 0; piece < shape.pieces(); ++piece) {
     const int tap = piece / shape.cell_pieces();
     const int row = tap / shape.window_cells() * conv.window.dilation[0];
@@ -242,14 +245,14 @@ void launch_mma_patch(const MmaPatchShape& shape, const MmaPatchTiling& tiling,
     args.taps[piece / 2] |= (row * tiling.row_pitch + place * tiling.cell_pitch + piece % shape.cell_pieces())
                             << piece % 2 * 16;
   }
-  const LaunchShape grid{static_cast<unsigned>(tiling.blocks(shape)), kPatchBlock, static_cast<size_t>(tiling.shared_bytes)};
+  const LaunchShape grid{static_cast<unsigned>(tiling.blocks(shape)), kPatchBlock,
+                         static_cast<size_t>(tiling.shared_bytes)};
   if (kMmaPatchTiles[tiling.tile].sliced) return launch_sliced_patch(conv.dtype, args, grid, stream);
   constexpr auto kTiles = std::make_index_sequence<kFirstSlicedPatchTile>();
   launch(conv.dtype == DType::f16  ? kernel_for<DType::f16>(tiling.tile, kTiles)
          : conv.dtype == DType::u8 ? kernel_for<DType::u8>(tiling.tile, kTiles)
                                    : kernel_for<DType::bf16>(tiling.tile, kTiles),
-         grid,
-         stream, args);
+         grid, stream, args);
 }
 
 }  // namespace darter::cuda

@@ -1,8 +1,8 @@
 // What the two patch kernels on mma.sync share: a block's place, its patch, and the windows in that.
 //
 // Shared memory holds a ring of stages of weights, and then the patch of the input under the block's
-// rectangle of results, as MmaPatchTiling lays it out. ldmatrix takes an address for each row, so a tap is only
-// an offset into the patch.
+// rectangle of results, as MmaPatchTiling lays it out. ldmatrix takes an address for each row, so a tap is
+// only an offset into the patch.
 #pragma once
 
 #include "cuda/common/window.cuh"
@@ -27,7 +27,8 @@ struct MmaPatchArguments {
   alignas(16) uint32_t taps[kMmaPatchMostSlices + 3 * kMmaPatchStageSlices];
 };
 
-void launch_sliced_patch(DType dtype, const MmaPatchArguments& args, const LaunchShape& shape, cudaStream_t stream);
+void launch_sliced_patch(DType dtype, const MmaPatchArguments& args, const LaunchShape& shape,
+                         cudaStream_t stream);
 
 template <DType kType, int kTile>
 class Patch {
@@ -37,7 +38,8 @@ class Patch {
   static constexpr int kRingBytes = kShape.ring_bytes();
   using Channels = WarpChannels<kType, kColumnTiles>;
 
-  __device__ __forceinline__ Patch(const MmaPatchArguments& args, std::byte* shared) : args_(args), shared_(shared) {
+  __device__ __forceinline__ Patch(const MmaPatchArguments& args, std::byte* shared)
+      : args_(args), shared_(shared) {
     image = block_index(args.operands.backwards);
     first_filter = args.filter_tiles.peel(image) * kFilters;
     product = args.products.peel(image);
@@ -161,7 +163,9 @@ class Patch {
   };
 
   __device__ __forceinline__ static int thread() { return static_cast<int>(threadIdx.x); }
-  __device__ __forceinline__ static ptx::LaneSource source() { return ptx::LaneSource::left(thread() % kWarp); }
+  __device__ __forceinline__ static ptx::LaneSource source() {
+    return ptx::LaneSource::left(thread() % kWarp);
+  }
 
   template <class Load>
   __device__ __forceinline__ void each_strand(int cell_pixels, Load load) const {
@@ -177,8 +181,8 @@ class Patch {
       const int phase = args_.cell_stride.peel(cell);
       load(Strand{top + row, column, piece * kPieceElements, top + tiling.patch_rows,
                   kRingBytes + (row * tiling.row_pitch +
-                            (phase * tiling.phase_columns + cell) * tiling.cell_pitch + piece) *
-                               kPiece,
+                                (phase * tiling.phase_columns + cell) * tiling.cell_pitch + piece) *
+                                   kPiece,
                   image * strides[0] + (top + row) * strides[1] + column * strides[2] +
                       (product * args_.channels + piece * kPieceElements) * strides[3]});
     }

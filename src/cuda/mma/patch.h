@@ -24,9 +24,14 @@ struct MmaPatchTile {
   constexpr int ring_bytes() const { return stages * stage_bytes(); }
 };
 constexpr int kFirstSlicedPatchTile = 5;
-constexpr std::array<MmaPatchTile, 8> kMmaPatchTiles{
-    {{256, 64, 3, 2}, {128, 64, 3, 3}, {256, 32, 3, 3}, {128, 32, 3, 4}, {64, 32, 3, 5},
-     {128, 32, 6, 2, true}, {64, 64, 4, 2, true}, {64, 32, 8, 3, true}}};
+constexpr std::array<MmaPatchTile, 8> kMmaPatchTiles{{{256, 64, 3, 2},
+                                                      {128, 64, 3, 3},
+                                                      {256, 32, 3, 3},
+                                                      {128, 32, 3, 4},
+                                                      {64, 32, 3, 5},
+                                                      {128, 32, 6, 2, true},
+                                                      {64, 64, 4, 2, true},
+                                                      {64, 32, 8, 3, true}}};
 
 // The pool is one pixel wide where there is none.
 struct MmaPatchShape {

@@ -32,10 +32,11 @@ MmaPatchTiling tiling_of(const MmaPatchShape& shape, int tile, int rows, int col
   }
   const MmaPatchTile size = kMmaPatchTiles[tile];
   // What passes between the warps at the end.
-  const int64_t staged = size.sliced ? (kMmaPatchWarps - 1) * size.pixels * size.filters * 4 : shape.pooled() ? size.pixels * (size.filters + kVector) * 2 : 0;
-  tiling.shared_bytes = static_cast<int>(
-      std::clamp(int64_t{tiling.patch_rows} * tiling.row_pitch * 16 + size.ring_bytes(),
-                 staged, int64_t{1} << 30));
+  const int64_t staged = size.sliced      ? (kMmaPatchWarps - 1) * size.pixels * size.filters * 4
+                         : shape.pooled() ? size.pixels * (size.filters + kVector) * 2
+                                          : 0;
+  tiling.shared_bytes = static_cast<int>(std::clamp(
+      int64_t{tiling.patch_rows} * tiling.row_pitch * 16 + size.ring_bytes(), staged, int64_t{1} << 30));
   return tiling;
 }
 
@@ -91,11 +92,14 @@ double MmaPatchTiling::microseconds(const Card& card, const MmaPatchShape& shape
   if (size.sliced) {
     const double slice = size.pixels * rates.sliced_pixel_us + size.filters * rates.sliced_filter_us;
     block += shape.slices() * slice + sums * rates.sliced_result_us + rates.sliced_block_us;
-    lone_block += shape.slices() * slice * rates.lone_sliced_factor + sums * rates.lone_sliced_result_us + rates.lone_sliced_block_us;
+    lone_block += shape.slices() * slice * rates.lone_sliced_factor + sums * rates.lone_sliced_result_us +
+                  rates.lone_sliced_block_us;
   } else {
     const int warp_rows = size.pixels / kMmaPatchWarps + size.filters;
-    block += shape.slices() * (sums * rates.slice_sum_us + warp_rows * rates.slice_row_us) + sums * rates.result_us + rates.block_us;
-    lone_block += shape.slices() * (rates.lone_slice_us + sums * rates.lone_slice_sum_us) + rates.lone_block_us;
+    block += shape.slices() * (sums * rates.slice_sum_us + warp_rows * rates.slice_row_us) +
+             sums * rates.result_us + rates.block_us;
+    lone_block +=
+        shape.slices() * (rates.lone_slice_us + sums * rates.lone_slice_sum_us) + rates.lone_block_us;
   }
   const int at_once = std::min(size.blocks, card.blocks_with(shared_bytes)) * card.multiprocessors;
   return rates.launch_us +

@@ -45,7 +45,8 @@ class Block {
       pixels[i] = patch_.result_of(16 * warp_ * kOwnTiles + 8 * i + lane() / 4);
     const auto pixel_of = [&](int row) { return pixels[row]; };
     Finisher<kType, kOwnTiles, kColumnTiles, decltype(pixel_of)>(args_.operands.epilogue, patch_.channels(),
-                                                                 pixel_of).fetch_and_finish(own);
+                                                                 pixel_of)
+        .fetch_and_finish(own);
   }
 
  private:
@@ -121,7 +122,8 @@ __global__ void __launch_bounds__(kPatchBlock, kMmaPatchTiles[kTile].blocks)
 
 template <DType kType, size_t... kIndex>
 auto* kernel_for(int tile, std::index_sequence<kIndex...> /*tiles*/) {
-  return std::array{sliced_patch_kernel<kType, kFirstSlicedPatchTile + kIndex>...}[tile - kFirstSlicedPatchTile];
+  return std::array{
+      sliced_patch_kernel<kType, kFirstSlicedPatchTile + kIndex>...}[tile - kFirstSlicedPatchTile];
 }
 
 }  // namespace

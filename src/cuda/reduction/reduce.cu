@@ -243,7 +243,9 @@ struct Pass {
 
   Pass(const AxisSplit& axes, Kind kind, bool aligned_floats, bool may_cut) : split(axes) {
     constexpr int kEnoughBlocks = 256, kBlocksWhenCut = 8192, kLeastPerLane = 16;
-    vectors = aligned_floats && (kind == Kind::sum || kind == Kind::mean || kind == Kind::max || (kind >= Kind::arg_min && split.inner == 1)) &&
+    vectors = aligned_floats &&
+              (kind == Kind::sum || kind == Kind::mean || kind == Kind::max ||
+               (kind >= Kind::arg_min && split.inner == 1)) &&
               (split.inner == 1 ? split.extent : split.inner) % kVector == 0;
     const int64_t extent = vectors && split.inner == 1 ? split.extent / kVector : split.extent;
     const int64_t columns = vectors && split.inner > 1 ? split.inner / kVector : split.inner;
@@ -274,7 +276,8 @@ struct Pass {
   AxisSplit result() const { return {split.outer, geometry.parts.value(), split.inner}; }
 
   void enqueue(Tensor x, Tensor y, Kind kind, int divisor, bool squares, cudaStream_t stream) const {
-    auto kernel = for_type(x.dtype, reduce_elements<float>, reduce_elements<double>, reduce_elements<int64_t>);
+    auto kernel =
+        for_type(x.dtype, reduce_elements<float>, reduce_elements<double>, reduce_elements<int64_t>);
     if (kind >= Kind::arg_min && fits_f32(x.dtype)) {
       kernel = vectors ? locate_extremes<kVector> : locate_extremes<1>;
     } else if (vectors) {
@@ -335,7 +338,8 @@ Candidates offer_sum_of_squares(const Start& start) {
   const Site reduce(start.layout, reader);
   const Operand x = map.input();
   if (!reduce.node().as<ir::Reduce>() || reduce.input().id() != map.output().id() || !x.is_rows() ||
-      x.shape().empty() || x.pitch() != x.channels() || reduce.op<ir::Reduce>().kind >= Kind::arg_min || !first_pass(reduce, x).vectors) {
+      x.shape().empty() || x.pitch() != x.channels() || reduce.op<ir::Reduce>().kind >= Kind::arg_min ||
+      !first_pass(reduce, x).vectors) {
     return {};
   }
   const auto bind = [=](Binder& binder) -> Launcher {

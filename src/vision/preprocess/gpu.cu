@@ -5,11 +5,12 @@
 // together. A block is a rectangle of pixels, whose common samples stay in L1. A warp's results pass through
 // shared memory, behind a __syncwarp, so that it stores whole vectors.
 //
-// Under a large one, a block is a piece of a row, with a thread for each pixel. For each plane, it first filters the source columns under
-// its pixels vertically into a line of floats in shared memory, each thread taking one 32-bit word of every
-// source row, so that reads are coalesced. Then each thread filters that line horizontally. A line too long
-// for shared memory is taken in chunks. The two __syncthreads of a chunk hand the line over and back.
-// Neighbouring output rows find their common source rows in L2, so the frame leaves DRAM once.
+// Under a large one, a block is a piece of a row, with a thread for each pixel. For each plane, it first
+// filters the source columns under its pixels vertically into a line of floats in shared memory, each thread
+// taking one 32-bit word of every source row, so that reads are coalesced. Then each thread filters that line
+// horizontally. A line too long for shared memory is taken in chunks. The two __syncthreads of a chunk hand
+// the line over and back. Neighbouring output rows find their common source rows in L2, so the frame leaves
+// DRAM once.
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
@@ -126,7 +127,8 @@ __device__ float3 resample_plane(const Resampling& resampling, const PlaneTaps& 
 }
 
 __device__ uint16_t narrowed(DType dtype, float value) {
-  return dtype == DType::f16 ? __half_as_ushort(__float2half(value)) : __bfloat16_as_ushort(__float2bfloat16(value));
+  return dtype == DType::f16 ? __half_as_ushort(__float2half(value))
+                             : __bfloat16_as_ushort(__float2bfloat16(value));
 }
 
 template <int kChannels>
@@ -166,7 +168,8 @@ __device__ void gather_plane(const Resampling& resampling, const PlaneTaps& plan
     for (int i = 0; i < kThreadRows; ++i) {
       corners[i] += 2 * kChannels;
 #pragma unroll
-      for (int j = 0; j < 2 * kChannels; ++j) sums[i][j % kChannels] += (j < kChannels ? first : second) * pairs[i][j];
+      for (int j = 0; j < 2 * kChannels; ++j)
+        sums[i][j % kChannels] += (j < kChannels ? first : second) * pairs[i][j];
     }
   }
 #pragma unroll
@@ -186,7 +189,8 @@ struct Pixel {
 
 // `covered` has a bit for each pixel that shows the picture.
 template <int kCount>
-__device__ void normalise(const Batch& batch, unsigned covered, const float3 (&components)[kCount], Pixel (&pixels)[kCount]) {
+__device__ void normalise(const Batch& batch, unsigned covered, const float3 (&components)[kCount],
+                          Pixel (&pixels)[kCount]) {
   const Resampling& resampling = batch.resamplings[blockIdx.z];
   float rgb[kCount][3];
 #pragma unroll
@@ -201,7 +205,9 @@ __device__ void normalise(const Batch& batch, unsigned covered, const float3 (&c
 #pragma unroll
   for (int i = 0; i < 3 * kCount; ++i) {
     const auto& [red, green, blue] = rgb[i / 3];
-    pixels[i / 3].values[i % 3] = (covered >> i / 3 & 1) != 0 ? batch.normalisation.from_rgb.apply(i % 3, red, green, blue) : batch.normalisation.fill[i % 3];
+    pixels[i / 3].values[i % 3] = (covered >> i / 3 & 1) != 0
+                                      ? batch.normalisation.from_rgb.apply(i % 3, red, green, blue)
+                                      : batch.normalisation.fill[i % 3];
   }
 }
 
@@ -209,7 +215,8 @@ __device__ void normalise(const Batch& batch, unsigned covered, const float3 (&c
 __device__ size_t index_of(const Batch& batch, int row, int column) {
   const Resampling& resampling = batch.resamplings[blockIdx.z];
   return (size_t{blockIdx.z} * resampling.rows * resampling.columns + row * resampling.row_step +
-          column * resampling.column_step) * batch.normalisation.channels;
+          column * resampling.column_step) *
+         batch.normalisation.channels;
 }
 
 __device__ void store(const Batch& batch, int row, int column, const Pixel& pixel) {
@@ -244,7 +251,8 @@ __device__ void store_vectors(const Batch& batch, int first_row, const Pixel (&p
 }
 
 // The grids of both kernels are wide and tall enough for either orientation.
-__global__ void __launch_bounds__(kPatchColumns* kPatchWarps, 5) preprocess_patches(const __grid_constant__ Batch batch) {
+__global__ void __launch_bounds__(kPatchColumns* kPatchWarps, 5)
+    preprocess_patches(const __grid_constant__ Batch batch) {
   const Resampling& resampling = batch.resamplings[blockIdx.z];
   const int first_row = blockIdx.y * kPatchRows + threadIdx.y * kThreadRows;
   const int column = blockIdx.x * kPatchColumns + threadIdx.x;
@@ -270,10 +278,12 @@ __global__ void __launch_bounds__(kPatchColumns* kPatchWarps, 5) preprocess_patc
   }
   Pixel pixels[kThreadRows];
   normalise(batch, covered, components, pixels);
-  if (batch.has_vectors && resampling.column_step == 1 && resampling.columns % 8 == 0) return store_vectors(batch, first_row, pixels);
+  if (batch.has_vectors && resampling.column_step == 1 && resampling.columns % 8 == 0)
+    return store_vectors(batch, first_row, pixels);
 #pragma unroll
   for (int i = 0; i < kThreadRows; ++i) {
-    if (first_row + i < resampling.rows && column < resampling.columns) store(batch, first_row + i, column, pixels[i]);
+    if (first_row + i < resampling.rows && column < resampling.columns)
+      store(batch, first_row + i, column, pixels[i]);
   }
 }
 
@@ -304,9 +314,11 @@ void resample_on_gpu(std::span<const Resampling> resamplings, const Normalisatio
                      const float* tables, DType dtype, void* output, void* stream) {
   const size_t picture_bytes =
       size_t{1} * resamplings[0].rows * resamplings[0].columns * normalisation.channels * size_of(dtype);
-  const bool has_vectors = dtype != DType::f32 && normalisation.channels == 3 && reinterpret_cast<uintptr_t>(output) % sizeof(uint4) == 0;
+  const bool has_vectors = dtype != DType::f32 && normalisation.channels == 3 &&
+                           reinterpret_cast<uintptr_t>(output) % sizeof(uint4) == 0;
   for (size_t done = 0; done < resamplings.size(); done += kPicturesPerLaunch) {
-    Batch batch{normalisation, tables, static_cast<std::byte*>(output) + done * picture_bytes, dtype, has_vectors};
+    Batch batch{normalisation, tables, static_cast<std::byte*>(output) + done * picture_bytes, dtype,
+                has_vectors};
     const auto count = static_cast<unsigned>(std::min<size_t>(resamplings.size() - done, kPicturesPerLaunch));
     dim3 patches(0, 0, count), rows(0, 0, count);
     for (unsigned i = 0; i < count; ++i) {

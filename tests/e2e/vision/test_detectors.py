@@ -113,6 +113,19 @@ def test_yolov8(darter, device, tmp_path, oracle, metadata):
     assert all(d["label"] == (NAMES[d["id"]] if metadata else str(d["id"])) for d in found)
 
 
+def test_a_table_that_is_joined_from_boxes_and_a_sigmoid_is_read_from_its_parts(darter, device, tmp_path):
+    boxes, scores = candidates(CELLS)
+    path = constant_model(tmp_path, SIZE, {"boxes": boxes.T, "logits": np.log(scores / (1 - scores)).T})
+    model = onnx.load(path)
+    model.graph.node.append(helper.make_node("Sigmoid", ["logits"], ["scores"]))
+    model.graph.node.append(helper.make_node("Concat", ["boxes", "scores"], ["output0"], axis=1))
+    del model.graph.output[:]
+    model.graph.output.append(tensor("output0", np.float32, ["batch", 4 + CLASSES, CELLS]))
+    onnx.save(model, path)
+    (line,) = darter.lines("run", path, photo(tmp_path, PICTURE), "--device", device)
+    assert_rows(line["detections"], by_numpy(boxes, scores, 0.7))
+
+
 @ORACLES
 def test_yolov5(darter, device, tmp_path, oracle):
     boxes, scores = candidates(3 * CELLS)

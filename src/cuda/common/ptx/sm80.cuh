@@ -36,7 +36,11 @@ class Transfer {
  public:
   __device__ __forceinline__ Transfer(uint32_t to, const void* from, uint32_t real) : to_(to) {
     if constexpr (!kIsTuring) {
-      asm volatile("{ .reg .pred zeros; setp.eq.u32 zeros, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, zeros; }" ::"r"(to), "l"(from), "r"(real) : "memory");
+      asm volatile(
+          "{ .reg .pred zeros; setp.eq.u32 zeros, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, zeros; "
+          "}" ::"r"(to),
+          "l"(from), "r"(real)
+          : "memory");
     } else if (real) {
       carried_ = __ldcg(static_cast<const uint4*>(from));
     }

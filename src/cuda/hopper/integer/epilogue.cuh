@@ -18,8 +18,8 @@ struct IntegerRecipe {
   ir::Residual order;
   ir::Fn fn;
   bool saturates = false;  // The zero point is zero, so that rounding to u8 is also a ReLU.
-  bool halves = false;  // See takes_halves().
-  bool f8 = false;  // The sums are floats, and so are the bytes.
+  bool halves = false;     // See takes_halves().
+  bool f8 = false;         // The sums are floats, and so are the bytes.
 
   // The residual and the activation. read(terms) gives the first.
   template <int kCount, class Read>
@@ -48,8 +48,10 @@ struct IntegerRecipe {
 
   // Eight results to u8.
   DARTER_DEVICE uint2 round(const Epilogue& epilogue, const float* values) const {
-    if (f8) return saturates ? pack_f8<true>(values, epilogue.y_per_step) : pack_f8(values, epilogue.y_per_step);
-    return saturates ? pack_steps(values, epilogue.y_per_step) : pack_steps(values, epilogue.y_per_step, epilogue.y_zero);
+    if (f8)
+      return saturates ? pack_f8<true>(values, epilogue.y_per_step) : pack_f8(values, epilogue.y_per_step);
+    return saturates ? pack_steps(values, epilogue.y_per_step)
+                     : pack_steps(values, epilogue.y_per_step, epilogue.y_zero);
   }
 };
 
@@ -70,8 +72,8 @@ DARTER_DEVICE void with_recipe(IntegerForm form, const Epilogue& epilogue, Funct
     case IntegerForm::floats: return function(IntegerRecipe{kF16, kF16, none, Fn::identity});
     case IntegerForm::added_floats: return function(IntegerRecipe{kF16, kF16, before, Fn::identity});
     default:
-      function(
-          IntegerRecipe{epilogue.y.dtype, epilogue.residual.dtype, epilogue.order, epilogue.activation.fn, false, takes_halves(epilogue.activation)});
+      function(IntegerRecipe{epilogue.y.dtype, epilogue.residual.dtype, epilogue.order,
+                             epilogue.activation.fn, false, takes_halves(epilogue.activation)});
   }
 }
 
@@ -123,8 +125,9 @@ class IntegerPiece {
                                      ((2 * quad() + i % 2) ^ row()) * 16);
   }
 
-  DARTER_DEVICE void read(const IntegerRecipe& recipe, const IntegerPlaces& places, float (&values)[kValues]) const {
- const DType dtype = recipe.residual;
+  DARTER_DEVICE void read(const IntegerRecipe& recipe, const IntegerPlaces& places,
+                          float (&values)[kValues]) const {
+    const DType dtype = recipe.residual;
     if (dtype == DType::u8) {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
@@ -146,7 +149,8 @@ class IntegerPiece {
     if (recipe.y == DType::u8) {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        const uint2 low = recipe.round(epilogue_, &values[16 * half]), high = recipe.round(epilogue_, &values[16 * half + 8]);
+        const uint2 low = recipe.round(epilogue_, &values[16 * half]),
+                    high = recipe.round(epilogue_, &values[16 * half + 8]);
         bytes_at(places, places.result_steps, half) = {low.x, low.y, high.x, high.y};
       }
     } else if (recipe.y == DType::f16) {

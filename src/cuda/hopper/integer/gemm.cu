@@ -82,7 +82,7 @@ DARTER_DEVICE void finish(const IntegerTerm& term, const Epilogue& epilogue,
                           int filter) {
   with_recipe(
       term.form, epilogue, [&](IntegerRecipe recipe) __attribute__((always_inline)) {
- recipe.f8 = kF8;
+        recipe.f8 = kF8;
 #pragma unroll
         for (int across = 0; across < Tile::kAcross; ++across) {
           const IntegerPiece piece(term, epilogue, filter + across * kPieceColumns);
@@ -174,7 +174,9 @@ void launch_integer_gemm(int variant, IntegerSteps steps, const IntegerArguments
     constexpr GemmVariant kShape = kGemmVariants[kVariant];
     if constexpr (has_integer_kernel(kShape, false)) {
       constexpr int kLeastDepth = kShape.columns == kWidestTile ? kRowBytes : kRowBytes / 2;
-      launch(steps == IntegerSteps::f8 ? integer_gemm<kVariant, kRowBytes, has_integer_kernel(kShape, true)> : steps == IntegerSteps::halves ? integer_gemm<kVariant, kLeastDepth> : integer_gemm<kVariant, kRowBytes>,
+      launch(steps == IntegerSteps::f8 ? integer_gemm<kVariant, kRowBytes, has_integer_kernel(kShape, true)>
+             : steps == IntegerSteps::halves ? integer_gemm<kVariant, kLeastDepth>
+                                             : integer_gemm<kVariant, kRowBytes>,
              persistent_launch(kShape, arguments.gemm, blocks), stream, arguments);
     }
   });

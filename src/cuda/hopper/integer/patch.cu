@@ -37,11 +37,13 @@ class Work {
 
   DARTER_DEVICE void start(const PatchPixels& pixels, Sums& sums, Residual& residual) const {
     if (epilogue_.has_residual()) {
-      const Rows rows = rows_of(pixels, epilogue_.residual, epilogue_.residual_pitch, arguments_.upsample_shift);
+      const Rows rows =
+          rows_of(pixels, epilogue_.residual, epilogue_.residual_pitch, arguments_.upsample_shift);
       epilogue_.residual.dtype == DType::u8 ? fetch<1>(rows, residual) : fetch<2>(rows, residual);
     }
     const IntegerTerm& term = arguments_.term;
-    const bool is_plain = (pixels.y >= term.rows.before) & (pixels.y + 1 < term.rows.after) & (pixels.x >= term.columns.before) & (pixels.x < term.columns.after);
+    const bool is_plain = (pixels.y >= term.rows.before) & (pixels.y + 1 < term.rows.after) &
+                          (pixels.x >= term.columns.before) & (pixels.x < term.columns.after);
     if (__all_sync(kAllLanes, is_plain | (term.starts == nullptr))) {
 #pragma unroll
       for (int i = 0; i < 2 * kFilters; ++i) sums[sum_of(i % 2, i / 2)] = starts_[i / 2];
@@ -68,7 +70,9 @@ class Work {
 
   DARTER_DEVICE static constexpr bool is_split(int vector) { return vector >= kColumns / 32 * 2; }
   // Of a vector's i-th value: its pixel, and which of the lane's filters it has.
-  DARTER_DEVICE static constexpr int row_of(int vector, int i) { return is_split(vector) ? i / 4 : vector % 2; }
+  DARTER_DEVICE static constexpr int row_of(int vector, int i) {
+    return is_split(vector) ? i / 4 : vector % 2;
+  }
   DARTER_DEVICE static constexpr int own_of(int vector, int i) {
     return vector / 2 * 8 + (is_split(vector) ? i % 4 : i);
   }
@@ -92,7 +96,8 @@ class Work {
                                     term.columns.kind_of(min(pixels.x, arguments_.patch.width - 1)));
 #pragma unroll
       for (int own = 0; own < kFilters; own += 2) {
-        const int2 pair = __ldg(reinterpret_cast<const int2*>(moved(starts, filter_of(own & ~7), 4) + own % 8));
+        const int2 pair =
+            __ldg(reinterpret_cast<const int2*>(moved(starts, filter_of(own & ~7), 4) + own % 8));
         sums[sum_of(row, own)] = pair.x;
         sums[sum_of(row, own + 1)] = pair.y;
       }
@@ -110,7 +115,8 @@ class Work {
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
       const int pixel = upsampled_source(pixels.index(row), arguments_.width, shift);
-      rows.first[row] = moved(bytes_of(tensor), pixel * pitch + first_filter_, tensor.dtype == DType::u8 ? 1 : 2);
+      rows.first[row] =
+          moved(bytes_of(tensor), pixel * pitch + first_filter_, tensor.dtype == DType::u8 ? 1 : 2);
       rows.filters[row] = pixels.has(row, 0) ? arguments_.patch.filters - first_filter_ : 0;
     }
     return rows;
@@ -165,8 +171,7 @@ class Work {
       values[i] = fmaf(static_cast<float>(sums[sum_of(row_of(vector, i), own)]), scales_[own], biases_[own]);
     }
     recipe.apply(epilogue_, values, [&](float* terms) {
-      if (recipe.residual == DType::u8)
-        return recipe.unpack(epilogue_, {residual[0], residual[1]}, terms);
+      if (recipe.residual == DType::u8) return recipe.unpack(epilogue_, {residual[0], residual[1]}, terms);
       const Fetched<kVector> run{{residual[0], residual[1], residual[2], residual[3]}};
       run.unpack(recipe.residual == DType::f16 ? DType::f16 : DType::bf16, terms);
     });
@@ -191,18 +196,17 @@ __global__ void __launch_bounds__(128 * kIntegerPatchVariants[kVariant].consumer
                                   kIntegerPatchVariants[kVariant].blocks)
     integer_patch(const __grid_constant__ IntegerPatchArguments arguments) {
   constexpr int kColumns = kIntegerPatchVariants[kVariant].columns;
-  walk_patches<Work<kColumns>, kColumns, kIntegerPatchVariants[kVariant].products>(arguments.patch, arguments);
+  walk_patches<Work<kColumns>, kColumns, kIntegerPatchVariants[kVariant].products>(arguments.patch,
+                                                                                   arguments);
 }
 
 }  // namespace
 
-void launch_integer_patch(int variant, IntegerPatchArguments& arguments, int blocks,
-                          cudaStream_t stream) {
+void launch_integer_patch(int variant, IntegerPatchArguments& arguments, int blocks, cudaStream_t stream) {
   const LaunchShape shape = complete(arguments.patch, kIntegerPatchVariants[variant].columns, blocks);
-  dispatch_variant<std::size(kIntegerPatchVariants)>(variant, DType::f16, [&]<DType /*kType*/, int kVariant>() {
-    launch(integer_patch<kVariant>, shape,
-           stream, arguments);
-  });
+  dispatch_variant<std::size(kIntegerPatchVariants)>(
+      variant, DType::f16,
+      [&]<DType /*kType*/, int kVariant>() { launch(integer_patch<kVariant>, shape, stream, arguments); });
 }
 
 }  // namespace darter::cuda

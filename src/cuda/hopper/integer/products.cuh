@@ -16,18 +16,19 @@ namespace darter::cuda {
 #define DARTER_I128(i) DARTER_I64(i), DARTER_I64((i) + 64)
 #define DARTER_NAMES24 DARTER_TEN() DARTER_TEN(1) "%20,%21,%22,%23"
 #define DARTER_NAMES40 DARTER_NAMES32 ",%32,%33,%34,%35,%36,%37,%38,%39"
-#define DARTER_BYTES(n, count, types, operands) \
-  asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k32." types " {" DARTER_NAMES##count "}, " operands ";" \
-               : DARTER_I##count(0) \
+#define DARTER_BYTES(n, count, types, operands)                                                            \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k32." types " {" DARTER_NAMES##count "}, " operands \
+                                                                                            ";"            \
+               : DARTER_I##count(0)                                                                        \
                : "l"(a), "l"(b))
-#define DARTER_DEFINE_BYTES(n, count, operands) \
-  template <bool kF8 = false> \
-  DARTER_DEVICE void multiply_bytes(int (&d)[count], uint64_t a, uint64_t b) { \
-    if constexpr (kF8) { \
-      DARTER_BYTES(n, count, "f32.e4m3.e4m3", operands ", 1, 1, 1"); \
-    } else { \
-      DARTER_BYTES(n, count, "s32.u8.s8", operands ", 1"); \
-    } \
+#define DARTER_DEFINE_BYTES(n, count, operands)                               \
+  template <bool kF8 = false>                                                 \
+  DARTER_DEVICE void multiply_bytes(int(&d)[count], uint64_t a, uint64_t b) { \
+    if constexpr (kF8) {                                                      \
+      DARTER_BYTES(n, count, "f32.e4m3.e4m3", operands ", 1, 1, 1");          \
+    } else {                                                                  \
+      DARTER_BYTES(n, count, "s32.u8.s8", operands ", 1");                    \
+    }                                                                         \
   }
 DARTER_DEFINE_BYTES(16, 8, "%8, %9")
 DARTER_DEFINE_BYTES(32, 16, "%16, %17")

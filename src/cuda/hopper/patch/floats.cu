@@ -29,7 +29,8 @@ class Work {
   using Sums = float[kColumns / 2];
   using Pairs = uint32_t[kColumns / 4];
 
-  DARTER_DEVICE Work(const Epilogue& epilogue, int first_filter) : epilogue_(epilogue), first_filter_(first_filter) {
+  DARTER_DEVICE Work(const Epilogue& epilogue, int first_filter)
+      : epilogue_(epilogue), first_filter_(first_filter) {
     start_from_bias(bias_, epilogue.bias + first_filter);
   }
 
@@ -47,7 +48,9 @@ class Work {
     for (int i = 0; i < kColumns / 2; ++i) sums[i] = bias_[i];
   }
 
-  DARTER_DEVICE static void multiply(Sums& sums, uint64_t a, uint64_t b) { wgmma::multiply<kType>(sums, a, b); }
+  DARTER_DEVICE static void multiply(Sums& sums, uint64_t a, uint64_t b) {
+    wgmma::multiply<kType>(sums, a, b);
+  }
 
   DARTER_DEVICE void finish(const PatchPixels& pixels, Sums& sums, Pairs& pairs) const {
     with_kind(epilogue_, [&]<Epilogue::Kind kKind>() { finish_pairs<kType, kKind>(epilogue_, sums, pairs); });
@@ -66,7 +69,8 @@ class Work {
 
   DARTER_DEVICE int filter(int run) const { return first_filter_ + Own::filter(run); }
   DARTER_DEVICE Run* place(const Tensor& tensor, int pitch, const PatchPixels& pixels, int run) const {
-    return reinterpret_cast<Run*>(bytes_of(tensor) + 2 * (int64_t{pixels.index(run % 2)} * pitch + filter(run)));
+    return reinterpret_cast<Run*>(bytes_of(tensor) +
+                                  2 * (int64_t{pixels.index(run % 2)} * pitch + filter(run)));
   }
 
   const Epilogue& epilogue_;

@@ -1,12 +1,11 @@
 // Convolution over few channels, where gathering each tap apart would cost far more than the products.
 //
-// Layout: a block keeps the weights of its filters in shared memory. The input under a tile, which is 8 outputs wide,
-// is loaded once, and each tap is the same patch read from another start. That works because the swizzle is a
-// function of the address alone. Results go from the registers to memory.
-// Warps: each warpgroup is a consumer that takes tiles on its own, and one of its threads loads them. Those
-// threads are in different warps, or one scheduler would run them all.
-// Barriers: one for the weights and one for each stage. A named barrier tells a consumer's loading thread
-// that all its warps have read a stage.
+// Layout: a block keeps the weights of its filters in shared memory. The input under a tile, which is 8
+// outputs wide, is loaded once, and each tap is the same patch read from another start. That works because
+// the swizzle is a function of the address alone. Results go from the registers to memory. Warps: each
+// warpgroup is a consumer that takes tiles on its own, and one of its threads loads them. Those threads are
+// in different warps, or one scheduler would run them all. Barriers: one for the weights and one for each
+// stage. A named barrier tells a consumer's loading thread that all its warps have read a stage.
 #pragma once
 
 #include "cuda/hopper/gemm_parts.cuh"
@@ -30,7 +29,8 @@ DARTER_DEVICE void load_patch(const PatchArguments& arguments, int job, int rows
                               uint32_t barrier) {
   if (job >= arguments.tiles) return;
   const PatchTile tile(arguments, job, rows);
-  const int left = tile.x * arguments.stride_x - arguments.pad_x, top = tile.y * arguments.stride_y - arguments.pad_y;
+  const int left = tile.x * arguments.stride_x - arguments.pad_x,
+            top = tile.y * arguments.stride_y - arguments.pad_y;
   ptx::expect_bytes(barrier, arguments.loaded_bytes);
   if (arguments.has_one_box) return ptx::load_box(to, arguments.map, channel, left, top, tile.image, barrier);
 #pragma unroll 1
@@ -163,7 +163,9 @@ DARTER_DEVICE void walk_patches(const PatchArguments& arguments, const Parameter
 
 // Fills in what follows from the other arguments, and gives the launch.
 inline LaunchShape complete(PatchArguments& arguments, int columns, int blocks) {
-  arguments.pixels_operand = arguments.pairs_taps() ? wgmma::blocked(0, 0, arguments.line_bytes) : wgmma::swizzled(0, 2 * arguments.block_channels, arguments.line_bytes);
+  arguments.pixels_operand = arguments.pairs_taps()
+                                 ? wgmma::blocked(0, 0, arguments.line_bytes)
+                                 : wgmma::swizzled(0, 2 * arguments.block_channels, arguments.line_bytes);
   arguments.stage_pitch = arguments.stage_bytes();
   arguments.loaded_bytes = arguments.blocks * arguments.stride_x * arguments.box_bytes;
   arguments.job_stride = blocks * arguments.consumers;
