@@ -1,6 +1,9 @@
 #include "quantise/qdq.h"
 
 #include <algorithm>
+#include <set>
+
+#include "base/f8.h"
 
 namespace darter::quantise {
 namespace {
@@ -63,6 +66,12 @@ class Inserter {
     const std::string scale =
         editor_.add_constant(tensor + "_scale", Array::full(DType::f32, {}, input.grid.step));
     const std::string zero = add_zero_point(tensor, {}, input.grid.zero);
+    // ONNX Runtime's optimiser merges a clamp into the rounding after it, as if 8-bit floats were integers
+    // without a sign. A limit beyond their range keeps the two apart.
+    if (is_f8() && follows_clamp(tensor)) {
+      const Array limit = Array::full(DType::f32, {}, 2 * kLargestF8 * input.grid.step);
+      x = editor_.add_node(tensor + "_limited", "Min", {x, editor_.add_constant(tensor + "_limit", limit)});
+    }
     x = editor_.add_node(tensor + "_quantized", "QuantizeLinear", {x, scale, zero});
     entry->second = cast(editor_.add_node(tensor + "_dequantized", "DequantizeLinear", {x, scale, zero}),
                          layer, onnx::Element::f16);
@@ -75,6 +84,16 @@ class Inserter {
       }
     }
     return entry->second;
+  }
+
+  // Directly, or through the nodes across which that optimiser moves a rounding.
+  bool follows_clamp(onnx::Name tensor) const {
+    static const std::set<onnx::Name> kPassed{"Identity", "MaxPool",   "Reshape",  "Slice",
+                                              "Squeeze",  "Transpose", "Unsqueeze"};
+    const onnx::Node* node = network_.producer(tensor);
+    while (node != nullptr && kPassed.contains(node->type) && !node->inputs.empty())
+      node = network_.producer(node->inputs[0]);
+    return node != nullptr && (node->type == "Relu" || node->type == "Clip");
   }
 
   // Whether a convolution in 8 bits writes the tensor and none in floats reads it. Its other readers, such as

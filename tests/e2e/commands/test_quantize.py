@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx import numpy_helper
 from onnx.helper import make_node as node
@@ -116,6 +117,12 @@ def test_writes_standard_onnx_that_runs_in_8_bits(darter, device, photos, tmp_pa
             assert np.abs(steps[:, :-1:2] + steps[:, 1::2]).max() <= 128
 
 
+def save_at_opset_19(model, path):
+    del model.opset_import[1:]
+    model.opset_import[0].version, model.ir_version = 19, 9
+    onnx.save(onnx.shape_inference.infer_shapes(model), path)
+
+
 def test_fp8_is_standard_onnx_that_hopper_runs_in_8_bits(darter, device, photos, tmp_path, monkeypatch):
     model, output = tmp_path / "float.onnx", tmp_path / "fp8.onnx"
     random = np.random.default_rng(2)
@@ -134,10 +141,7 @@ def test_fp8_is_standard_onnx_that_hopper_runs_in_8_bits(darter, device, photos,
         node("MatMul", ["sum", "head"], ["embedding"]),
     ]
     inputs = {"x": random.uniform(-2, 2, (1, 3, SIDE, SIDE)).astype(np.float32)}
-    original = make_model(nodes, inputs, ["embedding"], weights)
-    del original.opset_import[1:]
-    original.opset_import[0].version, original.ir_version = 19, 9
-    onnx.save(onnx.shape_inference.infer_shapes(original), model)
+    save_at_opset_19(make_model(nodes, inputs, ["embedding"], weights), model)
     report, _ = quantize(darter, model, photos, output, "--device", device, "--to", "fp8")
     assert (report["layers_in_8_bits"], report["layers_in_float"]) == (3, [])
     assert 0.99 < report["agreement"] < 0.9999
@@ -158,6 +162,28 @@ def test_fp8_is_standard_onnx_that_hopper_runs_in_8_bits(darter, device, photos,
     assert cosine(infer(darter, output, inputs, "--device", device)[0], expected) > (
         0.9995 if on_hopper else 0.998
     )
+
+
+@pytest.mark.parametrize(
+    "between",
+    [
+        [node("Relu", ["a"], ["b"])],
+        [node("Clip", ["a", "low", "high"], ["b"])],
+        [node("Relu", ["a"], ["r"]), node("MaxPool", ["r"], ["b"], kernel_shape=[2, 2])],
+    ],
+)
+def test_the_optimiser_of_onnx_runtime_keeps_the_clamps_of_an_fp8_file(darter, photos, tmp_path, between):
+    model, output = tmp_path / "float.onnx", tmp_path / "fp8.onnx"
+    random = np.random.default_rng(0)
+    weights = {"low": np.float32(0), "high": np.float32(6)}
+    weights["first"] = random.standard_normal((64, 3, 3, 3), np.float32) / 4
+    weights["second"] = random.standard_normal((64, 64, 3, 3), np.float32) / 24
+    nodes = [node("Conv", ["x", "first"], ["a"]), *between, node("Conv", ["b", "second"], ["embedding"])]
+    inputs = {"x": random.uniform(-1, 1, (1, 3, SIDE, SIDE)).astype(np.float32)}
+    save_at_opset_19(make_model(nodes, inputs, ["embedding"], weights), model)
+    quantize(darter, model, photos, output, "--device", "cpu", "--to", "fp8", "--frames", 8)
+    (optimised,) = onnxruntime.InferenceSession(output).run(None, inputs)
+    assert cosine(optimised, oracle(output, inputs)[0]) > 0.9999
 
 
 def test_fp8_needs_opset_19(darter, photos, tmp_path):
