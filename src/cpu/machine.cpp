@@ -1,12 +1,15 @@
 #include "cpu/machine.h"
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <fstream>
 #include <vector>
 
 #ifdef __x86_64__
 #include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 #else
 #include <sys/auxv.h>
 #endif
@@ -21,14 +24,25 @@ bool has_avx_vnni() {
   unsigned features = 0, unused = 0;
   return __get_cpuid_count(7, 1, &features, &unused, &unused, &unused) != 0 && (features & bit_AVXVNNI) != 0;
 }
+
+// Linux gives a process the registers only once it has asked, and refuses if a signal stack is too small.
+bool may_use_amx() {
+  constexpr unsigned kBf16TilesAndInt8 = 1U << 22 | 1U << 24 | 1U << 25;
+  constexpr int kRequestPermission = 0x1023, kTileData = 18;
+  unsigned features = 0, unused = 0;
+  return __get_cpuid_count(7, 0, &unused, &unused, &unused, &features) != 0 &&
+         (features & kBf16TilesAndInt8) == kBf16TilesAndInt8 && __builtin_cpu_supports("avx512bf16") &&
+         __builtin_cpu_supports("avx512vnni") && syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+}
 #endif
 
 // The best first.
-std::vector<Kernels> runnable_kernels() {
+std::vector<Kernels> runnable_kernels([[maybe_unused]] bool wants_amx) {
   std::vector<Kernels> result;
 #if defined(__x86_64__) && !defined(DARTER_BASELINE_ONLY)
   if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
       __builtin_cpu_supports("avx512vl")) {
+    if (wants_amx && may_use_amx()) result.push_back(avx512::amx_kernels());
     result.push_back(avx512::kernels(__builtin_cpu_supports("avx512vnni") != 0));
     if (!__builtin_cpu_supports("avx512bf16")) result.back().multiply_bf16 = nullptr;
   }
@@ -46,19 +60,21 @@ std::vector<Kernels> runnable_kernels() {
   return result;
 }
 
+// The setting is a ceiling, so one above what the processor has changes nothing.
 Kernels choose_kernels() {
-  const std::vector<Kernels> runnable = runnable_kernels();
   const char* setting = std::getenv("DARTER_CPU_ISA");
-  const std::string wanted = setting ? setting : "";
-  if (wanted == "baseline") return runnable.back();
+  const std::string wanted = setting != nullptr && *setting != 0 ? setting : "amx";
+  const std::vector<Kernels> runnable = runnable_kernels(wanted == "amx");
+  constexpr std::array<std::string_view, 7> kBestFirst{"amx",      "avx512", "avx_vnni", "avx2",
+                                                       "neon_dot", "neon",   "baseline"};
+  const auto* ceiling = std::ranges::find(kBestFirst, wanted);
+  if (ceiling == kBestFirst.end())
+    fail("DARTER_CPU_ISA is \"{}\"; set it to amx, avx512, avx_vnni, avx2 or baseline, or leave it unset",
+         wanted);
   for (const Kernels& kernels : runnable) {
-    if (wanted == kernels.name) return kernels;
+    if (std::find(ceiling, kBestFirst.end(), kernels.name) != kBestFirst.end()) return kernels;
   }
-  // The setting is a ceiling, so one above what the processor has changes nothing.
-  if (wanted == "avx_vnni" && runnable.size() > 2) return runnable[1];
-  if (wanted.empty() || wanted == "avx512" || wanted == "avx_vnni" || wanted == "avx2")
-    return runnable.front();
-  fail("DARTER_CPU_ISA is \"{}\"; set it to avx512, avx_vnni, avx2 or baseline, or leave it unset", wanted);
+  return runnable.back();
 }
 
 std::string processor_name() {

@@ -28,6 +28,7 @@ std::vector<Device> devices() {
   return {
     {"cpu_f32", false, Precision::f32, ""},
 #if defined(__x86_64__)
+        {"cpu_avx512_f32", false, Precision::f32, "avx512"},
         {"cpu_avx_vnni_f32", false, Precision::f32, "avx_vnni"},
         {"cpu_avx2_f32", false, Precision::f32, "avx2"},
 #endif
@@ -224,7 +225,8 @@ int main(int argc, char** argv) {
       if (device.cuda ? one.cpu_only : one.gpu_only) continue;
       if (one.hopper_only && device.name != "cuda_f16" && device.name != "cuda_bf16") continue;
       // Its kernels for floats are those of AVX2.
-      if (device.setting == "avx_vnni" && !one.name.starts_with("integer")) continue;
+      if ((device.setting == "avx512" || device.setting == "avx_vnni") && !one.name.starts_with("integer"))
+        continue;
       testing::RegisterTest(device.name.c_str(), one.name.c_str(), nullptr, nullptr, __FILE__, __LINE__,
                             [device, &one]() -> testing::Test* { return new CaseTest(device, one); });
     }

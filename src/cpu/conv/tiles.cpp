@@ -120,7 +120,8 @@ Tiles::Tiles(const Layer& layer, Tiling down, Tiling across)
 std::optional<Tiles> choose_tiles(const Preparation& preparation, const Layer& layer) {
   const Kernels& kernels = preparation.machine.kernels;
   const auto in_both = [&](auto holds) { return holds(layer.vertical) && holds(layer.horizontal); };
-  if (layer.channels < 8 || layer.taps() == 1) return std::nullopt;
+  if (layer.channels < 8 || layer.taps() == 1 || (kernels.has_matrices && (layer.bf16 || layer.op.integer)))
+    return std::nullopt;
   if (layer.op.integer) {
     if (!in_both([](const Axis& axis) { return axis.size == 3 && axis.stride == 1 && axis.dilation == 1; }))
       return std::nullopt;

@@ -200,6 +200,8 @@ struct Kernels {
   const char* name;
   int lanes;  // Floats in a vector.
   int panel;  // The most columns of a Product.
+  // Whether bf16 and quads run on AMX, so much faster than the vectors that no transform of theirs pays.
+  bool has_matrices = false;
 
   void (*multiply)(const Product& product);
   // The same with one segment, no lines and no epilogue, for products so small that setting them up counts.
@@ -300,6 +302,7 @@ Kernels kernels(bool dot_products);
 }
 namespace avx512 {
 Kernels kernels(bool dot_products);
+Kernels amx_kernels();
 }
 
 }  // namespace darter::cpu

@@ -43,7 +43,9 @@ def processor_has(flag):
     return flag in Path("/proc/cpuinfo").read_text().split()
 
 
-@pytest.mark.parametrize(("isa", "flag"), [("avx512", "avx512vl"), ("avx2", "avx2"), ("baseline", "sse2")])
+@pytest.mark.parametrize(
+    ("isa", "flag"), [("amx", "amx_int8"), ("avx512", "avx512vl"), ("avx2", "avx2"), ("baseline", "sse2")]
+)
 def test_each_instruction_set(darter, model, monkeypatch, isa, flag):
     if not processor_has(flag):
         pytest.skip(f"this {platform.machine()} processor has no {flag}")
