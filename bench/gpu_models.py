@@ -8,7 +8,7 @@ portable kernels. It needs about a quarter of an hour on 16 cores.
 The peer is the fastest of PyTorch 2.11's eager mode, torch.jit.optimize_for_inference and torch.compile,
 each in fp16, channels-last, with BatchNorm folded and cudnn.benchmark on, replayed as a CUDA graph. Darter's
 error against PyTorch's fp32 output may be 1.5 times the peer's own plus 1e-3. Each case has a process. They
-export and compile side by side, which uses the GPU for only a few runs each, and are timed one at a time.
+export and compile side by side, choose their kernels one at a time, and are stopped while another is timed.
 """
 
 import contextlib
@@ -19,11 +19,13 @@ import itertools
 import json
 import multiprocessing
 import os
+import signal
 import statistics
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +44,8 @@ BURST_MILLISECONDS, LONGEST_BURST = 20, 64
 PROCESSES = multiprocessing.get_context("fork")
 # Held while a case is timed. The lock on a file ends with a process that dies.
 TIMING = Path(tempfile.gettempdir()) / "darter-gpu-models.lock"
+# Holds a file for each case's process, named by its id.
+WORKERS = Path(tempfile.gettempdir()) / f"darter-gpu-models.{os.getpid()}"
 LONGEST_COMMAND_SECONDS = 120
 
 
@@ -84,6 +88,22 @@ def graph_milliseconds(function: Callable[[], object], seconds: float) -> float:
     return statistics.median(times)
 
 
+@contextlib.contextmanager
+def others_stopped() -> Iterator[None]:
+    """Processes take turns of milliseconds on a GPU, so even a little work of another can double a time."""
+
+    def tell_others(number: int) -> None:
+        for worker in {int(path.name) for path in WORKERS.iterdir()} - {os.getpid()}:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(worker, number)
+
+    tell_others(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        tell_others(signal.SIGCONT)
+
+
 def fold_batch_norm(model: nn.Module) -> nn.Module:
     from torch.fx.experimental.optimization import fuse
 
@@ -107,6 +127,22 @@ def compile_then_pause(model: nn.Module, images: torch.Tensor, pause: Callable[[
     compiled_model = torch.compile(model, backend=backend, dynamic=False)
     compiled_model(images)
     return compiled_model
+
+
+def rehearse(set_ups: dict[str, Any], images: torch.Tensor) -> None:
+    """Loads and compiles the kernels, which takes far longer than choosing among them.
+
+    PyTorch keeps cuDNN's choices for each thread. Those made here, on a shared GPU, end with this one.
+    """
+
+    def run() -> None:
+        for set_up in [*set_ups.values()] * 3:
+            with torch.no_grad(), contextlib.suppress(RuntimeError):
+                set_up(images)
+            torch.cuda.empty_cache()
+
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(run).result()
 
 
 def own_errors(path: Path, images: torch.Tensor, expected: Any, paths: list[bool]) -> list[float]:
@@ -137,7 +173,7 @@ def measure(name: str, batch: int, folder: Path, take_turn: Callable[[], None]) 
     layout = torch.channels_last if images.ndim == 4 else torch.channels_last_3d
     peer.to(memory_format=layout)
     x = images.cuda().half().contiguous(memory_format=layout)
-    # cuDNN keeps its first choice for a shape, so it must not meet this batch while the GPU is shared.
+    # cuDNN keeps its first choice for a shape, so this thread must not meet the batch before its turn.
     other_batch = torch.cat([x[:1], x[:1], x[:1]]).contiguous(memory_format=layout)
     # A YOLO makes its anchors on the first call with a shape, which must be neither traced nor compiled.
     peer(other_batch)
@@ -146,21 +182,20 @@ def measure(name: str, batch: int, folder: Path, take_turn: Callable[[], None]) 
     with contextlib.suppress(RuntimeError):
         traced = torch.jit.trace(copy.deepcopy(peer), other_batch, check_trace=False)
         set_ups["jit"] = torch.jit.optimize_for_inference(traced)
-    with torch.backends.cudnn.flags(enabled=False):
-        peer(x)
-
     torch.backends.cudnn.benchmark = True
+    rehearse(set_ups, x)
     set_ups["compile"] = compile_then_pause(peer, x, take_turn)
     times = {}
-    for label, set_up in set_ups.items():
-        try:
-            times[label] = graph_milliseconds(functools.partial(set_up, x), SECONDS)
-        except RuntimeError as error:  # As for a model that copies from the host, which a graph cannot hold.
-            print(f"{name}:{batch} has no {label} peer: {str(error)[:200]}", file=sys.stderr)
-    reports = [
-        darter("bench", path, "--batch", batch, "--seconds", SECONDS, "--json", portable=portable)
-        for portable in paths
-    ]
+    with others_stopped():
+        for label, set_up in set_ups.items():
+            try:
+                times[label] = graph_milliseconds(functools.partial(set_up, x), SECONDS)
+            except RuntimeError as error:  # As for a copy from the host, which a graph cannot hold.
+                print(f"{name}:{batch} has no {label} peer: {str(error)[:200]}", file=sys.stderr)
+        reports = [
+            darter("bench", path, "--batch", batch, "--seconds", SECONDS, "--json", portable=portable)
+            for portable in paths
+        ]
     return {
         "peer": times,
         "ours": [json.loads(report)["median_ms"] for report in reports],
@@ -176,18 +211,24 @@ def attempt(case: tuple[str, int]) -> tuple[str, int, Any]:
         fcntl.flock(turn.enter_context(TIMING.open("w")), fcntl.LOCK_EX)
 
     name, batch = case
+    own_file = WORKERS / str(os.getpid())
+    own_file.touch()
     try:
         with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as turn:
             return name, batch, measure(name, batch, Path(folder), take_turn)
     except Exception as error:  # One case's failure must not cost the others their results.
         print(f"{name}:{batch} failed: {type(error).__name__}: {str(error)[:600]}", file=sys.stderr)
         return name, batch, None
+    finally:
+        own_file.unlink()
 
 
 def results_of(cases: list[tuple[str, int]]) -> Iterator[tuple[str, int, Any]]:
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+    WORKERS.mkdir()
     with PROCESSES.Pool(len(os.sched_getaffinity(0)), maxtasksperchild=1) as pool:
         yield from pool.imap_unordered(attempt, cases)
+    WORKERS.rmdir()
 
 
 def groups_of(name: str, batch: int) -> list[str]:

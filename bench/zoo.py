@@ -64,11 +64,13 @@ def build(name: str) -> nn.Module:
         return FirstOutput(model).eval()
 
     for parameter_name, parameter in model.named_parameters():
-        # Heads start at zero and layer scales near it, which would hide every layer's error.
+        # Heads and a block's last norm start at zero, and layer scales near it, which would hide errors.
         if parameter.ndim > 1 and "head" in parameter_name and not parameter.any():
             nn.init.normal_(parameter, std=0.02)
         elif parameter_name.endswith(("layer_scale", "gamma", "grn.weight")):
             nn.init.constant_(parameter, 0.5)
+        elif parameter.ndim == 1 and parameter_name.endswith("weight") and not parameter.any():
+            nn.init.constant_(parameter, 0.1)  # Much more makes some networks chaotic.
     calibrate(model, input_shape(name, 4))
     plain = type(model).__module__.startswith("torchvision") and "segmentation" not in type(model).__module__
     evaluated: nn.Module = (model if plain else FirstOutput(model)).eval()
