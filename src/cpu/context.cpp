@@ -4,6 +4,7 @@
 
 #include "base/pages.h"
 #include "cpu/steps.h"
+#include "ir/cost.h"
 #include "plan/nvtx.h"
 
 namespace darter::cpu {
@@ -124,6 +125,22 @@ class Context : public plan::Context {
             .least_dynamic_intensity = 48,
             .first_layers = true,
             .picks = true};
+  }
+
+  // Only floats can merge parallel branches, which may save more products than 8 bits do.
+  bool integers_pay(const ir::Graph& with, const ir::Graph& without) const override {
+    const Kernels& kernels = resources_.machine.kernels;
+    const double integer_share = kernels.has_matrices ? 0.25 : kernels.quads >= Quads::exact ? 0.4 : 0.65;
+    const auto work_of = [&](const ir::Graph& graph) {
+      double work = 0;
+      for (const ir::Node& node : graph.nodes) {
+        const auto* conv = node.as<ir::Conv>();
+        work += static_cast<double>(ir::cost_of(graph, node).macs) *
+                (conv != nullptr && conv->integer ? integer_share : 1);
+      }
+      return work;
+    };
+    return work_of(with) <= work_of(without);
   }
 
   std::unique_ptr<plan::Program> compile(ir::Graph graph) override {

@@ -55,7 +55,8 @@ class GroupNorm {
         }
         return sum / static_cast<double>(bands_.total * width);
       };
-      const double mean = mean_of([&](int64_t at, double pixels) { return means_[at] * pixels; });
+      const double mean =
+          op_.centred ? mean_of([&](int64_t at, double pixels) { return means_[at] * pixels; }) : 0;
       const double variance = mean_of([&](int64_t at, double pixels) {
         return squares_[at] + pixels * (means_[at] - mean) * (means_[at] - mean);
       });

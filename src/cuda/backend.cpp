@@ -8,6 +8,7 @@
 
 #include "base/format.h"
 #include "base/registry.h"
+#include "cuda/choice/estimate.h"
 #include "cuda/common/target.h"
 #include "cuda/error.h"
 #include "cuda/footprint.h"
@@ -117,12 +118,17 @@ class Context final : public plan::Context {
     return {.any = true,
             .channel_multiple = 16,
             .least_mobile_intensity = 256,
-            .least_results = card_.hopper_kernels && !variant_.starts_with("hopper_int8") &&
-                                     !variant_.starts_with("hopper_fp8")
-                                 ? 2.5e6
-                                 : 0,
+            .least_results = card_.hopper_kernels && !insists_on_8_bits() ? 2.5e6 : 0,
             .picks = true,
             .f8 = card_.hopper_kernels};
+  }
+
+  // Roundings may cost passes of their own, and stand in the way of fusions.
+  bool integers_pay(const ir::Graph& with, const ir::Graph& without) const override {
+    const auto time_of = [&](const ir::Graph& graph) {
+      return rough_microseconds(card_, choose_kernels(card_, graph, {}, 1));
+    };
+    return insists_on_8_bits() || time_of(with) < card_.rates.rough.most_integer_time * time_of(without);
   }
 
   std::unique_ptr<plan::Program> compile(ir::Graph graph) override {
@@ -148,6 +154,10 @@ class Context final : public plan::Context {
   }
 
  private:
+  bool insists_on_8_bits() const {
+    return variant_.starts_with("hopper_int8") || variant_.starts_with("hopper_fp8");
+  }
+
   const std::shared_ptr<Device> device_;
   Card card_;
   const std::string variant_ = setting("DARTER_CUDA_VARIANT");

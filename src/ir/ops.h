@@ -126,6 +126,7 @@ struct GroupNorm {
   int groups = 1;
   float epsilon = 0;
   Activation activation;
+  bool centred = true;  // As in Norm.
 };
 
 struct Softmax {

@@ -38,23 +38,50 @@ class Search {
       }
       return all;
     }
-    const bool folds = node->as<ir::Pool>() || node->as<ir::Reduce>();
+    const auto is_positive = [&](int table) { return of(node->inputs[table]).lowest >= 0; };
+    const bool folds = node->as<ir::Pool>() || node->as<ir::Reduce>() || node->as<ir::Gather>() ||
+                       (node->as<ir::Resize>() && is_positive(ir::Resize::kRowWeights) &&
+                        is_positive(ir::Resize::kColumnWeights));
     return folds && of(node->inputs[0]).lowest >= 0 ? Bounds{0, INFINITY} : Bounds{};
   }
 
  private:
+  // x times a gate of x dips only a little under zero.
+  static Bounds of_gated_self(const ir::Link& link) {
+    if (link.fn == Fn::gelu || link.fn == Fn::gelu_tanh) return {-0.171F, INFINITY};
+    if (link.a <= 0) return {};
+    return {link.fn == Fn::silu ? -0.279F / link.a : -link.b * link.b / (4 * link.a), INFINITY};
+  }
+
   Bounds of_function(const ir::Link& link, const std::vector<ValueId>& operands) {
     switch (link.fn) {
-      case Fn::relu: return {0, INFINITY};
+      case Fn::relu:
+      case Fn::abs:
+      case Fn::square:
+      case Fn::sqrt:
+      case Fn::exp:
+      case Fn::softplus: return {0, INFINITY};
+      case Fn::silu:
+      case Fn::hard_swish:
+      case Fn::gelu:
+      case Fn::gelu_tanh: return of_gated_self(link);
       case Fn::clip: return {std::min(link.a, link.b), link.b};
       case Fn::sigmoid:
       case Fn::hard_sigmoid: return {0, 1};
+      case Fn::erf:
       case Fn::tanh: return {-1, 1};
       case Fn::dequantise:
         if (link.b == ir::Grid::kF8) return {-kLargestF8 * link.a, kLargestF8 * link.a};
         return {-link.b * link.a, (UINT8_MAX - link.b) * link.a};
+      case Fn::div:
+        return of(operands[0]).lowest >= 0 && of(operands[1]).lowest >= 0 ? Bounds{0, INFINITY} : Bounds{};
       case Fn::add:
       case Fn::mul: {
+        const Node* gate = link.fn == Fn::mul ? graph_.producer(operands[1]) : nullptr;
+        if (computes(gate, Fn::sigmoid) && gate->inputs[0] == operands[0])
+          return of_gated_self({.fn = Fn::silu, .a = 1});
+        if (computes(gate, Fn::hard_sigmoid) && gate->inputs[0] == operands[0])
+          return of_gated_self(*sole_link(gate));
         const Bounds x = of(operands[0]), y = of(operands[1]);
         if (link.fn == Fn::add) return {x.lowest + y.lowest, x.highest + y.highest};
         return x.lowest >= 0 && y.lowest >= 0 ? Bounds{0, x.highest * y.highest} : Bounds{};
@@ -74,9 +101,9 @@ bool stands_for_clamp(Rewriter& graph, ValueId x, Bounds range) {
   const bool is_whole = std::abs(span - std::round(span)) <= 1e-6F * span;
   if (range.lowest != 0 && !is_whole) return false;
   const Bounds known = Search(graph).of(x);
-  if (range.lowest == 0 && known.lowest < 0) return true;
   // A zero point moves the range by up to half a step.
   const float step = span / UINT8_MAX;
+  if (range.lowest == 0 && known.lowest < -step) return true;
   return is_whole && !(known.lowest >= range.lowest - step && known.highest <= range.highest + step);
 }
 

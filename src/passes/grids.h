@@ -20,8 +20,7 @@ bool only_moves(const Node& node);
 // Whether each of the node's results is one of the elements of its first input, as in a max-pool.
 bool only_picks(Rewriter& graph, const Node& node);
 
-// The values from which an output is computed without another layer. A model gives those just as its file
-// says.
+// The values from which an output is computed without another layer.
 std::set<ValueId> after_last_layers(Rewriter& graph);
 
 // For a group's filters and channels.
@@ -47,7 +46,8 @@ class IntegerChoice {
 // Drops the roundings that the lowering spelled out, or puts them on a Grid where a layer may then run in 8
 // bits. True if it did the latter.
 bool rewrite_spelled_roundings(Rewriter& graph, const ir::IntegerLayers& layers);
-// Leaves a rounding where a layer in 8 bits reads it or where no layer follows it, and drops the others.
+// Leaves a rounding where a layer in 8 bits reads it, or where it makes an output exactly the file's, and
+// drops the others.
 void place_roundings(Rewriter& graph, const IntegerChoice& choice);
 // Turns the convolutions that read roundings into integer ones, and hands u8 from one to the next.
 void use_integers(Rewriter& graph, const IntegerChoice& choice, Memo& memo);

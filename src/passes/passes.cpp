@@ -53,7 +53,8 @@ ir::Graph optimise(ir::Graph graph, Memo& memo, const std::optional<ir::IntegerL
   if (choice) {
     use_integers(rewriter, *choice, memo);
     share_subexpressions(rewriter);
-  } else if (whole_vectors) {
+  }
+  if (whole_vectors) {
     pad_channels(rewriter);
     share_subexpressions(rewriter);
   }

@@ -130,9 +130,11 @@ Replacement fold_factors(Rewriter& graph, const Node& node) {
                                                        : std::nullopt;
 }
 
-// Whether it is an input with the shape of a picture: few channels, under longer sides. Its grid starts at
-// zero because its pixels do, which for small feature maps would more likely be the work of a Relu.
+// Whether it is part of an input with the shape of a picture: few channels, under longer sides. Its grid
+// starts at zero because its pixels do, which for small feature maps would more likely be the work of a Relu.
 bool is_picture(Rewriter& graph, ValueId id) {
+  while (graph.producer(id) != nullptr && (is_view(*graph.producer(id)) || graph.made_by<ir::Gather>(id)))
+    id = graph.producer(id)->inputs[0];
   const Shape shape = graph.shape(id);
   const auto is_few = [&](int axis) { return shape[axis] <= ir::kFewChannels; };
   return graph.producer(id) == nullptr && shape.size() == 4 && !is_few(2) && is_few(1) != is_few(3);
@@ -144,7 +146,8 @@ void place_roundings(Rewriter& graph, const IntegerChoice& choice) {
   graph.apply(pair_up);
   graph.apply(drop_repeat);
 
-  std::set<ValueId> kept = after_last_layers(graph);
+  const std::set<ValueId> last = after_last_layers(graph);
+  std::set<ValueId> kept;
   graph.apply([&](Rewriter& /*graph*/, const Node& node) -> Replacement {
     Search search(graph);
     const Grid grid = choice.takes(graph, node) ? search.grid_of(node.inputs[0]) : Grid{};
@@ -162,14 +165,23 @@ void place_roundings(Rewriter& graph, const IntegerChoice& choice) {
     return graph.add(node.op, std::move(inputs));
   });
 
+  // An output is rounded as the file says while all before it is. After a dropped rounding, it would no
+  // longer be the file's own number, and only gain noise.
+  std::set<ValueId> inexact;
   graph.apply([&](Rewriter& /*graph*/, const Node& node) -> Replacement {
-    const Replacement x = kept.contains(node.outputs[0]) ? std::nullopt : unrounded(graph, node);
+    const ValueId id = node.outputs[0];
+    if (std::ranges::any_of(node.inputs, [&](ValueId input) { return inexact.contains(input); }))
+      inexact.insert(id);
+    const bool stays = kept.contains(id) || (last.contains(id) && !inexact.contains(id));
+    Replacement x = stays ? std::nullopt : unrounded(graph, node);
     if (!x) return std::nullopt;
     const Grid grid = grid_in(&node, Fn::dequantise);
     const auto zero = static_cast<float>(grid.zero);
     const Bounds range{-zero * grid.step, (UINT8_MAX - zero) * grid.step};
-    if (grid.is_f8() || is_picture(graph, *x) || !stands_for_clamp(graph, *x, range)) return x;
-    return graph.map(Fn::clip, {*x}, range.lowest, range.highest);
+    if (!grid.is_f8() && !is_picture(graph, *x) && stands_for_clamp(graph, *x, range))
+      x = graph.map(Fn::clip, {*x}, range.lowest, range.highest);
+    inexact.insert(*x);
+    return x;
   });
   graph.apply(fold_factors);
 }

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "passes/filter_grids.h"
 #include "passes/grids.h"
 #include "passes/maps.h"
@@ -71,6 +73,16 @@ Replacement convert(Rewriter& graph, const IntegerChoice& choice, const Node& no
   return graph.add(op, std::move(inputs));
 }
 
+// Whether layers in 8 bits make all of the value, for its one reader.
+bool has_integer_writers(Rewriter& graph, ValueId id) {
+  const auto is_layer = [&](ValueId part) {
+    const Node* layer = graph.made_only_for_reader<Conv>(part);
+    return layer != nullptr && layer->as<Conv>()->integer;
+  };
+  const Node* concat = graph.made_only_for_reader<ir::Concat>(id);
+  return concat != nullptr ? std::ranges::all_of(concat->inputs, is_layer) : is_layer(id);
+}
+
 // The value on the grid, quantised as early as nothing else needs it in floats.
 ValueId quantised(Rewriter& graph, const IntegerChoice& choice, ValueId id, const Grid& grid, int depth = 0) {
   Grid own;
@@ -87,9 +99,7 @@ ValueId quantised(Rewriter& graph, const IntegerChoice& choice, ValueId id, cons
   if (node != nullptr && choice.picks(graph, *node, grid)) {
     // A pool's input is larger than its result, so it pays only where a layer can write the u8.
     std::vector<ValueId> inputs = node->inputs;
-    const Node* layer = graph.made_by<Conv>(inputs[0]);
-    if (node->as<ir::Resize>() ||
-        (layer != nullptr && layer->as<Conv>()->integer && graph.readers(inputs[0]) == 1)) {
+    if (node->as<ir::Resize>() || has_integer_writers(graph, inputs[0])) {
       inputs[0] = quantised(graph, choice, inputs[0], grid, depth + 1);
       return graph.add(node->op, std::move(inputs));
     }

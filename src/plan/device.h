@@ -126,6 +126,8 @@ class Context {
   // Those on which its programs run.
   virtual Lanes& lanes() const = 0;
   virtual ir::IntegerLayers integer_layers() const { return {}; }
+  // Given one model with layers in 8 bits and without any, as compile() would take them.
+  virtual bool integers_pay(const ir::Graph& /*with*/, const ir::Graph& /*without*/) const { return true; }
   // Takes a graph that has been through the passes.
   virtual std::unique_ptr<Program> compile(ir::Graph graph) = 0;
 };

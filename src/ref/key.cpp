@@ -37,8 +37,10 @@ struct Writer {
       const auto& [a, b, c, d, e] = op;
       write(a, b, c, d, e.has_value());
       if (e) write(e->x_zero, e->residual.step, e->residual.zero, e->y.step, e->y.zero);
-    } else if constexpr (kIsAnyOf<T, ir::Slice, ir::Map, ir::Reduce, ir::Scan, ir::GridSample, ir::Nms,
-                                  ir::GroupNorm>) {
+    } else if constexpr (kIsAnyOf<T, ir::GroupNorm>) {
+      const auto& [a, b, c, d] = op;
+      write(a, b, c, d);
+    } else if constexpr (kIsAnyOf<T, ir::Slice, ir::Map, ir::Reduce, ir::Scan, ir::GridSample, ir::Nms>) {
       const auto& [a, b, c] = op;
       write(a, b, c);
     } else if constexpr (kIsAnyOf<T, ir::Pool, ir::Norm, ir::Softmax, ir::TopK, ir::Frames>) {

@@ -116,7 +116,7 @@ Outputs compute(const ir::GroupNorm& op, Inputs in, const ir::Type& result) {
   return {map_lines<double>(in[ir::Norm::kX], 1, 2, result, [&](std::vector<double>& image) {
     const double count = static_cast<double>(image.size()) / op.groups;
     std::vector<double> means(op.groups), variances(op.groups);
-    for (size_t i = 0; i < image.size(); ++i) means[group_of(i)] += image[i] / count;
+    for (size_t i = 0; op.centred && i < image.size(); ++i) means[group_of(i)] += image[i] / count;
     for (size_t i = 0; i < image.size(); ++i) {
       image[i] -= means[group_of(i)];
       variances[group_of(i)] += image[i] * image[i] / count;

@@ -44,6 +44,13 @@ void check_kept_nodes(const std::vector<std::string>& keep_f32,
   }
 }
 
+bool has_integer_layers(const ir::Graph& graph) {
+  return std::ranges::any_of(graph.nodes, [](const ir::Node& node) {
+    const auto* conv = node.as<ir::Conv>();
+    return conv != nullptr && conv->integer;
+  });
+}
+
 }  // namespace
 
 struct Engine::State {
@@ -66,7 +73,14 @@ struct Engine::State {
   ir::Graph run_passes(ir::Graph graph, Memo& own_memo) const {
     const bool on_tensor_cores =
         context->device().capabilities().narrow_activations && precision != Precision::f32;
-    return passes::optimise(std::move(graph), own_memo, integer_layers(), on_tensor_cores);
+    ir::Graph optimised = passes::optimise(graph, own_memo, integer_layers(), on_tensor_cores);
+    if (!has_integer_layers(optimised)) return optimised;
+    ir::Graph in_floats = passes::optimise(std::move(graph), own_memo, ir::IntegerLayers{}, on_tensor_cores);
+    const auto assigned = [&](ir::Graph copy) {
+      passes::assign_precision(copy, precision, {});
+      return copy;
+    };
+    return std::move(context->integers_pay(assigned(optimised), assigned(in_floats)) ? optimised : in_floats);
   }
 
   onnx::Lowered optimise(std::span<const onnx::Binding> inputs, const Edit& edit) {

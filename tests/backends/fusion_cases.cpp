@@ -51,6 +51,9 @@ void scaled_by_constants(Maker& m) {
   const std::vector inputs{x, m.constant(m.random({1, 1, 1, 264})), m.constant(m.random({264}))};
   m.output(m.conv(m.add(ir::Map{{{Fn::mul, 1}, {Fn::add, 2}, {Fn::relu}}}, inputs), 136, {}));
   m.output(m.conv(m.add(ir::Map{{{Fn::relu}}}, {x}), 72, {.activation = {Fn::relu}}));
+  m.output(
+      m.conv(m.add(ir::Map{{{Fn::mul, 1}, {Fn::add, 2}, {.fn = Fn::clip, .a = -0.25F, .b = 0.5F}}}, inputs),
+             40, {}));
 }
 
 void scaled_by_gates(Maker& m) {
@@ -163,6 +166,15 @@ const bool registered = add_cases({
        m.output(gathered(m, m.input({45, 29, 1}), 40, true));
      },
      {"gather_channels"}},
+    {"map_of_unaligned_rows",
+     [](Maker& m) {
+       const ValueId rows = m.input({3, 49, 17});
+       const auto part = [&](int64_t first, int64_t count) {
+         return m.add(ir::Slice{{0, 0, first}, {1, 1, 1}, {3, 49, count}}, {rows});
+       };
+       m.output(m.add(ir::Map{{{Fn::mul, 1}}}, {part(1, 16), part(0, 1)}));
+     },
+     {"map_vectors"}},
     {"map_of_a_scattered_gate",
      [](Maker& m) {
        const ValueId gate = m.add(ir::Slice{{0, 0, 1}, {1, 1, 3}, {2, 1, 24}}, {m.input({2, 1, 73})});

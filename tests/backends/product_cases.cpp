@@ -9,8 +9,26 @@ namespace {
 
 using ir::ValueId;
 
-Case matmul(const std::string& name, const Shape& a, const Shape& b) {
-  return {"matmul_" + name, [=](Maker& m) { m.output(m.add(ir::MatMul{}, {m.input(a), m.input(b)})); }};
+Case matmul(const std::string& name, const Shape& a, const Shape& b, std::vector<std::string> variants = {}) {
+  return {"matmul_" + name,
+          [=](Maker& m) {
+            m.output(m.add(ir::MatMul{}, {m.input(a), m.input(b)}));
+          },
+          std::move(variants)};
+}
+
+// Each operand and the result in both orientations.
+Case turned(int64_t products, int64_t rows, int64_t depth, int64_t columns, const std::string& kernel) {
+  const auto build = [=](Maker& m) {
+    const auto turn = [&](ValueId id) { return m.add(ir::Transpose{{0, 2, 1}}, {id}); };
+    const ValueId a[] = {m.input({products, rows, depth}), turn(m.input({products, depth, rows}))};
+    const ValueId b[] = {m.input({products, depth, columns}), turn(m.input({products, columns, depth}))};
+    for (int i = 0; i < 4; ++i) {
+      const ValueId y = m.add(ir::MatMul{}, {a[i / 2], b[i % 2]});
+      m.output(i % 3 == 0 ? turn(y) : y);
+    }
+  };
+  return {text("matmul_turned_{}x{}x{}", rows, depth, columns), build, {kernel}};
 }
 
 void matmul_of_views(Maker& m) {
@@ -120,12 +138,18 @@ Case recurrent(const std::string& name, ir::Recurrent::Kind kind, int64_t hidden
 
 const bool registered = add_cases({
     matmul("tiny", {3, 4}, {4, 3}),
-    matmul("odd", {67, 131}, {131, 75}),
-    matmul("aligned", {136, 200}, {200, 160}),
+    matmul("odd", {67, 131}, {131, 75}, {"mma_64x64"}),
+    matmul("aligned", {136, 200}, {200, 160}, {"mma_128x128"}),
     matmul("vector", {1, 1031}, {1031, 9}),
-    matmul("broadcast", {2, 1, 33, 40}, {1, 3, 40, 72}),
+    matmul("broadcast", {2, 1, 33, 40}, {1, 3, 40, 72}, {"mma_64x32"}),
     matmul("of_nothing", {5, 0}, {0, 7}),
     {"matmul_of_views", matmul_of_views},
+    turned(140, 136, 24, 16, "mma_strided"),
+    turned(3, 44, 52, 204, "mma_strided"),
+    turned(2, 18, 610, 6, "mma_strided"),
+    turned(70, 1, 33, 45, "mma_strided"),
+    turned(2, 40, 3000, 24, "mma_strided_split"),
+    turned(1, 7, 4099, 19, "mma_strided_split"),
     among_channels(196, 48),
     among_channels(1030, 12),
     among_channels(49, 17),
@@ -154,7 +178,7 @@ const bool registered = add_cases({
     recurrent("wide_lstm", ir::Recurrent::Kind::lstm, 256, 43),
     recurrent("wide_gru", ir::Recurrent::Kind::gru_linear_before_reset, 150, 1),
     recurrent("gru", ir::Recurrent::Kind::gru, 45),
-    recurrent("gru_linear_before_reset", ir::Recurrent::Kind::gru_linear_before_reset, 16),
+    recurrent("gru_linear_before_reset", ir::Recurrent::Kind::gru_linear_before_reset, 16, 11),
 });
 
 }  // namespace

@@ -118,8 +118,10 @@ Case group_norm(const Shape& shape, int groups, ir::Activation activation = {}) 
           [=](Maker& m) {
             const ValueId wider = m.input({shape[0], shape[1], shape[2] + 8}, 7, 9);
             const ValueId x = m.add(ir::Slice{{0, 0, 8}, {1, 1, 1}, shape}, {wider});
-            m.output(m.add(ir::GroupNorm{groups, 1e-3F, activation},
-                           {x, m.constant(m.random({shape[2]})), m.constant(m.random({shape[2]}))}));
+            for (const bool centred : {true, false}) {
+              m.output(m.add(ir::GroupNorm{groups, 1e-3F, activation, centred},
+                             {x, m.constant(m.random({shape[2]})), m.constant(m.random({shape[2]}))}));
+            }
           },
           {shape[2] % 8 == 0 ? "group_norm_vectors" : "group_norm_elements"}};
 }

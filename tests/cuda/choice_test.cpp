@@ -86,6 +86,17 @@ TEST(Choice, UsesTensorCoresUnlessAskedForIeee) {
   }
 }
 
+TEST(Choice, CopiesTheOperandsOnlyOfALargeMatMul) {
+  const auto kernels_for = [](const Shape& left, const Shape& right) {
+    Maker m(Precision::f16, DType::f16);
+    m.output(m.add(ir::MatMul{}, {input(m, DType::f16, left), input(m, DType::f16, right)}));
+    return kernels_of(m, ampere());
+  };
+  EXPECT_EQ(kernels_for({256, 48, 196}, {256, 196, 48}), Kernels{"mma_strided"});
+  EXPECT_EQ(kernels_for({2, 48, 65536}, {2, 65536, 48}), Kernels{"mma_strided_split"});
+  EXPECT_EQ(kernels_for({4096, 512}, {512, 4096}), Kernels{"mma"});
+}
+
 TEST(Choice, SlicesATileOnlyWhereBlocksAreFew) {
   const auto kernels_at = [](int64_t batch, int64_t channels, int size) {
     Maker m(Precision::f16, DType::f16);

@@ -110,6 +110,20 @@ struct Rates {
     double memory_factor = 0.92;
   } mma_patch;
 
+  // Any step, for rough_microseconds(). The products are those of one multiprocessor in 16 bits.
+  struct Rough {
+    double launch_us = 2;
+    double integer_launch_us = 3;  // There is no direct kernel in 8 bits.
+    double hopper_macs_per_us = 2.1e6;
+    double mma_macs_per_us = 1.4e6;
+    double integer_share = 0.5;          // Of the time of such a product.
+    double grouped_integer_share = 2;    // Narrow groups are padded.
+    double integer_result_macs = 120;    // Its epilogue takes as long as so many products in 16 bits.
+    double interpreted_byte_macs = 500;  // Likewise, for a chain that reads or writes u8.
+    double share_of_bandwidth = 0.8;
+    double most_integer_time = 0.96;  // Of the time in floats, since the estimate favours 8 bits a little.
+  } rough;
+
   // The direct kernel. A trip brings as many chunks as a warp holds, and a turn finishes one quad of each
   // lane.
   struct Direct {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include "cuda/common/weights.h"
 
@@ -39,8 +38,11 @@ std::optional<Scaling> Scaling::at(const Site& map) {
   const auto takes = [&](Fn fn) { return link != op->links.end() && link->fn == fn; };
   if (takes(Fn::mul)) found.factors_ = link++->y;
   if (takes(Fn::add)) found.shifts_ = link++->y;
-  found.rectifies_ = takes(Fn::relu);
-  if (link + (found.rectifies_ ? 1 : 0) != op->links.end()) return std::nullopt;
+  if (takes(Fn::relu) || takes(Fn::clip)) {
+    found.bounds_ = takes(Fn::clip) ? Prologue{.low = link->a, .high = link->b} : Prologue{.low = 0};
+    ++link;
+  }
+  if (link != op->links.end()) return std::nullopt;
   if (found.factors_ > 0 && map.input().size() < map.output().size()) std::swap(found.image_, found.factors_);
 
   const Operand x = found.image();
@@ -72,10 +74,9 @@ std::function<Prologue(const Addresses&)> Scaling::bind(Binder& binder) const {
     return derived_constant(binder, std::string(name_of(x.dtype())), {source},
                             [&] { return source.to(x.dtype()); });
   };
-  const float low = rectifies_ ? 0 : -std::numeric_limits<float>::infinity();
-  return [factors = table(factors_, 1), shifts = table(shifts_, 0), low,
+  return [factors = table(factors_, 1), shifts = table(shifts_, 0), bounds = bounds_,
           x](const Addresses& /*addresses*/) -> Prologue {
-    return {factors.get(), shifts.get(), low, 0, x.channels(), x.size() / x.channels()};
+    return {factors.get(), shifts.get(), bounds.low, bounds.high, 0, x.channels(), x.size() / x.channels()};
   };
 }
 

@@ -15,12 +15,13 @@ __device__ __forceinline__ uint4 multiply_vector(const uint4& a, const uint4& b)
           multiply_pair<kType>(a.w, b.w)};
 }
 
-// `low` is a pair.
 template <DType kType>
 __device__ __forceinline__ uint4 scale_vector(const uint4& x, const uint4& factors, const uint4& shifts,
-                                              uint32_t low) {
+                                              const Prologue& bounds) {
+  const uint32_t low = pack_pair<kType>(bounds.low, bounds.low),
+                 high = pack_pair<kType>(bounds.high, bounds.high);
   const auto pair = [&](uint32_t value, uint32_t factor, uint32_t shift) {
-    return larger_pair<kType>(multiply_add_pair<kType>(value, factor, shift), low);
+    return smaller_pair<kType>(larger_pair<kType>(multiply_add_pair<kType>(value, factor, shift), low), high);
   };
   return {pair(x.x, factors.x, shifts.x), pair(x.y, factors.y, shifts.y), pair(x.z, factors.z, shifts.z),
           pair(x.w, factors.w, shifts.w)};

@@ -1,6 +1,7 @@
-// What a pointwise Conv does to its input as it reads it: max(x factor + shift, low), in x's 16-bit type.
+// What a pointwise Conv does to its input as it reads it: x factor + shift within bounds, in x's 16-bit type.
 #pragma once
 
+#include <limits>
 #include <optional>
 
 #include "cuda/common/divisor.h"
@@ -10,13 +11,14 @@ namespace darter::cuda {
 
 struct Prologue {
   const void* factors = nullptr;  // [images][channels]. There is no prologue without them.
-  const void* shifts = nullptr;   // [channels]. Without them, `low` is not used either.
-  float low = 0;
+  const void* shifts = nullptr;   // [channels]. There may be none.
+  float low = -std::numeric_limits<float>::infinity(),
+        high = std::numeric_limits<float>::infinity();  // Only with shifts.
   int factor_pitch = 0, channels = 0;
   Divisor image_pixels;
 };
 
-// A Map that a Prologue can stand for: gates for each image and channel, or constants and a ReLU.
+// A Map that a Prologue can stand for: gates for each image and channel, or constants and a clamp.
 class Scaling {
  public:
   static std::optional<Scaling> at(const Site& map);
@@ -31,7 +33,7 @@ class Scaling {
 
   Site map_;
   int image_ = 0, factors_ = -1, shifts_ = -1;  // Inputs of the Map.
-  bool rectifies_ = false;
+  Prologue bounds_;
 };
 
 // A pointwise Conv of an image and gates that both lie in a step's scratch memory.

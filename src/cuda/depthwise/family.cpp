@@ -124,7 +124,10 @@ class BoundBlock {
          epilogue.y_pitch, epilogue.y_pitch, !first_.backwards()},
         stream);
     if (!projection_) return;
-    const Prologue prologue{gates.data, nullptr, 0, sizes.channels, sizes.channels, pixels};
+    const Prologue prologue{.factors = gates.data,
+                            .factor_pitch = sizes.channels,
+                            .channels = sizes.channels,
+                            .image_pixels = pixels};
     projection_(addresses, {epilogue.y.data, prologue, scratch + scratch_.bytes}, stream);
   }
 

@@ -117,12 +117,12 @@ Walk::Walk(const Site& map, int swapped)
     bool suits = has_runs(*this, kOutput, map.output(), width);
     int apart = 0;
     for (int i = 0; map.has_input(i); ++i) {
-      // A chain can repeat one element across a vector, or collect those of a small operand.
-      const bool is_small =
-          strides[i].back() == 0 || map.input(i).size() * int64_t{kWarp} <= map.output().size();
+      // A chain can repeat one element across a vector, or collect those that share their cache lines.
+      const bool is_near = strides[i].back() == 0 || strides[i].back() == 1 ||
+                           map.input(i).size() * int64_t{kWarp} <= map.output().size();
       const bool has_own = has_runs(*this, i, map.input(i), width);
       if (!has_own && strides[i].back() != 0) apart |= 1 << i;
-      suits &= has_own || (is_small && !op.links.empty() && fits_f32(map.input(i).dtype()));
+      suits &= has_own || (is_near && !op.links.empty() && fits_f32(map.input(i).dtype()));
     }
     if (!suits || (swapped >= 0 && (apart >> swapped & 1) != 0)) return false;
     scattered = apart;

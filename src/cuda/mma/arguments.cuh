@@ -27,6 +27,7 @@ struct MmaTerm {
   Axis frames, rows, columns;  // Only a clip has the first.
   uint32_t origin, tops;       // The reach of a window with no tap inside, and the fields' top bits.
   bool is_matrix;              // Each pixel is a row of x, so the axes are not needed.
+  int half_step = -1;          // The last step, if its second half is all zeros.
 };
 
 struct MmaArguments {
@@ -104,6 +105,7 @@ inline MmaTerm term_of(const MmaShape& shape, const void* x, int pitch, int prod
                           int64_t{shape.height} * shape.width);
   }
   term.is_matrix = shape.window.is_pointwise() && !is_clip;
+  if ((term.pieces - 1) % kStepPieces < kStepPieces / 2) term.half_step = term.end_step - 1;
   return term;
 }
 

@@ -185,10 +185,8 @@ class Warp {
 
   __device__ __forceinline__ void multiply(int slot) {
     if constexpr (kRole == DirectRole::scales) {
-      const float low = args_.prologue.shifts != nullptr ? args_.prologue.low : -kInfinity;
 #pragma unroll
-      for (uint4& x : x_[slot])
-        x = scale_vector<kType>(x, factors_[slot], shifts_[slot], pack_pair<kType>(low, low));
+      for (uint4& x : x_[slot]) x = scale_vector<kType>(x, factors_[slot], shifts_[slot], args_.prologue);
     }
 #pragma unroll
     for (int i = 0; i < 2 * kRows; ++i) {

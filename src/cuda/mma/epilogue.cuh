@@ -29,34 +29,18 @@ class Finisher {
 
   // For a kernel that has the registers to hold it while the products run.
   __device__ __forceinline__ void fetch_early(Residual& residual) const {
-    if (epilogue_.has_residual() && channels_.count > 0 && channels_.are_whole())
-      has_steps() ? fetch_steps(residual) : fetch_floats(residual);
+    if (epilogue_.has_residual() && channels_.count > 0 && channels_.are_whole()) fetch(residual);
   }
   __device__ __forceinline__ void operator()(Sums& sums, const Residual& residual) const {
-    const auto add_whole = [&](float factor) {
-      has_steps() ? add_steps(residual, factor, sums) : add_floats(residual, factor, sums);
-    };
-    finish(
-        sums, [&](float factor) { scale_and_add(factor, sums, add_whole); }, add_whole);
+    finish(sums, [&](float factor) { add(residual, factor, sums); });
   }
 
-  // With kOverlaps, a residual in u8 is on its way while the sums are scaled, which takes more registers.
-  template <bool kOverlaps = false>
   __device__ __forceinline__ void fetch_and_finish(Sums& sums) const {
-    const auto fetch_and_add = [&](float factor) {
+    finish(sums, [&](float factor) {
       Residual residual;
-      has_steps() ? fetch_steps(residual) : fetch_floats(residual);
-      has_steps() ? add_steps(residual, factor, sums) : add_floats(residual, factor, sums);
-    };
-    const auto start = [&](float factor) {
-      if (!kOverlaps || !has_steps() || epilogue_.order != ir::Residual::before)
-        return scale_and_add(factor, sums, fetch_and_add);
-      Residual steps;
-      fetch_steps(steps);
-      scale(factor, sums);
-      add_steps(steps, factor, sums);
-    };
-    finish(sums, start, fetch_and_add);
+      fetch(residual);
+      add(residual, factor, sums);
+    });
   }
 
  private:
@@ -71,23 +55,24 @@ class Finisher {
     return Channels::kRun > kVector && (channels_.first | channels_.count) % Channels::kRun == 0;
   }
 
-  // What comes before the activation.
-  template <class AddResidual>
-  __device__ __forceinline__ void scale_and_add(float factor, Sums& sums, AddResidual add_whole) const {
-    if constexpr (kIsInteger) scale(factor, sums);
-    if (epilogue_.order == ir::Residual::before) channels_.are_whole() ? add_whole(factor) : add_ragged(sums);
+  __device__ __forceinline__ void fetch(Residual& residual) const {
+    has_steps() ? fetch_steps(residual) : fetch_floats(residual);
+  }
+  __device__ __forceinline__ void add(const Residual& residual, float factor, Sums& sums) const {
+    has_steps() ? add_steps(residual, factor, sums) : add_floats(residual, factor, sums);
   }
 
-  // start(factor) does what scale_and_add() does.
-  template <class Start, class AddResidual>
-  __device__ __forceinline__ void finish(Sums& sums, Start start, AddResidual add_whole) const {
+  template <class AddResidual>
+  __device__ __forceinline__ void finish(Sums& sums, AddResidual add_whole) const {
     if (channels_.count <= 0) return;
     // The stores of a plain ReLU clamp by themselves, and those of u8 then take the results in steps.
     const bool clamps = kIsInteger ? epilogue_.saturates
                                    : is_short_float(kType) && !kIsTuring && epilogue_.y.dtype == kType &&
                                          epilogue_.activation.fn == ir::Fn::relu &&
                                          epilogue_.order != ir::Residual::after && channels_.are_whole();
-    start(kIsInteger && clamps ? epilogue_.y_per_step : 1);
+    const float factor = kIsInteger && clamps ? epilogue_.y_per_step : 1;
+    if constexpr (kIsInteger) scale(factor, sums);
+    if (epilogue_.order == ir::Residual::before) channels_.are_whole() ? add_whole(factor) : add_ragged(sums);
     if (!clamps) {
       // With all at once, the compiler would run out of registers.
 #pragma unroll

@@ -113,7 +113,7 @@ class Block {
         release_after(number);
         // Worked out again, which frees its registers meanwhile.
         asm volatile("" : "+r"(number));
-        finisher(Job(args_, number)).template fetch_and_finish<true>(sums);
+        finisher(Job(args_, number)).fetch_and_finish(sums);
       }
     }
     ptx::wait_for_copies();
@@ -270,10 +270,15 @@ class Block {
       }
       load_fragments(odd, 1);
       with_copies<0, kShare>([&] { multiply_slice(even, sums); });
-      load_fragments(even, 2);
-      with_copies<kShare, 2 * kShare>([&] { multiply_slice(odd, sums); });
-      load_fragments(odd, 3);
-      with_copies<2 * kShare, Loader::kCopies>([&] { multiply_slice(even, sums); });
+      // In 8 bits, the 64 channels of many layers fill only half a step.
+      if (kType == DType::u8 && (step == args_.terms[0].half_step || step == args_.terms[1].half_step)) {
+        with_copies<kShare, Loader::kCopies>([] {});
+      } else {
+        load_fragments(even, 2);
+        with_copies<kShare, 2 * kShare>([&] { multiply_slice(odd, sums); });
+        load_fragments(odd, 3);
+        with_copies<2 * kShare, Loader::kCopies>([&] { multiply_slice(even, sums); });
+      }
       ptx::commit_copies();
       filled_ = read_;
       read_ = stage_after(read_);
@@ -296,11 +301,10 @@ class Block {
     if (prologue.shifts != nullptr) {
       const uint4 factors = vector_at(prologue.factors, channel),
                   shifts = vector_at(prologue.shifts, channel);
-      const uint32_t low = pack_pair<kType>(prologue.low, prologue.low);
       ptx::wait_for_groups<kStages - 2>();
 #pragma unroll 4
       for (int i = 0; i < Loader::kWindows; ++i)
-        own_piece(i) = scale_vector<kType>(own_piece(i), factors, shifts, low);
+        own_piece(i) = scale_vector<kType>(own_piece(i), factors, shifts, prologue);
       return;
     }
 #pragma unroll 1

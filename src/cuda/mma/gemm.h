@@ -26,8 +26,7 @@ struct MmaTile {
   // Its sums leave no registers for a prologue, for tf32, or for Turing's copies.
   constexpr bool is_large() const { return pixels * filters / (warp_rows * warp_columns * kWarp) > 64; }
   constexpr bool takes(DType dtype) const {
-    // The widest would run out of registers in the epilogue of integers.
-    return is_sliced() || filters > pixels ? is_short_float(dtype) : !is_large() || dtype != DType::f32;
+    return is_sliced() ? is_short_float(dtype) : !is_large() || dtype != DType::f32;
   }
 };
 constexpr std::array<MmaTile, 7> kMmaTiles{{{128, 256, 2, 4, 3, 1},

@@ -1,14 +1,16 @@
-// A MatMul as products of mma_gemm.h. B is first copied into the scratch in the form of the weights, and A as
-// [products, M, K] unless it is dense already.
+// A MatMul on tensor cores. A thin or small one runs where its operands lie. For a large one, B is first
+// copied into the scratch in the form of the GEMM's weights, and A as [products, M, K] unless it is dense
+// already.
 #include "cuda/choice/families.h"
 #include "cuda/elementwise/copy.h"
 #include "cuda/footprint.h"
 #include "cuda/mma/gemm.h"
+#include "cuda/mma/strided.h"
 
 namespace darter::cuda {
 namespace {
 
-// Smaller products are over before the copies are.
+// Smaller products would leave most of a tile empty.
 constexpr int64_t kLeastDepth = 8, kLeastMultiplications = 1 << 16;
 
 bool takes(const Card& card, const ir::Graph& graph, const ir::Node& node) {
@@ -19,6 +21,23 @@ bool takes(const Card& card, const ir::Graph& graph, const ir::Node& node) {
   if (depth < kLeastDepth || results <= kLeastMultiplications / depth) return false;
   return results / std::min(y.back(), y[y.size() - 2]) <=
          kMaxBufferElements / round_up<int64_t>(depth, kMmaStepBytes);
+}
+
+// Whether moving its operands takes longer than its products do, or it is over in a few microseconds anyway.
+bool is_thin(const ir::Graph& graph, const ir::Node& node) {
+  constexpr int64_t kWidestThin = 96, kMostSmallMultiplications = 1 << 28;
+  const Shape& y = graph.shape(node.outputs[0]);
+  const int64_t depth = graph.shape(node.inputs[0]).back();
+  return std::min({depth, y.back(), y[y.size() - 2]}) <= kWidestThin ||
+         element_count(y) <= kMostSmallMultiplications / depth;
+}
+
+// Only a result of rows can be added up from parts of the depth.
+plan::Demand output_demand(const Card& /*card*/, const ir::Graph& graph, const ir::Node& node,
+                           int /*index*/) {
+  constexpr int64_t kDeepestWhole = 256;
+  const bool is_free = is_thin(graph, node) && graph.shape(node.inputs[0]).back() <= kDeepestWhole;
+  return {is_free ? plan::Demand::Form::any : plan::Demand::Form::rows};
 }
 
 // One operand as [products, rows, depth].
@@ -106,8 +125,10 @@ Candidate candidate_for(const Card& card, const Site& chosen, const MmaShape& sh
 }
 
 Candidates offer(const Start& start) {
+  Candidates candidates{strided_matmul(start.card, start.site())};
+  candidates[0].pays = is_thin(start.layout.graph, start.site().node());
+  if (!start.site().output().is_rows()) return candidates;
   const MmaShape shape = shape_of(start.site());
-  Candidates candidates;
   for (const MmaTiling& tiling : MmaTiling::all_for(start.card, shape)) {
     candidates.push_back(candidate_for(start.card, start.site(), shape, tiling));
   }
@@ -116,6 +137,6 @@ Candidates offer(const Start& start) {
 
 }  // namespace
 
-const Family kMmaMatMul{offer, takes, kAnyStrides, kRows};
+const Family kMmaMatMul{offer, takes, kAnyStrides, output_demand};
 
 }  // namespace darter::cuda

@@ -47,7 +47,7 @@ struct GroupNormArguments {
   int groups, team;
   float epsilon;
   ir::Activation activation;
-  bool backwards;
+  bool centred, backwards;
 };
 
 // A thread's share of a part.
@@ -144,7 +144,8 @@ __global__ void __launch_bounds__(kThreads) merge_moments(const __grid_constant_
   };
   begin_kernel();
 
-  const float mean = mean_of([](float2 moments, float pixels) { return moments.x * pixels; });
+  const float mean =
+      args.centred ? mean_of([](float2 moments, float pixels) { return moments.x * pixels; }) : 0;
   const float variance = mean_of([&](float2 moments, float pixels) {
     return moments.y + pixels * (moments.x - mean) * (moments.x - mean);
   });
@@ -197,6 +198,7 @@ Launcher bind_group_norm(Binder& binder, int node, const Geometry& geometry) {
                                   power_of_two_for(ceil_div(terms, kInFlight), kThreads),
                                   op.epsilon,
                                   op.activation,
+                                  op.centred,
                                   site.backwards()};
     const bool vectors = site.has_vectors();
     launch(vectors ? part_moments<kVector> : part_moments<1>, {geometry.blocks(), kThreads}, stream, args);

@@ -33,7 +33,7 @@ struct Arguments {
   const float *scale, *bias;
   float epsilon;
   ir::Activation activation;
-  bool backwards;
+  bool centred, backwards;
 };
 
 __device__ __forceinline__ void sync_parts([[maybe_unused]] int parts) {
@@ -103,7 +103,7 @@ __device__ __forceinline__ const float2* group_moments(const Arguments& args, co
       total = {total.x + term.x, total.y + term.y};
     }
     const float weight = 1 / (static_cast<float>(args.pixels) * static_cast<float>(width));
-    const float mean = total.x * weight;
+    const float mean = args.centred ? total.x * weight : 0;
     moments[threadIdx.x] = {mean, rsqrtf(larger(total.y * weight - mean * mean, 0.0F) + args.epsilon)};
   }
   sync_parts(parts);
@@ -136,7 +136,9 @@ __global__ void __launch_bounds__(kMostThreads) held_group_norm(const __grid_con
 #pragma unroll
   for (int i = 0; i < kVector; ++i) {
     const int first = slabs.group_channels.divide(channel + i) * slabs.group_channels.value();
-    origins[i] = load_float({args.x.data, kType}, image * args.pixels * args.x_pitch + slab + first);
+    origins[i] = args.centred
+                     ? load_float({args.x.data, kType}, image * args.pixels * args.x_pitch + slab + first)
+                     : 0;
   }
   float2 sums[kVector] = {};
 #pragma unroll
@@ -262,7 +264,7 @@ Candidates offer(const Start& start) {
               static_cast<unsigned>(slabs.threads), 0, parts},
              stream,
              {slabs, x.at(addresses), y.at(addresses), x.pitch(), y.pitch(), x.extent(1), as<float>(scale),
-              as<float>(bias), op->epsilon, op->activation, site.backwards()});
+              as<float>(bias), op->epsilon, op->activation, op->centred, site.backwards()});
     };
   };
   return {{{{start.node}, "group_norm_held"}, bind}};

@@ -61,11 +61,13 @@ class Padder {
             reduce->last + 1 < graph_.rank(node.inputs[0]));
   }
 
+  static bool is_float_conv(const Node& node) { return node.as<Conv>() && !node.as<Conv>()->integer; }
+
   // Padding pays only where it reaches another Conv.
   void look_ahead(const Node& node) {
     const bool passes_on =
         node.as<ir::Map>() || node.as<ir::Concat>() || is_view(node) || keeps_channels(node);
-    const bool wants = node.as<Conv>() || (passes_on && wanted_.contains(node.outputs[0]));
+    const bool wants = is_float_conv(node) || (passes_on && wanted_.contains(node.outputs[0]));
     const bool splits = slices_channels(node) && node.as<ir::Slice>()->steps.back() == 1;
     if (wants) wanted_.insert(node.inputs.begin(), node.inputs.end());
     if (splits || (wants && !is_view(node))) {
@@ -106,7 +108,7 @@ class Padder {
 
   Replacement rewrite(const Node& node) {
     if (graph_.size(node.outputs[0]) == 0 || channels(node.outputs[0]) == 0) return std::nullopt;
-    if (node.as<Conv>()) return convolve(node);
+    if (is_float_conv(node)) return convolve(node);
     if (slices_channels(node)) return slice(node);
     if (!wanted_.contains(node.outputs[0])) return std::nullopt;
     if (node.as<ir::Concat>()) return concatenate(node);

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "passes/list.h"
+#include "passes/maps.h"
 #include "passes/view.h"
 
 namespace darter::passes {
@@ -120,6 +121,26 @@ Replacement sink_rows(Rewriter& graph, const Node& conv) {
                        graph.shape(conv.outputs[0]));
 }
 
+// Unit vectors along the tokens, as in attention among channels, are an instance norm where they lie.
+Replacement sink_unit_vectors(Rewriter& graph, const Node& node, const Permutation& order) {
+  const auto* norm = node.as<ir::Norm>();
+  if (norm == nullptr || norm->centred || uniform_value(graph, node.inputs[ir::Norm::kScale]) != 1.0F ||
+      uniform_value(graph, node.inputs[ir::Norm::kBias]) != 0.0F) {
+    return std::nullopt;
+  }
+  constexpr int64_t kFewestChannels = 8;
+  const Shape shape = permuted(graph.shape(node.inputs[0]), order);
+  const size_t axis = inverse(order).back();
+  const int64_t channels = element_count(std::span(shape).subspan(axis + 1));
+  if (channels < kFewestChannels) return std::nullopt;
+  const ValueId image = reshaped(graph, transposed(graph, node.inputs[0], order),
+                                 {element_count(std::span(shape).first(axis)), shape[axis], channels});
+  const ValueId units = graph.add(
+      ir::GroupNorm{static_cast<int>(channels), norm->epsilon, {}, false},
+      {image, graph.broadcast(graph.scalar(1), {channels}), graph.broadcast(graph.scalar(0), {channels})});
+  return graph.transpose(graph.reshape(units, shape), inverse(order));
+}
+
 Replacement sink(Rewriter& graph, const Node& node) {
   if (node.as<ir::Reshape>() || node.as<ir::Transpose>()) return View(graph, node.outputs[0]).emit();
   const size_t tensors = count_tensors(node);
@@ -128,7 +149,7 @@ Replacement sink(Rewriter& graph, const Node& node) {
   const Permutation order = order_for(graph, node, tensors);
   if (is_identity(order)) return std::nullopt;
   std::optional<ir::Op> op = reordered(node, graph.shape(node.inputs[0]), order);
-  if (!op) return std::nullopt;
+  if (!op) return sink_unit_vectors(graph, node, order);
   std::vector<ValueId> inputs = node.inputs;
   for (ValueId& id : std::span(inputs).first(tensors))
     id = transposed(graph, with_rank(graph, id, order.size()), order);

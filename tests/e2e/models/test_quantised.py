@@ -68,14 +68,19 @@ def test_agrees_with_onnx_runtime_to_a_step(darter, device, tmp_path, form, acti
         assert np.isclose(got, want, atol=step / 10).mean() >= 0.95
 
 
-def with_weights(nodes, shapes, x, random):
+def with_weights(nodes, shapes, x, random, fixed=()):
     constants = {
         name: random.standard_normal(shape, np.float32) / np.float32(np.prod(shape[1:]) ** 0.5)
         for name, shape in shapes.items()
     }
-    model = make_model(nodes, {"x": x}, ["y"], constants)
+    model = make_model(nodes, {"x": x}, ["y"], constants | dict(fixed))
     del model.opset_import[1:]
     return onnx.shape_inference.infer_shapes(model), {"x": x}
+
+
+def kernels_of(darter, path, device):
+    report = json.loads(darter("profile", path, "--device", device, "--json", "--repeats", "1").stdout)
+    return [layer["kernel"] for layer in report["layers"]]
 
 
 def checked_kernels(darter, device, folder, model, inputs, form, **options):
@@ -92,8 +97,7 @@ def checked_kernels(darter, device, folder, model, inputs, form, **options):
     )
     assert np.linalg.norm(found - floats) < 1.05 * np.linalg.norm(theirs - floats)
     assert np.linalg.norm(found - theirs) < np.linalg.norm(theirs - floats)
-    report = json.loads(darter("profile", path, "--device", device, "--json", "--repeats", "1").stdout)
-    return [layer["kernel"] for layer in report["layers"]]
+    return kernels_of(darter, path, device)
 
 
 def wide_network(random):
@@ -139,6 +143,7 @@ def test_wide_layers_run_on_integer_kernels(
 
 def test_narrow_layers_and_shortcuts_run_in_8_bits_without_wgmma(darter, device, tmp_path, monkeypatch):
     monkeypatch.setenv("DARTER_CUDA_PATH", "portable")
+    monkeypatch.setenv("DARTER_CUDA_VARIANT", "hopper_int8")  # On any path, that insists on 8 bits.
     pads = {"pads": [1, 1, 1, 1]}
     nodes = [
         node("Conv", ["x", "stem"], ["s"], strides=[2, 2], **pads),
@@ -198,6 +203,50 @@ def test_a_cpu_runs_each_narrow_mobile_block_as_one_step_in_8_bits(darter, tmp_p
     assert kernels.count("expand_depthwise_project_int8") == 2
 
 
+def test_parallel_branches_are_merged_in_floats(darter, device, tmp_path):
+    nodes, shapes, total = [node("Conv", ["x", "stem"], ["features"])], {"stem": (64, 5, 1, 1)}, "branch0"
+    for n in "01234":
+        nodes.append(node("Conv", ["features", "filters" + n], ["branch" + n], pads=[1, 1, 1, 1]))
+        shapes["filters" + n] = 64, 64, 3, 3
+    for n in "1234":
+        nodes.append(node("Add", [total, "branch" + n], [total := "y" if n == "4" else "sum" + n]))
+    random = np.random.default_rng(0)
+    model, inputs = with_weights(nodes, shapes, random.standard_normal((2, 5, 16, 16), np.float32), random)
+    kernels = checked_kernels(darter, device, tmp_path, model, inputs, QuantFormat.QDQ, per_channel=True)
+    assert len(kernels) == len(kernels_of(darter, tmp_path / "float.onnx", device))
+    assert not any("int8" in kernel for kernel in kernels)
+
+
+def test_roundings_add_no_steps_to_layers_that_stay_in_floats(darter, device, tmp_path):
+    """A spelled-out GELU, a norm and a Relu before a layer, odd numbers of channels, and a rounded output."""
+    nodes = [
+        node("Conv", ["x", "stem"], ["s"], pads=[1, 1, 1, 1]),
+        node("Div", ["s", "root"], ["scaled"]),
+        node("Erf", ["scaled"], ["erf"]),
+        node("Add", ["erf", "one"], ["gate"]),
+        node("Mul", ["s", "gate"], ["doubled"]),
+        node("Mul", ["doubled", "half"], ["gelu"]),
+        node("Conv", ["gelu", "a"], ["ya"], pads=[1, 1, 1, 1]),
+        node("MaxPool", ["ya"], ["pooled"], kernel_shape=[2, 2]),
+        node("BatchNormalization", ["pooled", "scale", "bias", "bias", "variance"], ["normal"]),
+        node("Relu", ["normal"], ["rectified"]),
+        node("Conv", ["rectified", "b"], ["y"]),
+    ]
+    shapes = {"stem": (13, 3, 3, 3), "a": (40, 13, 3, 3), "b": (21, 40, 1, 1), "scale": (40,), "bias": (40,)}
+    random = np.random.default_rng(0)
+    fixed = {
+        "root": np.float32(2**0.5),
+        "one": np.float32(1),
+        "half": np.float32(0.5),
+        "variance": np.ones(40, np.float32),
+    }
+    model, inputs = with_weights(
+        nodes, shapes, random.standard_normal((2, 3, 32, 32), np.float32), random, fixed
+    )
+    kernels = checked_kernels(darter, device, tmp_path, model, inputs, QuantFormat.QDQ, per_channel=True)
+    assert len(kernels) == len(kernels_of(darter, tmp_path / "float.onnx", device)), kernels
+
+
 @pytest.mark.parametrize("factor", [2, -2])
 def test_a_rectified_input_needs_no_clamp_after_positive_factors(darter, tmp_path, factor):
     nodes = [
@@ -217,8 +266,7 @@ def test_a_rectified_input_needs_no_clamp_after_positive_factors(darter, tmp_pat
     inputs = {"x": np.random.default_rng(0).integers(-9, 9, (2, 6, 1, 1)).astype(np.float32)}
     onnx.save(make_model(nodes, inputs, ["y"], constants), path := tmp_path / "quantised.onnx")
     np.testing.assert_array_equal(infer(darter, path, inputs, "--device", "cpu")[0], oracle(path, inputs)[0])
-    report = json.loads(darter("profile", path, "--device", "cpu", "--json", "--repeats", "1").stdout)
-    assert len(report["layers"]) == (2 if factor > 0 else 3)
+    assert len(kernels_of(darter, path, "cpu")) == (2 if factor > 0 else 3)
 
 
 @pytest.mark.parametrize("kind", [QuantType.QUInt8, QuantType.QUInt16])

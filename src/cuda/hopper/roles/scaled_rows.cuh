@@ -24,7 +24,6 @@ class ScaledRows {
   // `rows` is their address. It then asks for the next step's factors.
   DARTER_DEVICE void apply(const Prologue& prologue, uint32_t rows, int step) {
     const bool shifts = prologue.shifts != nullptr;
-    const float low = shifts ? prologue.low : -kInfinity;
     const auto row = [](int i) { return ptx::lane_index() / 8 + 4 * i; };
     const auto place = [&](int i) -> uint4& {
       return *static_cast<uint4*>(
@@ -34,7 +33,7 @@ class ScaledRows {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       place(i) = scale_vector<kType>(vectors[i], pick(row(i) < border_, first_, second_),
-                                     pick(shifts, second_, {}), pack_pair<kType>(low, low));
+                                     pick(shifts, second_, {}), prologue);
     }
     fetch(prologue, step + 1);
   }
