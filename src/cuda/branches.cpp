@@ -25,12 +25,15 @@ void follow(cudaStream_t stream, const Mark& earlier) {
 int strands_worth_having(const plan::Layout& layout, size_t steps) {
   double macs = 0;
   double bytes = 0;
+  auto count = static_cast<double>(steps);
   for (const ir::Node& node : layout.graph.nodes) {
     const ir::Cost cost = ir::cost_of(layout.graph, node);
     macs += static_cast<double>(cost.macs);
     bytes += static_cast<double>(cost.bytes);
+    // Each of its time steps waits for the one before, which leaves room for the other direction.
+    if (node.as<ir::Recurrent>() != nullptr)
+      count += static_cast<double>(layout.graph.shape(node.outputs[0])[0]);
   }
-  const auto count = static_cast<double>(steps);
   return macs < kSmallMacs * count && bytes < kSmallBytes * count ? plan::kMostStrands : 1;
 }
 

@@ -21,4 +21,8 @@ ir::Graph optimise(ir::Graph graph, Memo& memo, const std::optional<ir::IntegerL
 // stay in f32, and so do the nodes that have an origin in `keep_f32`. Nodes and values keep their numbers.
 void assign_precision(ir::Graph& graph, Precision precision, const std::vector<std::string>& keep_f32);
 
+// Takes an optimised graph, and leaves out the work on rows that only a Slice would drop. It is apart from
+// the other passes, so that a report counts a model's operations as its authors do.
+void drop_unread_rows(ir::Graph& graph);
+
 }  // namespace darter::passes

@@ -97,6 +97,7 @@ struct Engine::State {
   }
 
   std::unique_ptr<plan::Program> compile(ir::Graph graph) const {
+    passes::drop_unread_rows(graph);
     passes::assign_precision(graph, precision, keep_f32);
     return context->compile(std::move(graph));
   }
@@ -104,6 +105,7 @@ struct Engine::State {
   std::unique_ptr<plan::Program> compile_region(ir::Graph graph, Memo& region_memo) const {
     graph = run_passes(std::move(graph), region_memo);
     region_memo.sweep();
+    passes::drop_unread_rows(graph);
     std::vector<std::string> kept = keep_f32;
     std::erase_if(kept, [&](const std::string& name) { return !computes(graph, name); });
     passes::assign_precision(graph, precision, kept);

@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
+
 #include <cmath>
 
 #include "network.h"
@@ -16,6 +18,7 @@ using ir::Fn;
 ir::Graph optimised(const Network& net, bool whole_vectors = false) {
   Memo memo;
   ir::Graph graph = passes::optimise(net.graph(), memo, {}, whole_vectors);
+  passes::drop_unread_rows(graph);
   ir::verify(graph);
   const std::vector<Array> expected = ref::evaluate(net.graph(), net.inputs);
   const std::vector<Array> actual = ref::evaluate(graph, net.inputs);
@@ -311,6 +314,27 @@ TEST(Optimise, PadsASplitProjectionWithoutGathering) {
       EXPECT_TRUE(is_output && graph.shape(node.outputs[0])[1] == 16) << to_string(graph);
     }
   }
+}
+
+TEST(Optimise, FinishesOnlyTheTokensThatAreRead) {
+  const auto largest_after_attention = [](bool gives_all_too) {
+    Network net;
+    ValueId x = net.linear(net.input({2, 24, 5}), 16);
+    x = net.map(Fn::add, {x, net.attention(net.layer_norm(x, 2), 2, false, net.weights({1, 2, 24, 24}))});
+    x = net.map(Fn::add, {x, net.linear(net.gelu(net.linear(net.layer_norm(x, 2), 32)), 16)});
+    x = net.map(Fn::exp, {net.map(Fn::mul, {net.layer_norm(x, 2), net.weights({24, 1})})});
+    net.output(net.add(ir::Slice{{0, 3, 0}, {1, 1, 1}, {2, 2, 16}}, {x}));
+    if (gives_all_too) net.output(x);
+    const ir::Graph graph = optimised(net);
+    const auto attention =
+        std::ranges::find_if(graph.nodes, [](const ir::Node& node) { return node.as<ir::Attention>(); });
+    int64_t tokens = 0;
+    for (const ir::Node& node : std::span(attention, graph.nodes.end()))
+      tokens = std::max(tokens, graph.shape(node.outputs[0])[1]);
+    return tokens;
+  };
+  EXPECT_EQ(largest_after_attention(false), 2);
+  EXPECT_EQ(largest_after_attention(true), 24);
 }
 
 TEST(Optimise, TakesAGraphOfScalars) {

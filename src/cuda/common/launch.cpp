@@ -1,5 +1,6 @@
 #include "cuda/common/launch.h"
 
+#include <algorithm>
 #include <array>
 
 #include "cuda/common/target.h"
@@ -11,12 +12,25 @@ namespace {
 constexpr int kMaxPortableCluster = 8;
 constexpr size_t kDefaultSharedBytes = 48 << 10;  // A block may have this much without asking.
 
+// So much that one block more than a multiprocessor's share would not fit.
+size_t shared_bytes_to_spread(const LaunchShape& shape) {
+  constexpr int kReserved = 1 << 10, kGrain = 256;  // The driver's for each block, and what it rounds to.
+  const Target target = current_target();
+  const auto share = static_cast<int>((shape.grid.x + target.multiprocessors - 1) / target.multiprocessors);
+  const int bytes = (target.shared_bytes_per_block + kReserved) / (share + 1) - kReserved + kGrain;
+  return std::max<size_t>(shape.shared_bytes, std::max(bytes, 0));
+}
+
 }  // namespace
 
 void launch_untyped(const void* kernel, const LaunchShape& shape, cudaStream_t stream, void** arguments) {
   cudaFuncAttributes function{};
   check(cudaFuncGetAttributes(&function, kernel), "load a kernel");
-  if (shape.shared_bytes + function.sharedSizeBytes > kDefaultSharedBytes) {
+  // What counts is the target that the kernel was compiled for: an older one has no wait_for_inputs().
+  const bool starts_early = function.ptxVersion >= 90;
+  const size_t shared_bytes =
+      starts_early && shape.spreads ? shared_bytes_to_spread(shape) : shape.shared_bytes;
+  if (shared_bytes + function.sharedSizeBytes > kDefaultSharedBytes) {
     // Always the limit, so that launches from two threads cannot lower it under each other.
     const int limit = current_target().shared_bytes_per_block - static_cast<int>(function.sharedSizeBytes);
     check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, limit),
@@ -29,8 +43,7 @@ void launch_untyped(const void* kernel, const LaunchShape& shape, cudaStream_t s
 
   std::array<cudaLaunchAttribute, 2> attributes{};
   unsigned count = 0;
-  // What counts is the target that the kernel was compiled for: an older one has no wait_for_inputs().
-  if (function.ptxVersion >= 90) {
+  if (starts_early) {
     attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes[count++].val.programmaticStreamSerializationAllowed = 1;
   }
@@ -38,8 +51,7 @@ void launch_untyped(const void* kernel, const LaunchShape& shape, cudaStream_t s
     attributes[count].id = cudaLaunchAttributeClusterDimension;
     attributes[count++].val.clusterDim = {static_cast<unsigned>(shape.cluster), 1, 1};
   }
-  const cudaLaunchConfig_t config{shape.grid, shape.block,       shape.shared_bytes,
-                                  stream,     attributes.data(), count};
+  const cudaLaunchConfig_t config{shape.grid, shape.block, shared_bytes, stream, attributes.data(), count};
   check(cudaLaunchKernelExC(&config, kernel, arguments), "launch a kernel");
 }
 

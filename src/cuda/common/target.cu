@@ -24,15 +24,17 @@ Target current_target() {
   const int capability =
       attribute(cudaDevAttrComputeCapabilityMajor) * 10 + attribute(cudaDevAttrComputeCapabilityMinor);
   const int shared_bytes = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin);
+  const int multiprocessors = attribute(cudaDevAttrMultiProcessorCount);
   const char* setting = std::getenv("DARTER_CUDA_PATH");
   const std::string path = setting != nullptr ? setting : "";
   if (!path.empty() && path != "portable" && path != "ada")
     throw Error("DARTER_CUDA_PATH is \"" + path + "\"; set it to \"portable\" or \"ada\", or unset it");
   cudaFuncAttributes compiled{};
   check(cudaFuncGetAttributes(&compiled, probe), "load a kernel");
-  if (compiled.ptxVersion < 80) return {75, std::min(shared_bytes, 64 << 10), false};
-  if (path == "ada") return {std::min(capability, 89), std::min(shared_bytes, 99 << 10), false};
-  return {capability, shared_bytes, capability == 90 && path.empty()};
+  if (compiled.ptxVersion < 80) return {75, std::min(shared_bytes, 64 << 10), false, multiprocessors};
+  if (path == "ada")
+    return {std::min(capability, 89), std::min(shared_bytes, 99 << 10), false, multiprocessors};
+  return {capability, shared_bytes, capability == 90 && path.empty(), multiprocessors};
 }
 
 }  // namespace darter::cuda

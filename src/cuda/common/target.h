@@ -8,6 +8,7 @@ struct Target {
   int compute_capability;
   int shared_bytes_per_block;
   bool hopper_kernels;
+  int multiprocessors;
 };
 
 // Of the current GPU, as the build's architectures and DARTER_CUDA_PATH narrow it.

@@ -82,7 +82,12 @@ plan::Demand input_demand(const Card& /*card*/, const ir::Graph& graph, const ir
   }
   if (index == Conv::kResidual) return {Form::rows, 2, storage_type(node.precision)};
   if (is_packed(index)) return {Form::any};
-  if (bundles_of(graph, node).need_padding()) return {Form::any, 2};
+  if (bundles_of(graph, node).need_padding()) {
+    // A patch embedding's input is a copy anyway, which may as well be a narrow one.
+    const bool is_linear =
+        node.as<Conv>()->window.is_pointwise() && graph.shape(node.inputs[0]).back() > kMmaStepBytes;
+    return {Form::any, 2, is_linear ? std::optional(storage_type(node.precision)) : std::nullopt};
+  }
   return {Form::rows, 16, storage_type(node.precision)};
 }
 

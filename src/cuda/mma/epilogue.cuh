@@ -14,6 +14,38 @@ struct ResultPixel {
   bool real;
 };
 
+// The scales and biases of a warp's filters in 8 bits. The eight lanes that have the same filters each hold
+// an eighth, so they can be loaded before the products. Later loads would queue behind the next job's copies.
+template <DType kType, int kColumnTiles>
+class WarpTables {
+ public:
+  using Channels = WarpChannels<kType, kColumnTiles>;
+
+  __device__ __forceinline__ WarpTables(const Epilogue& epilogue, const Channels& channels) {
+    if constexpr (kType == DType::u8) {
+      const int own = static_cast<int>(threadIdx.x % kWarp / 4) * kHeld;
+      const int filter = Channels::of_lane() + own / kVector * Channels::offset(1) + own % kVector;
+#pragma unroll
+      for (int i = 0; i < kHeld; ++i) {
+        const bool real = filter < channels.count;
+        scales_[i] = real && epilogue.scale != nullptr ? epilogue.scale[channels.first + filter + i] : 1;
+        biases_[i] = real && epilogue.bias != nullptr ? epilogue.bias[channels.first + filter + i] : 0;
+      }
+    }
+  }
+
+  // Of one of the lane's filters, both times `factor`. The whole warp must ask.
+  __device__ __forceinline__ float2 at(int filter, float factor) const {
+    const int lane = filter / kHeld * 4 + static_cast<int>(threadIdx.x % 4);
+    return {__shfl_sync(kAllLanes, scales_[filter % kHeld] * factor, lane),
+            __shfl_sync(kAllLanes, biases_[filter % kHeld] * factor, lane)};
+  }
+
+ private:
+  static constexpr int kHeld = Channels::kFilters / 8;
+  float scales_[kHeld] = {}, biases_[kHeld] = {};
+};
+
 // kType is that of the product's operands. Floats have their residual in that type too. In 8 bits the sums
 // hold the bits of integers, a residual is u8 or a 16-bit float, and all vectors are whole and aligned.
 // `pixel_of` takes the number of one of the lane's rows, which lie eight apart, to its ResultPixel.
@@ -22,10 +54,12 @@ class Finisher {
  public:
   using Channels = WarpChannels<kType, kColumnTiles>;
   using Sums = WarpSums<kRowTiles, kColumnTiles>;
+  using Tables = WarpTables<kType, kColumnTiles>;
   using Residual = Fetched<kVector>[2 * kRowTiles][Channels::kVectors];
 
-  __device__ __forceinline__ Finisher(const Epilogue& epilogue, const Channels& channels, PixelOf pixel_of)
-      : epilogue_(epilogue), channels_(channels), pixel_of_(pixel_of) {}
+  __device__ __forceinline__ Finisher(const Epilogue& epilogue, const Channels& channels,
+                                      const Tables& tables, PixelOf pixel_of)
+      : epilogue_(epilogue), channels_(channels), tables_(tables), pixel_of_(pixel_of) {}
 
   // For a kernel that has the registers to hold it while the products run.
   __device__ __forceinline__ void fetch_early(Residual& residual) const {
@@ -33,6 +67,20 @@ class Finisher {
   }
   __device__ __forceinline__ void operator()(Sums& sums, const Residual& residual) const {
     finish(sums, [&](float factor) { add(residual, factor, sums); });
+  }
+
+  // The end of a residual block in 8 bits. Its residual takes few enough registers to be on its way while the
+  // sums are scaled.
+  __device__ __forceinline__ bool ends_a_block() const {
+    return has_steps() && epilogue_.order == ir::Residual::before && epilogue_.saturates &&
+           channels_.count > 0;
+  }
+  __device__ __forceinline__ void end_block(Sums& sums) const {
+    Residual steps;
+    fetch_steps(steps);
+    scale(epilogue_.y_per_step, sums);
+    add_steps(steps, epilogue_.y_per_step, sums);
+    store_steps(true, sums);
   }
 
   __device__ __forceinline__ void fetch_and_finish(Sums& sums) const {
@@ -47,7 +95,6 @@ class Finisher {
   static constexpr bool kIsInteger = kType == DType::u8;
   static constexpr int kRows = 2 * kRowTiles, kVectors = Channels::kVectors;  // Of a lane.
   using Bits = std::conditional_t<kType == DType::f32, uint32_t, uint16_t>;
-  static constexpr int kCount = kRows * Channels::kFilters;
 
   __device__ __forceinline__ bool has_steps() const { return kIsInteger && epilogue_.residual_grid; }
   // Whether a lane's u8 of one row move as one piece.
@@ -87,16 +134,14 @@ class Finisher {
   }
 
   __device__ __forceinline__ void scale(float factor, Sums& sums) const {
-    float scales[Channels::kFilters], biases[Channels::kFilters] = {};
 #pragma unroll
-    for (float& value : scales) value = 1;
-    channels_.load(epilogue_.scale, scales);
-    channels_.load(epilogue_.bias, biases);
+    for (int filter = 0; filter < Channels::kFilters; ++filter) {
+      const float2 line = tables_.at(filter, factor);
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      float& sum = sum_at(sums, i % kRows, i / kRows);
-      sum = fmaf(static_cast<float>(__float_as_int(sum)), scales[i / kRows] * factor,
-                 biases[i / kRows] * factor);
+      for (int row = 0; row < kRows; ++row) {
+        float& sum = sum_at(sums, row, filter);
+        sum = fmaf(static_cast<float>(__float_as_int(sum)), line.x, line.y);
+      }
     }
   }
 
@@ -266,6 +311,7 @@ class Finisher {
 
   const Epilogue& epilogue_;
   Channels channels_;
+  Tables tables_;
   PixelOf pixel_of_;
 };
 

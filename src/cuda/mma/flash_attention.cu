@@ -25,9 +25,9 @@ int grain_of(const ir::Graph& graph, const ir::Node& node) {
                  std::gcd(std::gcd(depth(ir::Attention::kKey), depth(ir::Attention::kValue)), kVector));
 }
 
-int shared_bytes(int depth, int queries, int splits, int keys, bool turing = false) {
+int shared_bytes(int depth, int row_tiles, int queries, int splits, int keys, bool turing = false) {
   const int stage = stage_keys(depth, splits, turing);
-  const int ring = std::min(stages(depth), ceil_div(keys, stage)) * 2 * stage;
+  const int ring = std::min(stages(depth, row_tiles), ceil_div(keys, stage)) * 2 * stage;
   const int states =
       queries / 16 * (splits - 1) * state_floats(depth) * kWarp * static_cast<int>(sizeof(float));
   return queries * row_bytes(depth) + std::max(ring * row_bytes(depth), states);
@@ -44,8 +44,8 @@ void enqueue(const Site& site, const PackedBias& bias, const Addresses& addresse
                                            : flash_attention<DType::bf16, kDepth, kRowTiles, kSplits>,
          {static_cast<unsigned>(args.batches * args.heads * query_tiles),
           static_cast<unsigned>(warps * kSplits * kWarp),
-          static_cast<size_t>(
-              shared_bytes(kDepth, queries, kSplits, args.keys, current_target().compute_capability < 80))},
+          static_cast<size_t>(shared_bytes(kDepth, kRowTiles, queries, kSplits, args.keys,
+                                           current_target().compute_capability < 80))},
          stream, args,
          {query_tiles, args.heads, queries, kQueriesAhead / queries,
           grain_of(site.layout().graph, site.node()), site.backwards(), bias});
@@ -93,7 +93,7 @@ void offer_splits(const Start& start, Candidates& candidates) {
   const Operand q = start.site().input(ir::Attention::kQuery);
   const int keys = start.site().input(ir::Attention::kKey).extent(1);
   const auto add = [&](int queries, int splits, Variant enqueue) {
-    if (shared_bytes(kDepth, queries, splits, keys) > start.card.shared_bytes_per_block) return;
+    if (shared_bytes(kDepth, 1, queries, splits, keys) > start.card.shared_bytes_per_block) return;
     const std::string name =
         "flash_" + std::to_string(kDepth) + "x" + std::to_string(queries) + "_split" + std::to_string(splits);
     const int64_t blocks = q.shape()[0] * q.shape()[2] * ceil_div(q.extent(1), queries);
@@ -119,7 +119,7 @@ Candidates offer(const Start& start) {
   offer_splits<64>(start, candidates);
   if (!site.has_input(ir::Attention::kBias) && site.op<ir::Attention>().scale > 0 &&
       grain_of(start.layout.graph, site.node()) == kPiece &&
-      start.card.blocks_with(shared_bytes(64, 224, 1, site.input(ir::Attention::kKey).extent(1))) > 0) {
+      start.card.blocks_with(shared_bytes(64, 2, 224, 1, site.input(ir::Attention::kKey).extent(1))) > 0) {
     // Larger blocks read the keys less often, once there are enough of them to fill the GPU.
     const int64_t blocks = q.shape()[0] * q.shape()[2] * ceil_div(q.extent(1), 224);
     candidates.emplace_back(flash_step(start.node, "flash_64x224", enqueue<64, 2, kMostWarps, 1>)).pays =

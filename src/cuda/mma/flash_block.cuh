@@ -41,7 +41,8 @@ constexpr int stage_keys(int depth, int splits, bool turing) {
 }
 // A lane's sums, with the peak and the total of its two rows.
 constexpr int state_floats(int depth) { return depth / 2 + 4; }
-constexpr int stages(int depth) { return depth > 64 ? 2 : 3; }
+// Tall warps take long over a stage, and gain more from another block than from another stage.
+constexpr int stages(int depth, int row_tiles) { return depth > 64 || row_tiles > 1 ? 2 : 3; }
 
 struct Grid {
   Divisor query_tiles, heads;
@@ -85,7 +86,15 @@ class Block {
       }
       const int first = turn + split() * kKeys;
       if (!has_queries || (kSplits > 1 && first >= args_.keys)) continue;
-      Scores scores = {};
+      // A class token makes for one key more than a multiple of 32.
+      if (kRowTiles > 1 && args_.keys - first <= kKeys / 2) {
+        Scores<kKeys / 2> scores = {};
+        score(first, scores);
+        soften(scores, adjust(first, scores));
+        gather(first, scores);
+        break;
+      }
+      Scores<kKeys> scores = {};
       score(first, scores);
       soften(scores, grid.bias.data != nullptr && kRowTiles == 1 ? add_bias(grid.bias, first, scores)
                                                                  : adjust(first, scores));
@@ -96,27 +105,38 @@ class Block {
   }
 
  private:
-  static constexpr int kStages = stages(kDepth);
+  static constexpr int kStages = stages(kDepth, kRowTiles);
   static constexpr int kStageKeys = stage_keys(kDepth, kSplits, kIsTuring);
   static constexpr int kPitch = row_bytes(kDepth);
   static constexpr int kPieces = kDepth / kVector;
   // A lane sees row 8 r + lane / 4 of its warp as its row r.
   static constexpr int kRows = 2 * kRowTiles;
-  using Scores = float[kRowTiles][kKeys / 8][4];
+  template <int kCount>
+  using Scores = float[kRowTiles][kCount / 8][4];
 
   __device__ __forceinline__ static int lane() { return static_cast<int>(threadIdx.x % kWarp); }
-  __device__ __forceinline__ static int warp_row() {
-    return static_cast<int>(threadIdx.x / kWarp / kSplits) * 16 * kRowTiles;
+  __device__ __forceinline__ int warp_row() const {
+    return static_cast<int>(warp_ / kSplits) * 16 * kRowTiles;
   }
-  __device__ __forceinline__ static int split() { return static_cast<int>(threadIdx.x / kWarp % kSplits); }
-  // While every key so far is masked, infinity must not be taken from itself.
-  __device__ __forceinline__ static float shift(float peak) { return peak == -kInfinity ? 0 : peak; }
+  __device__ __forceinline__ int split() const { return static_cast<int>(warp_ % kSplits); }
+  // While every key so far is masked, infinity must not be taken from itself. Tall warps meet no mask.
+  __device__ __forceinline__ static float shift(float peak) {
+    return kRowTiles == 1 && peak == -kInfinity ? 0 : peak;
+  }
   // Each stage holds its keys and then its values.
   __device__ __forceinline__ int key_row(unsigned key) const {
     return block_queries_ + key / kStageKeys % kStages * 2 * kStageKeys + key % kStageKeys;
   }
   __device__ __forceinline__ uint32_t address(int row, int piece) const {
     return ptx::shared_address(shared_) + row * kPitch + piece * kPiece;
+  }
+
+  // The compiler would rather work it out again in every turn, unless it comes from another instruction.
+  __device__ __forceinline__ uint32_t own_address(ptx::LaneSource source) const {
+    return __shfl_xor_sync(kAllLanes, address(source.row, source.piece), 0);
+  }
+  __device__ __forceinline__ static uint32_t distance(int rows, int pieces) {
+    return rows * kPitch + pieces * kPiece;
   }
 
   __device__ __forceinline__ void load_rows(int to_row, int count, const HeadTensor& from, int first,
@@ -181,19 +201,18 @@ class Block {
     ptx::commit_copies();
   }
 
-  __device__ __forceinline__ void score(int first, Scores& scores) const {
-    const auto left = ptx::LaneSource::left(lane());
-    const auto right = ptx::LaneSource::right(lane());
+  template <int kTiles>
+  __device__ __forceinline__ void score(int first, float (&scores)[kRowTiles][kTiles][4]) const {
 #pragma unroll
     for (int piece = 0; piece < kPieces; piece += 2) {
       uint32_t queries[kRowTiles][4];
 #pragma unroll
       for (int i = 0; i < kRowTiles; ++i)
-        ptx::load_matrices(queries[i], address(warp_row() + 16 * i + left.row, piece + left.piece));
+        ptx::load_matrices(queries[i], left_ + distance(warp_row(), 0) + distance(16 * i, piece));
 #pragma unroll
-      for (int j = 0; j < kKeys / 8; j += 2) {
+      for (int j = 0; j < kTiles; j += 2) {
         uint32_t keys[4];
-        ptx::load_matrices(keys, address(key_row(first) + 8 * j + right.row, piece + right.piece));
+        ptx::load_matrices(keys, right_ + distance(key_row(first), 0) + distance(8 * j, piece));
 #pragma unroll
         for (int i = 0; i < kRows; ++i)
           ptx::multiply_add<kType>(scores[i / 2][j + i % 2], queries[i / 2], &keys[i % 2 * 2]);
@@ -203,12 +222,13 @@ class Block {
 
   // Adds the bias and hides what lies past the last key. Returns the positive factor that is still to be
   // applied for scores in units of log 2, which the exponential's own multiplication takes for free.
-  __device__ __forceinline__ float adjust(int first, Scores& scores) const {
+  template <int kTiles>
+  __device__ __forceinline__ float adjust(int first, float (&scores)[kRowTiles][kTiles][4]) const {
     const auto each = [&](auto update) {
 #pragma unroll
       for (int row = 0; row < kRows; ++row) {
 #pragma unroll
-        for (int j = 0; j < kKeys / 4; ++j)
+        for (int j = 0; j < 2 * kTiles; ++j)
           update(scores[row / 2][j / 2][row % 2 * 2 + j % 2], row,
                  first + j / 2 * 8 + lane() % 4 * 2 + j % 2);
       }
@@ -230,13 +250,13 @@ class Block {
         score += (bias == -kInfinity ? bias : larger(bias, -1e38F)) * kLog2E;
       });
     }
-    if (first + kKeys > args_.keys)
+    if (first + 8 * kTiles > args_.keys)
       each([&](float& score, int, int key) { score = key < args_.keys ? score : -kInfinity; });
     return factor;
   }
 
   // The same with a packed bias, which hides what lies past the last key itself.
-  __device__ __forceinline__ float add_bias(const PackedBias& bias, int first, Scores& scores) const {
+  __device__ __forceinline__ float add_bias(const PackedBias& bias, int first, Scores<kKeys>& scores) const {
     const int tile = (first_query_ + warp_row()) / 16 * bias.turns + first / kKeys;
     const float4* terms = reinterpret_cast<const float4*>(bias.data) + lane() +
                           (bias_part_ + head_ * bias.head_tiles + tile) * (kKeys / 8 * kWarp);
@@ -255,7 +275,8 @@ class Block {
 
   // Turns scores into weights relative to each row's peak. Any peak gives the same quotient in the end, so it
   // is raised, and the sums so far scaled down, only when a weight would otherwise grow large.
-  __device__ __forceinline__ void soften(Scores& scores, float factor) {
+  template <int kTiles>
+  __device__ __forceinline__ void soften(float (&scores)[kRowTiles][kTiles][4], float factor) {
     constexpr float kSlack = 8;
     const auto at = [&](int row, int j) -> float& { return scores[row / 2][j / 2][row % 2 * 2 + j % 2]; };
     float highest[kRows];
@@ -264,7 +285,7 @@ class Block {
     for (int row = 0; row < kRows; ++row) {
       highest[row] = at(row, 0);
 #pragma unroll
-      for (int j = 1; j < kKeys / 4; ++j) highest[row] = fmaxf(highest[row], at(row, j));
+      for (int j = 1; j < 2 * kTiles; ++j) highest[row] = fmaxf(highest[row], at(row, j));
       highest[row] *= factor;
       too_high |= highest[row] > peaks_[row] + kSlack;
     }
@@ -284,16 +305,16 @@ class Block {
 #pragma unroll
     for (int row = 0; row < kRows; ++row) {
 #pragma unroll
-      for (int j = 0; j < kKeys / 4; ++j)
+      for (int j = 0; j < 2 * kTiles; ++j)
         totals_[row] += at(row, j) = exp2_fast(fmaf(at(row, j), factor, -shift(peaks_[row])));
     }
   }
 
   // Two tiles of sums are laid out just as one left operand is, so the weights need no shuffling.
-  __device__ __forceinline__ void gather(int first, const Scores& weights) {
-    const auto source = ptx::LaneSource::left(lane());
+  template <int kTiles>
+  __device__ __forceinline__ void gather(int first, const float (&weights)[kRowTiles][kTiles][4]) {
 #pragma unroll
-    for (int j = 0; j < kKeys / 8; j += 2) {
+    for (int j = 0; j < kTiles; j += 2) {
       uint32_t left[kRowTiles][4];
 #pragma unroll
       for (int i = 0; i < 4 * kRowTiles; ++i) {
@@ -304,7 +325,7 @@ class Block {
       for (int piece = 0; piece < kPieces; piece += 2) {
         uint32_t values[4];
         ptx::load_transposed_matrices(
-            values, address(key_row(first) + kStageKeys + 8 * j + source.row, piece + source.piece));
+            values, left_ + distance(key_row(first), 0) + distance(kStageKeys + 8 * j, piece));
 #pragma unroll
         for (int i = 0; i < kRows; ++i)
           ptx::multiply_add<kType>(sums_[i / 2][piece + i % 2], left[i / 2], &values[i % 2 * 2]);
@@ -391,6 +412,10 @@ class Block {
 
   const AttentionOperands& args_;
   std::byte* shared_;
+  const unsigned warp_ = __shfl_sync(kAllLanes, threadIdx.x / kWarp, 0);
+  // What the lane names to load the first rows in shared memory, as either operand.
+  const uint32_t left_ = own_address(ptx::LaneSource::left(lane())),
+                 right_ = own_address(ptx::LaneSource::right(lane()));
   int block_queries_, grain_, batch_, head_, first_query_, bias_part_;
   float peaks_[kRows];
   float totals_[kRows] = {};  // Of this lane's columns alone, until the end.

@@ -22,16 +22,19 @@ class Block {
   __device__ __forceinline__ Block(const MmaArguments& args, std::byte* shared)
       : args_(args), shared_(shared), loader_(args) {
     const int lane = static_cast<int>(threadIdx.x % kWarp);
-    const auto source_of = [&](int first_row, ptx::LaneSource source) {
-      return own_address((first_row + source.row) * kMmaStepBytes + (source.piece ^ lane % 8) * ptx::kPiece);
-    };
-    x_ = source_of(warp_row(), ptx::LaneSource::left(lane));
-    weights_ = source_of(kPixels + warp_column(), ptx::LaneSource::right(lane));
-    if constexpr (kShape.is_sliced()) {
-      x_ ^= 2 * warp() * ptx::kPiece;
-      weights_ ^= 2 * warp() * ptx::kPiece;
+#pragma unroll
+    for (int slice = 0; slice < kHeldSlices; ++slice) {
+      const auto source_of = [&](int first_row, ptx::LaneSource source) {
+        const int piece = 2 * (kShape.is_sliced() ? warp() : slice) + source.piece;
+        return own_address((first_row + source.row) * kMmaStepBytes + (piece ^ lane % 8) * ptx::kPiece);
+      };
+      x_[slice] = source_of(warp_row(), ptx::LaneSource::left(lane));
+      weights_[slice] = source_of(kPixels + warp_column(), ptx::LaneSource::right(lane));
     }
-    copied_ = own_address(Loader::own_offset());
+    copied_x_ = own_address(Loader::own_offset(kPixels));
+    copied_weights_ =
+        (kShape.filters == kPixels ? copied_x_ : own_address(Loader::own_offset(kShape.filters))) +
+        kPixels * kMmaStepBytes;
   }
 
   __device__ __forceinline__ void run() {
@@ -39,6 +42,7 @@ class Block {
     for (filled_ = 0;; filled_ += kStageBytes) {
       loader_.advance();
       wait_for_inputs();
+      release_dependents();
       if (filled_ == (kStages - 1) * kStageBytes) break;
       with_copies<0, Loader::kCopies>([] {});
       ptx::commit_copies();
@@ -58,6 +62,12 @@ class Block {
   static constexpr int kPixels = kShape.pixels, kWarpColumns = kShape.warp_columns;
   static constexpr int kRowTiles = kPixels / kShape.warp_rows / 16;
   static constexpr int kColumnTiles = kShape.filters / kWarpColumns / 8;
+  // Those of a step whose addresses stay in registers. Before Hopper, large tiles of integers have too few.
+#if __CUDA_ARCH__ == 900
+  static constexpr int kHeldSlices = kShape.is_sliced() ? 1 : 4;
+#else
+  static constexpr int kHeldSlices = kShape.is_sliced() || (kType == DType::u8 && kShape.is_large()) ? 1 : 4;
+#endif
   static constexpr bool kTakesPrologue = is_short_float(kType) && !kShape.is_large();
   using Sums = WarpSums<kRowTiles, kColumnTiles>;
   using Channels = WarpChannels<kType, kColumnTiles>;
@@ -101,19 +111,19 @@ class Block {
       Sums sums;
       // Only these have registers for the residual while the products run.
       if constexpr (kType != DType::f32 && !kShape.is_large() && !kIsTuring) {
-        const Finish finish = finisher(job);
+        const Finish finish = finisher(job, {args_.epilogue, channels_of(job)});
         typename Finish::Residual residual = {};
         finish.fetch_early(residual);
         multiply(job, sums);
-        release_after(number);
         finish(sums, residual);
       } else {
         if (args_.epilogue.has_residual()) prefetch_residual(job);
+        const typename Finish::Tables tables(args_.epilogue, channels_of(job));
         multiply(job, sums);
-        release_after(number);
         // Worked out again, which frees its registers meanwhile.
         asm volatile("" : "+r"(number));
-        finisher(Job(args_, number)).fetch_and_finish(sums);
+        const Finish finish = finisher(Job(args_, number), tables);
+        finish.ends_a_block() ? finish.end_block(sums) : finish.fetch_and_finish(sums);
       }
     }
     ptx::wait_for_copies();
@@ -121,7 +131,7 @@ class Block {
 
   __device__ __forceinline__ void run_sliced() {
     const Job job(args_, block_index());
-    const Finish finish = finisher(job);
+    const Finish finish = finisher(job, {args_.epilogue, channels_of(job)});
     typename Finish::Residual residual = {};
     finish.fetch_early(residual);
     float starts[Channels::kFilters] = {};
@@ -149,15 +159,9 @@ class Block {
 #pragma unroll 1
     while (take_step(even, odd) && take_step(odd, even)) {
     }
-    release_dependents();
     ptx::wait_for_copies();
     add_across_warps(sums, reinterpret_cast<float4*>(shared_), warp());
     finish(own, residual);
-  }
-
-  // Blocks of the next kernel that started earlier would crowd onto the multiprocessors that had room then.
-  __device__ __forceinline__ void release_after(int job) const {
-    if (job + gridDim.x >= args_.jobs) release_dependents();
   }
 
   __device__ __forceinline__ Channels channels_of(const Job& job) const {
@@ -182,10 +186,11 @@ class Block {
       ptx::prefetch_sector_to_l2(first + offset);
   }
 
-  __device__ __forceinline__ Finish finisher(const Job& job) const {
+  __device__ __forceinline__ Finish finisher(const Job& job, const typename Finish::Tables& tables) const {
     const int row = warp_row() + static_cast<int>(threadIdx.x % kWarp / 4);
     return {args_.epilogue,
             channels_of(job),
+            tables,
             {job.result_pixel(args_) + row, args_.pixels - job.first_pixel - row}};
   }
 
@@ -195,15 +200,15 @@ class Block {
     if constexpr (kFirst >= kEnd) {
       meanwhile();
     } else {
-      const ptx::Transfer transfer = loader_.copy(kFirst, copied_ + filled_);
+      const ptx::Transfer transfer = loader_.copy(kFirst, copied_x_ + filled_, copied_weights_ + filled_);
       with_copies<kFirst + 1, kEnd>(meanwhile);
       transfer.finish();
     }
   }
 
   __device__ __forceinline__ void load_fragments(Fragments& to, int slice) const {
-    const uint32_t x = (x_ ^ 2 * slice * ptx::kPiece) + read_;
-    const uint32_t weights = (weights_ ^ 2 * slice * ptx::kPiece) + read_;
+    const int held = slice % kHeldSlices, rest = 2 * (slice - held) * ptx::kPiece;
+    const uint32_t x = (x_[held] ^ rest) + read_, weights = (weights_[held] ^ rest) + read_;
 #pragma unroll
     for (int i = 0; i < kRowTiles; ++i) {
       // A sliced warp's first tile of pixels is the one that it finishes.
@@ -233,7 +238,7 @@ class Block {
 
   // The thread's own copy from a window, in the stage that is multiplied next.
   __device__ __forceinline__ uint4& own_piece(int window) const {
-    const uint32_t address = copied_ + read_ + window * Loader::kRowsAtOnce * kMmaStepBytes;
+    const uint32_t address = copied_x_ + read_ + window * Loader::kRowStep * kMmaStepBytes;
     return *static_cast<uint4*>(__cvta_shared_to_generic(address));
   }
 
@@ -297,7 +302,7 @@ class Block {
     constexpr int kBatch = 4;
     const Prologue& prologue = args_.prologue;
     const int channel = min(step * kStepPieces + Loader::own_piece(), args_.terms[0].pieces - 1) * kVector;
-    const auto pixel = [&](int i) { return job.first_pixel + Loader::own_row() + i * Loader::kRowsAtOnce; };
+    const auto pixel = [&](int i) { return job.first_pixel + Loader::own_row() + i * Loader::kRowStep; };
     if (prologue.shifts != nullptr) {
       const uint4 factors = vector_at(prologue.factors, channel),
                   shifts = vector_at(prologue.shifts, channel);
@@ -325,8 +330,8 @@ class Block {
   const MmaArguments& args_;
   std::byte* shared_;
   Loader loader_;
-  // In the first stage: the lane's row of either operand's first slice, and the thread's first copy.
-  uint32_t x_, weights_, copied_;
+  // In the first stage: the lane's row of each slice of either operand, and the thread's first copies.
+  uint32_t x_[kHeldSlices], weights_[kHeldSlices], copied_x_, copied_weights_;
   const int own_tile_ = warp_row() * kMmaStepBytes;
   int read_ = 0, filled_ = 0;  // The offsets of the stages that are being multiplied and copied to.
 };
@@ -399,7 +404,7 @@ void launch_mma_gemm(const MmaShape& shape, const MmaTiling& tiling, const MmaOp
                                                    : kernel_for<DType::f32>(tiling.tile, kTiles);
   launch(kernel,
          {static_cast<unsigned>(blocks), static_cast<unsigned>(tile.threads()),
-          static_cast<size_t>(tiling.shared_bytes)},
+          static_cast<size_t>(tiling.shared_bytes), 1, true},
          stream, args);
   if (tiling.splits == 1) return;
   launch_add_splits(partial, tiling.splits, args.split_pixels, all_channels, operands.epilogue,

@@ -1,8 +1,9 @@
 // The copies of the mma.sync GEMM, which run ahead of its products from one job into the next.
 //
 // A stage holds a row of 128 bytes of depth for each of the tile's pixels and then each of its filters. Piece
-// p of row r lies at p xor (r % 8), so that ldmatrix meets no bank conflict. Every thread copies one column
-// of pieces.
+// p of row r lies at p xor (r % 8), so that ldmatrix meets no bank conflict. Every thread copies one piece of
+// every eighth row, within a part of each operand. Its weights then lie so near each other that the copies'
+// own offsets reach most of them.
 //
 // Hopper's tensor cores stand still for about a cycle for each other instruction between the products. So
 // addresses are worked out once for a run of steps, which lie within one tap.
@@ -18,18 +19,22 @@ template <DType kType, int kPixels, int kFilters, int kBlock, int kRun>
 class MmaLoader {
  public:
   using Job = MmaJob<kPixels, kFilters>;
-  static constexpr int kRowsAtOnce = kBlock / kStepPieces;
-  static constexpr int kWindows = kPixels / kRowsAtOnce;
-  static constexpr int kCopies = kWindows + kFilters / kRowsAtOnce;  // Of a thread in a step.
+  static constexpr int kRowStep = 8, kParts = kBlock / kStepPieces / kRowStep;
+  static constexpr int kWindows = kPixels / kParts / kRowStep;
+  static constexpr int kCopies = kWindows + kFilters / kParts / kRowStep;  // Of a thread in a step.
   static_assert(kWindows <= kStepPieces);
 
   __device__ __forceinline__ explicit MmaLoader(const MmaArguments& args) : args_(args) {}
 
-  __device__ __forceinline__ static int own_row() { return static_cast<int>(threadIdx.x / kStepPieces); }
+  // The thread's first of an operand that has so many rows.
+  __device__ __forceinline__ static int own_row(int rows = kPixels) {
+    const unsigned row = threadIdx.x / kStepPieces;
+    return static_cast<int>(row / kRowStep * (rows / kParts) + row % kRowStep);
+  }
   __device__ __forceinline__ static int own_piece() { return static_cast<int>(threadIdx.x % kStepPieces); }
-  // In a stage, of the piece that the thread copies first.
-  __device__ __forceinline__ static int own_offset() {
-    return own_row() * kMmaStepBytes + (own_piece() ^ own_row() % 8) * ptx::kPiece;
+  // In that operand's part of a stage, of the piece that the thread copies first.
+  __device__ __forceinline__ static int own_offset(int rows) {
+    return own_row(rows) * kMmaStepBytes + (own_piece() ^ own_row(rows) % 8) * ptx::kPiece;
   }
 
   // Moves on to the next step, or to the block's first. Past its last job, nothing is read.
@@ -40,12 +45,14 @@ class MmaLoader {
     if (--steps_left_ == 0) start_run();
   }
 
-  // The thread's i-th copy of the step, given the address of its first.
-  __device__ __forceinline__ ptx::Transfer copy(int i, uint32_t first) const {
-    const uint32_t to = first + i * kRowsAtOnce * kMmaStepBytes;
-    if (i >= kWindows)
-      return {to, weights_ + filter_at<kRun>((i - kWindows) * kRowsAtOnce) * kStepPieces, job_ < args_.jobs};
-    return {to, moved(x_, corners_[i], args_.piece_bytes), inside_ & 1U << i};
+  // The thread's i-th copy of the step, given the addresses of its first of either operand.
+  __device__ __forceinline__ ptx::Transfer copy(int i, uint32_t to_x, uint32_t to_weights) const {
+    if (i < kWindows)
+      return {to_x + i * kRowStep * kMmaStepBytes, moved(x_, corners_[i], args_.piece_bytes),
+              inside_ & 1U << i};
+    const int row = (i - kWindows) * kRowStep;
+    return {to_weights + row * kMmaStepBytes, weights_ + filter_at<kRun>(row) * kStepPieces,
+            job_ < args_.jobs};
   }
 
   // In 8 bits, whether a window's copy brought zeros for padding, so many steps before the last.
@@ -103,7 +110,7 @@ class MmaLoader {
     const MmaTerm& term = args_.terms[term_];
     job_end_step_ = job.end_step;
     end_step_ = min(job.end_step, term.end_step);
-    const int filter = job.product * args_.filters + job.first_filter + filter_at<kRun>(own_row());
+    const int filter = job.product * args_.filters + job.first_filter + filter_at<kRun>(own_row(kFilters));
     weights_ = args_.weights + (step_ * args_.weight_step + filter * kStepPieces + own_piece());
     term.is_matrix ? locate_rows(term, job) : locate_windows(term, job);
     return true;
@@ -114,14 +121,14 @@ class MmaLoader {
     const int pixel = job.first_pixel + own_row();
     const int corner = job.product * term.product_stride + pixel * term.pitch;
 #pragma unroll
-    for (int i = 0; i < kWindows; ++i) corners_[i] = corner + i * kRowsAtOnce * term.pitch;
-    const unsigned rows = max(min(args_.pixels - pixel, kPixels), 0);
-    reaches_[0] = (1U << (rows + kRowsAtOnce - 1) / kRowsAtOnce) - 1;
+    for (int i = 0; i < kWindows; ++i) corners_[i] = corner + i * kRowStep * term.pitch;
+    const unsigned rows = max(min(args_.pixels - pixel, kWindows * kRowStep), 0);
+    reaches_[0] = (1U << (rows + kRowStep - 1) / kRowStep) - 1;
   }
 
   // The eight threads of a row copy from the same windows, so each works out one of them.
   __device__ __forceinline__ void locate_windows(const MmaTerm& term, const Job& job) {
-    int image = job.first_pixel + own_row() + own_piece() % kWindows * kRowsAtOnce;
+    int image = job.first_pixel + own_row() + own_piece() % kWindows * kRowStep;
     const bool real = image < args_.pixels;
     uint32_t reach = term.origin;
     // Takes the position along the axis out of `image`, and gives the window's first source.

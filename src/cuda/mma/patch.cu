@@ -24,6 +24,7 @@ class Block {
     patch_.channels().load(
         kIsInteger ? static_cast<const void*>(args_.operands.starts) : args_.operands.epilogue.bias, starts);
     wait_for_inputs();
+    release_dependents();
     if (kIsInteger || !args_.gathered) {
       patch_.copy();
     } else if constexpr (!kIsInteger) {
@@ -38,7 +39,6 @@ class Block {
     WarpSums<kRowTiles, kColumnTiles> sums;
     start_sums(sums, starts, min(args_.slices, 1));
     multiply(sums);
-    release_dependents();
     finish(sums);
     if constexpr (!kIsInteger) {
       if (args_.pooled) pool();
@@ -133,7 +133,8 @@ class Block {
       pixels[i] = pooled ? ResultPixel{pixel, true} : patch_.result_of(pixel);
     }
     const auto pixel_of = [&](int row) { return pixels[row]; };
-    Finisher<kType, kRowTiles, kColumnTiles, decltype(pixel_of)>(epilogue, patch_.channels(), pixel_of)
+    Finisher<kType, kRowTiles, kColumnTiles, decltype(pixel_of)>(epilogue, patch_.channels(),
+                                                                 {epilogue, patch_.channels()}, pixel_of)
         .fetch_and_finish(sums);
   }
 
@@ -246,7 +247,7 @@ void launch_mma_patch(const MmaPatchShape& shape, const MmaPatchTiling& tiling,
                             << piece % 2 * 16;
   }
   const LaunchShape grid{static_cast<unsigned>(tiling.blocks(shape)), kPatchBlock,
-                         static_cast<size_t>(tiling.shared_bytes)};
+                         static_cast<size_t>(tiling.shared_bytes), 1, true};
   if (kMmaPatchTiles[tiling.tile].sliced) return launch_sliced_patch(conv.dtype, args, grid, stream);
   constexpr auto kTiles = std::make_index_sequence<kFirstSlicedPatchTile>();
   launch(conv.dtype == DType::f16  ? kernel_for<DType::f16>(tiling.tile, kTiles)

@@ -107,6 +107,7 @@ class Patch {
     constexpr int kBatch = kShape.pixels * kFilters > 4096 ? 6 : 3;  // Pieces in flight.
     constexpr int kChannels = kVector / kPixels;
     const auto& strides = args_.operands.x_strides;
+    const int size = args_.operands.x.dtype == DType::f32 ? 4 : 2;  // For moved().
     each_strand(kPixels, [&](Strand strand) {
       unsigned heights[kVector];
 #pragma unroll
@@ -125,7 +126,7 @@ class Patch {
 #pragma unroll
           for (int j = 0; j < kVector; ++j) {
             values[i][j] = static_cast<unsigned>(ahead.row) < heights[j]
-                               ? first[j / kChannels * strides[2] + j % kChannels * strides[3]]
+                               ? *moved(first, j / kChannels * strides[2] + j % kChannels * strides[3], size)
                                : Source{};
           }
         }

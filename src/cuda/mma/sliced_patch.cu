@@ -27,6 +27,7 @@ class Block {
 #pragma unroll
     for (int i = 0; i < kRowTiles; ++i) windows[i] = patch_.window_of(16 * (i ^ warp_ * kOwnTiles));
     wait_for_inputs();
+    release_dependents();
     patch_.copy();
     ptx::wait_for_copies();
     __syncthreads();
@@ -35,7 +36,6 @@ class Block {
     auto& own = reinterpret_cast<WarpSums<kOwnTiles, kColumnTiles>&>(sums);
     start_sums(own, starts, min(args_.slices, 1));
     multiply(windows, sums);
-    release_dependents();
     ptx::wait_for_copies();
     add_across_warps(reinterpret_cast<WarpSums<kMmaPatchWarps, kOwnTiles * kColumnTiles>&>(sums),
                      reinterpret_cast<float4*>(shared_), warp_);
@@ -44,8 +44,8 @@ class Block {
     for (int i = 0; i < 2 * kOwnTiles; ++i)
       pixels[i] = patch_.result_of(16 * warp_ * kOwnTiles + 8 * i + lane() / 4);
     const auto pixel_of = [&](int row) { return pixels[row]; };
-    Finisher<kType, kOwnTiles, kColumnTiles, decltype(pixel_of)>(args_.operands.epilogue, patch_.channels(),
-                                                                 pixel_of)
+    Finisher<kType, kOwnTiles, kColumnTiles, decltype(pixel_of)>(
+        args_.operands.epilogue, patch_.channels(), {args_.operands.epilogue, patch_.channels()}, pixel_of)
         .fetch_and_finish(own);
   }
 

@@ -32,32 +32,11 @@ __device__ __forceinline__ void multiply(const RecurrentArguments& args, int fir
   __syncthreads();
 }
 
-// A warp has as many sums as lanes, with a place for each of an LSTM's gates.
-constexpr int kUnitsOfABlock = 4, kMostGates = 4, kSequencesOfAWarp = kWarp / kMostGates;
+constexpr int kUnitsOfABlock = 4, kSequencesOfAWarp = 4;
 
-// Gives lane i the warp's total of sums[i]. Each round halves the sums that a lane still holds.
-template <int kCount = kWarp>
-__device__ __forceinline__ float total_by_lane(float (&sums)[kWarp]) {
-  if constexpr (kCount == 1) {
-    return sums[0];
-  } else {
-    constexpr int kHalf = kCount / 2;
-    const bool upper = (threadIdx.x & kHalf) != 0;
-#pragma unroll
-    for (int i = 0; i < kHalf; ++i) {
-      const float low = sums[i], high = sums[i + kHalf];
-      sums[i] = (upper ? high : low) + __shfl_xor_sync(kAllLanes, upper ? low : high, kHalf);
-    }
-    return total_by_lane<kHalf>(sums);
-  }
-}
-
-template <int kGates, int kWidth>
-__global__ void __launch_bounds__(kUnitsOfABlock* kWarp, 5)
+template <int kGates>
+__global__ void __launch_bounds__(kUnitsOfABlock* kWarp)
     recurrent_step(const __grid_constant__ RecurrentArguments args, int step, int batch) {
-  struct alignas(kWidth * sizeof(float)) Run {
-    float at[kWidth];
-  };
   const int hidden = args.hidden, lane = threadIdx.x % kWarp;
   const int warp = thread_index() / kWarp;
   const int unit = warp % hidden, first = warp / hidden * kSequencesOfAWarp;
@@ -70,35 +49,29 @@ __global__ void __launch_bounds__(kUnitsOfABlock* kWarp, 5)
   wait_for_inputs();
   if (first >= batch) return;
 
-  // Every fourth lane finishes one sequence. Its own operands are loaded beside those of the products.
+  // Each of the first lanes finishes one sequence. Its own operands are loaded beside those of the products.
   const float* const before = step == 0 ? args.initial_state : args.states + (step - 1) * batch * hidden;
-  const int sequence = min(first + lane / kMostGates, batch - 1), own = sequence * hidden + unit;
-  float inputs[kGates], products[kGates];
+  const int sequence = min(first + lane % kSequencesOfAWarp, batch - 1), own = sequence * hidden + unit;
+  float inputs[kGates], products[kGates] = {};
 #pragma unroll
   for (int gate = 0; gate < kGates; ++gate)
     inputs[gate] = args.gates[((step * batch + sequence) * kGates + gate) * hidden + unit];
   float carried = kGates == 3 ? before[own] : step == 0 ? args.cell_or_bias[own] : args.last_cell[own];
 
-  for (int i = lane % kMostGates * kWarp; i < hidden; i += kMostGates * kWarp)
-    ptx::prefetch_to_l1(before + sequence * hidden + i);
-  float sums[kWarp] = {};
-#pragma unroll 1
-  for (int i = lane * kWidth; i < hidden; i += kWarp * kWidth) {
-    Run weights[kGates];
+  float sums[kSequencesOfAWarp][kGates] = {};
+#pragma unroll 8
+  for (int i = lane; i < hidden; i += kWarp) {
 #pragma unroll
-    for (int gate = 0; gate < kGates; ++gate) weights[gate] = *reinterpret_cast<const Run*>(weight(gate, i));
-#pragma unroll
-    for (int j = 0; j < kSequencesOfAWarp; ++j) {
-      const Run state = reinterpret_cast<const Run&>(before[min(first + j, batch - 1) * hidden + i]);
-#pragma unroll
-      for (int k = 0; k < kGates * kWidth; ++k)
-        sums[j * kMostGates + k % kGates] += weights[k % kGates].at[k / kGates] * state.at[k / kGates];
-    }
+    for (int j = 0; j < kSequencesOfAWarp * kGates; ++j)
+      sums[j / kGates][j % kGates] +=
+          *weight(j % kGates, i) * before[min(first + j / kGates, batch - 1) * hidden + i];
   }
-  const float total = total_by_lane(sums);
 #pragma unroll
-  for (int gate = 0; gate < kGates; ++gate) products[gate] = __shfl_sync(kAllLanes, total, gate, kMostGates);
-  if (lane % kMostGates != 0 || first + lane / kMostGates >= batch) return;
+  for (int j = 0; j < kSequencesOfAWarp * kGates; ++j) {
+    const float total = team_reduce(sums[j / kGates][j % kGates], kWarp, Add{});
+    if (lane == j / kGates) products[j % kGates] = total;
+  }
+  if (lane >= kSequencesOfAWarp || first + lane >= batch) return;
   args.states[step * batch * hidden + own] =
       next_state(inputs, products, kGates == 3 ? args.cell_or_bias[unit] : 0, carried);
   if constexpr (kGates == 4) args.last_cell[own] = carried;
@@ -157,16 +130,10 @@ void enqueue_steps(const Site& site, const Addresses& addresses, cudaStream_t st
   const RecurrentArguments args = RecurrentArguments::of(site, addresses);
   const int batch = site.output().extent(1);
   const unsigned blocks = ceil_div(args.hidden * ceil_div(batch, kSequencesOfAWarp), kUnitsOfABlock);
-  const auto is_aligned = [](const float* data) {
-    return reinterpret_cast<uintptr_t>(data) % sizeof(float4) == 0;
-  };
-  const bool in_fours = args.hidden % 4 == 0 && is_aligned(args.weights) && is_aligned(args.initial_state) &&
-                        is_aligned(args.states);
-  const auto kernel = args.kind == Kind::lstm ? in_fours ? recurrent_step<4, 4> : recurrent_step<4, 1>
-                      : in_fours ? recurrent_step<3, 4>
-                                              : recurrent_step<3, 1>;
-  for (int step = 0; step < args.steps; ++step)
-    launch(kernel, {blocks, kUnitsOfABlock * kWarp}, stream, args, step, batch);
+  for (int step = 0; step < args.steps; ++step) {
+    launch(args.kind == Kind::lstm ? recurrent_step<4> : recurrent_step<3>, {blocks, kUnitsOfABlock * kWarp},
+           stream, args, step, batch);
+  }
 }
 
 plan::Demand dense_f32(const Card& /*card*/, const ir::Graph& /*graph*/, const ir::Node& /*node*/,
