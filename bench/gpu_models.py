@@ -3,7 +3,7 @@
 Usage: DARTER_BIN=... python bench/gpu_models.py [--wide | NAME:BATCH[,BATCH...] ...]
 
 --wide takes the architectures of bench/architectures.py, at batch 1 and at a large batch, also with the
-portable kernels. It needs about a quarter of an hour on 16 cores.
+portable kernels. It needs about 20 minutes on 16 cores.
 
 The peer is the fastest of PyTorch 2.11's eager mode, torch.jit.optimize_for_inference and torch.compile,
 each in fp16, channels-last, with BatchNorm folded and cudnn.benchmark on, replayed as a CUDA graph. Darter's
@@ -39,6 +39,8 @@ CLASSIFIERS = list(architectures.CLASSIC)
 DEFAULT_CASES = [f"{name}:1,128" for name in CLASSIFIERS] + ["resnet50:8", "yolov8n:1,32", "yolo11s:1,32"]
 # Also timed with the kernels for other GPUs than Hopper.
 PORTABLE = ["resnet50", *architectures.WIDE]
+# TorchScript does not get through its first runs of these in a quarter of an hour.
+WITHOUT_TORCHSCRIPT = ["densenet121"]
 SECONDS = 0.1
 BURST_MILLISECONDS, LONGEST_BURST = 20, 64
 PROCESSES = multiprocessing.get_context("fork")
@@ -178,10 +180,11 @@ def measure(name: str, batch: int, folder: Path, take_turn: Callable[[], None]) 
     # A YOLO makes its anchors on the first call with a shape, which must be neither traced nor compiled.
     peer(other_batch)
     set_ups = {"eager": peer}
-    # TorchScript fails on some architectures, which leaves them the other two set-ups.
-    with contextlib.suppress(RuntimeError):
-        traced = torch.jit.trace(copy.deepcopy(peer), other_batch, check_trace=False)
-        set_ups["jit"] = torch.jit.optimize_for_inference(traced)
+    if name not in WITHOUT_TORCHSCRIPT:
+        # TorchScript fails on some architectures, which leaves them the other two set-ups.
+        with contextlib.suppress(RuntimeError):
+            traced = torch.jit.trace(copy.deepcopy(peer), other_batch, check_trace=False)
+            set_ups["jit"] = torch.jit.optimize_for_inference(traced)
     torch.backends.cudnn.benchmark = True
     rehearse(set_ups, x)
     set_ups["compile"] = compile_then_pause(peer, x, take_turn)
