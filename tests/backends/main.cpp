@@ -224,7 +224,7 @@ int main(int argc, char** argv) {
     for (const Case& one : all_cases()) {
       if (device.cuda ? one.cpu_only : one.gpu_only) continue;
       if (one.hopper_only && device.name != "cuda_f16" && device.name != "cuda_bf16") continue;
-      // Its kernels for floats are those of AVX2.
+      // Another device in the list has the same kernels for f32.
       if ((device.setting == "avx512" || device.setting == "avx_vnni") && !one.name.starts_with("integer"))
         continue;
       testing::RegisterTest(device.name.c_str(), one.name.c_str(), nullptr, nullptr, __FILE__, __LINE__,

@@ -2,10 +2,11 @@
 //
 // Layout: a block keeps the weights of its filters in shared memory. The input under a tile, which is 8
 // outputs wide, is loaded once, and each tap is the same patch read from another start. That works because
-// the swizzle is a function of the address alone. Results go from the registers to memory. Warps: each
-// warpgroup is a consumer that takes tiles on its own, and one of its threads loads them. Those threads are
-// in different warps, or one scheduler would run them all. Barriers: one for the weights and one for each
-// stage. A named barrier tells a consumer's loading thread that all its warps have read a stage.
+// the swizzle is a function of the address alone. Results go from the registers to memory.
+// Warps: each warpgroup is a consumer that takes tiles on its own, and one of its threads loads them. Those
+// threads are in different warps, or one scheduler would run them all.
+// Barriers: one for the weights and one for each stage. A named barrier tells a consumer's loading thread
+// that all its warps have read a stage.
 #pragma once
 
 #include "cuda/hopper/gemm_parts.cuh"
