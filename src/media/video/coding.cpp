@@ -59,12 +59,15 @@ Preamble preamble_of(const AVPacket& packet, const AVCodecParameters& video) {
   return found;
 }
 
-Coding::Entry entry_at_keyframe(const AVPacket& packet, const AVCodecParameters& video) {
+bool has_new_extradata(const AVPacket& packet) {
+  return av_packet_get_side_data(&packet, AV_PKT_DATA_NEW_EXTRADATA, nullptr) != nullptr;
+}
+
+Coding::Entry entry_at_keyframe(const Preamble& preamble, AVCodecID codec) {
   constexpr int kH264Idr = 5, kHevcIdrWithLeaders = 19, kHevcIdr = 20, kHevcCleanRandomAccess = 21;
-  if (video.codec_id == AV_CODEC_ID_H264)
-    return preamble_of(packet, video).slice_type == kH264Idr ? Coding::Entry::clean : Coding::Entry::none;
-  if (video.codec_id != AV_CODEC_ID_HEVC) return Coding::Entry::clean;
-  const int type = preamble_of(packet, video).slice_type;
+  const int type = preamble.slice_type;
+  if (codec == AV_CODEC_ID_H264) return type == kH264Idr ? Coding::Entry::clean : Coding::Entry::none;
+  if (codec != AV_CODEC_ID_HEVC) return Coding::Entry::clean;
   if (type == kHevcIdr || type == kHevcIdrWithLeaders) return Coding::Entry::clean;
   return type == kHevcCleanRandomAccess ? Coding::Entry::after_restart : Coding::Entry::none;
 }
@@ -82,8 +85,13 @@ std::optional<Coding> coding_of(const Packet& packet) {
       (packet.data->flags & AV_PKT_FLAG_CORRUPT)) {
     return std::nullopt;
   }
-  return Coding{packet.data->pts, !(packet.data->flags & AV_PKT_FLAG_DISCARD),
-                packet.key ? entry_at_keyframe(*packet.data, video) : Coding::Entry::none};
+  Coding coding{packet.data->pts, !(packet.data->flags & AV_PKT_FLAG_DISCARD)};
+  if (!packet.key) return coding;
+  const Preamble preamble = preamble_of(*packet.data, video);
+  coding.entry = entry_at_keyframe(preamble, codec);
+  coding.states_parameters =
+      preamble.sequence_parameters || preamble.picture_parameters || has_new_extradata(*packet.data);
+  return coding;
 }
 
 std::optional<Cut> CutFinder::before(const Packet& packet) {
@@ -92,8 +100,7 @@ std::optional<Cut> CutFinder::before(const Packet& packet) {
   // A second decoder would have missed parameters that came on the way, unless the keyframe repeats them.
   if (!std::exchange(is_first_, false)) {
     parameters_came_ |= preamble.sequence_parameters || preamble.picture_parameters;
-    extradata_came_ |=
-        av_packet_get_side_data(packet.data.get(), AV_PKT_DATA_NEW_EXTRADATA, nullptr) != nullptr;
+    extradata_came_ |= has_new_extradata(*packet.data);
   }
   const bool stands_alone =
       !extradata_came_ &&

@@ -159,7 +159,8 @@ class Parts::Worker {
   // frames that were left in the decoder then come out before it.
   void try_part() {
     const auto drop = [](const media::Frame& /*frame*/) {};
-    // Some streams state their parameters and their orientation only once.
+    // Some streams state only once their parameters, their orientation, or the encoder whose faults FFmpeg
+    // makes up for.
     if (std::exchange(is_new_, false)) decode(parts_.first_, drop);
     if (part_->cut.open) decode({}, drop);
     // Once the part is refused, it belongs to the worker before, which sees any damage that was real.
@@ -258,7 +259,8 @@ Parts::~Parts() {
 
 void Parts::add_worker() {
   const PartPointer first = workers_.empty() ? parts_.front() : nullptr;
-  workers_.push_back(std::async(std::launch::async, [this, first] { Worker(*this, !first).work(first); }));
+  workers_.push_back(
+      std::async(std::launch::async, [this, first] { Worker(*this, first != nullptr).work(first); }));
 }
 
 void Parts::put(media::Packet packet) {

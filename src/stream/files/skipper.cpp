@@ -1,6 +1,7 @@
 #include "stream/files/skipper.h"
 
 #include <algorithm>
+#include <span>
 #include <utility>
 
 namespace darter::stream {
@@ -55,34 +56,53 @@ void Skipper::decode_group() {
   if (!is_regular(shown)) return give_up();
 
   const bool is_open = group_[0].coding.entry == Start::after_restart;
-  auto end = group_.begin();
+  size_t count = 0;
   bool needs_rest = false;
   for (Element* element : shown) {
     const int64_t stamp = last_stamp_.emplace(element->coding.stamp);
     if (!feed_.foresee(stamp, media::time_of(stamp, *element->packet.track), element->packet.key)) continue;
     element->packet.unwanted = false;
-    end = std::max(end, group_.begin() + (element - group_.data()) + 1);
+    count = std::max<size_t>(count, element - group_.data() + 1);
     needs_rest |= is_open && stamp < group_[0].coding.stamp;
   }
-  if (needs_rest) decode_rest();
+  if (needs_rest) decode_rest(rest_.size());
   rest_needs_restart_ = is_open && !rest_.empty();
   rest_ = std::exchange(group_, {});
   group_bytes_ = 0;
-  if (end == rest_.begin()) return;
-  if (std::exchange(rest_needs_restart_, false)) player_.restart();
-  for (auto element = rest_.begin(); element != end; ++element) player_.put(element->packet);
-  rest_.erase(rest_.begin(), end);
+  note_keyframe(rest_.front());
+  decode_rest(count);
 }
 
-void Skipper::decode_rest() {
+void Skipper::note_keyframe(const Element& keyframe) {
+  if (!statements_.empty() && !keyframe.coding.states_parameters) return;
+  if (statements_.size() > 1) statements_.pop_back();
+  statements_.push_back({keyframe});
+}
+
+// Only its first `count` packets.
+void Skipper::decode_rest(size_t count) {
+  if (count == 0) return;
+  for (auto& [keyframe, is_owed] : statements_) {
+    if (!std::exchange(is_owed, false) || keyframe.packet.data == rest_.front().packet.data) continue;
+    if (keyframe.coding.entry == Start::after_restart) player_.restart();
+    player_.put(keyframe.packet);
+  }
   if (std::exchange(rest_needs_restart_, false)) player_.restart();
-  for (const Element& element : std::exchange(rest_, {})) player_.put(element.packet);
+  for (const Element& element : std::span(rest_).first(count)) player_.put(element.packet);
+  rest_.erase(rest_.begin(), rest_.begin() + static_cast<ptrdiff_t>(count));
 }
 
 void Skipper::give_up() {
   enabled_ = false;
   player_.finish();
   rest_.clear();
+  // The decoder is a new one, and its frames now count.
+  for (Statement& statement : statements_) {
+    media::Packet& packet = statement.keyframe.packet;
+    packet.data = media::hidden_copy(packet).data;
+    player_.put(packet);
+    player_.restart();
+  }
   for (Element& element : std::exchange(group_, {})) {
     element.packet.unwanted = false;
     player_.put(element.packet);

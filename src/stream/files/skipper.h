@@ -2,7 +2,9 @@
 //
 // It gathers a group of packets, from one point where decoding can start up to the next. Their timestamps
 // tell each frame's number and time, and so which are wanted. The group is decoded up to the last of those.
-// At the first packet that it cannot be sure of, it goes over to decoding everything.
+// Some streams state their parameters, their orientation or their encoder only once, so the keyframes that
+// may do so are decoded before any later group, even if their own is left out. At the first packet that it
+// cannot be sure of, it goes over to decoding everything.
 #pragma once
 
 #include "media/video/coding.h"
@@ -26,7 +28,8 @@ class Skipper {
 
   bool is_regular(const std::vector<Element*>& shown) const;
   void decode_group();
-  void decode_rest();
+  void decode_rest(size_t count);
+  void note_keyframe(const Element& keyframe);
   void give_up();
 
   Feed& feed_;
@@ -37,6 +40,12 @@ class Skipper {
   size_t group_bytes_ = 0;
   Group rest_;  // Of the group before, whose last frames the next one's first may refer to.
   bool rest_needs_restart_ = false;
+  // The first keyframe, and the latest after it that states parameters.
+  struct Statement {
+    Element keyframe;
+    bool is_owed = true;  // The decoder has not had it.
+  };
+  std::vector<Statement> statements_;
   std::optional<int64_t> last_stamp_;
 };
 

@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 from camera_kit import Service, TcpCamera, wait_for
 from media_kit import MIRROR_FLAGS, ffmpeg, mirror_model, mirrored, moving_clip
+from vision_support import COCKATOO, installed
 
 X264 = "-c:v libx264 -preset veryfast -g 25 -sc_threshold 0"
 X265 = "-c:v libx265 -preset veryfast -x265-params log-level=0:keyint=25:scenecut=0"
@@ -88,6 +89,39 @@ def test_joined_streams_change_their_size_and_start_their_clocks_again(darter, d
     (clip := tmp_path / "joined.ts").write_bytes(b"".join(piece.read_bytes() for piece in pieces * 2))
     lines = run(darter, device, clip, 4)[0]
     assert len(lines) == 840 and lines == run(darter, device, clip, 1)[0]
+
+
+def stating_once(folder, subject):
+    """A clip whose later keyframes do not repeat something that their frames depend on."""
+    if subject == "encoder":  # FFmpeg makes up for a fault that this old x264 had in 4:4:4.
+        return Path(shutil.copy(installed(COCKATOO), folder))
+    if subject == "orientation":
+        flags = "-bsf:v h264_metadata=display_orientation=insert:rotate=90"
+        pieces = [moving_clip(folder / "piece.h264", 300, SIZE, f"{X264} -bf 0 {flags}")]
+    else:
+        pieces = [moving_clip(folder / f"{n}.h264", 150, SIZE, f"{X264} -bf 0 -coder {n}") for n in (0, 1)]
+    units = []
+    for piece in pieces:
+        seen = set()
+        for unit in piece.read_bytes().split(b"\0\0\1")[1:]:
+            kind = unit[0] & 31
+            if kind <= 5 or (kind, unit[1]) not in seen:
+                units.append(b"\0\0\1" + unit)
+            seen.add((kind, unit[1]))
+    (bare := folder / "bare.h264").write_bytes(b"".join(units))
+    ffmpeg("-r 30 -i", bare, "-c copy", clip := folder / "once.mkv")
+    return clip
+
+
+@pytest.mark.parametrize("subject", ["encoder", "orientation", "parameters"])
+def test_what_a_video_states_only_once_holds_for_every_part(darter, device, tmp_path, subject):
+    clip = stating_once(tmp_path, subject)
+    whole, _, _ = run(darter, device, clip, 1)
+    assert subject != "orientation" or {(line["width"], line["height"]) for line in whole} == {(144, 160)}
+    for workers, flags in [(4, []), (4, ["--threads", 16]), (1, ["--start", 8]), (4, ["--start", 4])]:
+        lines, damaged, threads = run(darter, device, clip, workers, *flags)
+        assert len(lines) >= 60 and lines == whole[-len(lines) :] and not damaged
+        assert threads > 1 or "--start" in flags
 
 
 def test_a_video_with_no_second_keyframe_is_played_whole(darter, tmp_path):
