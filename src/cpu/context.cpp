@@ -133,11 +133,9 @@ class Context : public plan::Context {
     const double integer_share = kernels.has_matrices ? 0.25 : kernels.quads >= Quads::exact ? 0.4 : 0.65;
     const auto work_of = [&](const ir::Graph& graph) {
       double work = 0;
-      for (const ir::Node& node : graph.nodes) {
-        const auto* conv = node.as<ir::Conv>();
+      for (const ir::Node& node : graph.nodes)
         work += static_cast<double>(ir::cost_of(graph, node).macs) *
-                (conv != nullptr && conv->integer ? integer_share : 1);
-      }
+                (node.is_conv_in_8_bits() ? integer_share : 1);
       return work;
     };
     return work_of(with) <= work_of(without);

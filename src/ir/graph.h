@@ -34,6 +34,7 @@ struct Node {
   const T* as() const {
     return std::get_if<T>(&op);
   }
+  bool is_conv_in_8_bits() const { return as<Conv>() != nullptr && as<Conv>()->integer.has_value(); }
 };
 
 struct Port {

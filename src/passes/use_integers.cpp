@@ -77,7 +77,7 @@ Replacement convert(Rewriter& graph, const IntegerChoice& choice, const Node& no
 bool has_integer_writers(Rewriter& graph, ValueId id) {
   const auto is_layer = [&](ValueId part) {
     const Node* layer = graph.made_only_for_reader<Conv>(part);
-    return layer != nullptr && layer->as<Conv>()->integer;
+    return layer != nullptr && layer->is_conv_in_8_bits();
   };
   const Node* concat = graph.made_only_for_reader<ir::Concat>(id);
   return concat != nullptr ? std::ranges::all_of(concat->inputs, is_layer) : is_layer(id);

@@ -44,13 +44,6 @@ void check_kept_nodes(const std::vector<std::string>& keep_f32,
   }
 }
 
-bool has_integer_layers(const ir::Graph& graph) {
-  return std::ranges::any_of(graph.nodes, [](const ir::Node& node) {
-    const auto* conv = node.as<ir::Conv>();
-    return conv != nullptr && conv->integer;
-  });
-}
-
 }  // namespace
 
 struct Engine::State {
@@ -74,13 +67,24 @@ struct Engine::State {
     const bool on_tensor_cores =
         context->device().capabilities().narrow_activations && precision != Precision::f32;
     ir::Graph optimised = passes::optimise(graph, own_memo, integer_layers(), on_tensor_cores);
-    if (!has_integer_layers(optimised)) return optimised;
+    if (std::ranges::none_of(optimised.nodes, &ir::Node::is_conv_in_8_bits)) return optimised;
     ir::Graph in_floats = passes::optimise(std::move(graph), own_memo, ir::IntegerLayers{}, on_tensor_cores);
-    const auto assigned = [&](ir::Graph copy) {
-      passes::assign_precision(copy, precision, {});
-      return copy;
-    };
-    return std::move(context->integers_pay(assigned(optimised), assigned(in_floats)) ? optimised : in_floats);
+    const bool pay = context->integers_pay(finished(optimised, kept_in(optimised)),
+                                           finished(in_floats, kept_in(in_floats)));
+    return std::move(pay ? optimised : in_floats);
+  }
+
+  std::vector<std::string> kept_in(const ir::Graph& graph) const {
+    std::vector<std::string> kept = keep_f32;
+    std::erase_if(kept, [&](const std::string& name) { return !computes(graph, name); });
+    return kept;
+  }
+
+  // As a back end takes it.
+  ir::Graph finished(ir::Graph graph, const std::vector<std::string>& kept) const {
+    passes::drop_unread_rows(graph);
+    passes::assign_precision(graph, precision, kept);
+    return graph;
   }
 
   onnx::Lowered optimise(std::span<const onnx::Binding> inputs, const Edit& edit) {
@@ -97,19 +101,14 @@ struct Engine::State {
   }
 
   std::unique_ptr<plan::Program> compile(ir::Graph graph) const {
-    passes::drop_unread_rows(graph);
-    passes::assign_precision(graph, precision, keep_f32);
-    return context->compile(std::move(graph));
+    return context->compile(finished(std::move(graph), keep_f32));
   }
 
   std::unique_ptr<plan::Program> compile_region(ir::Graph graph, Memo& region_memo) const {
     graph = run_passes(std::move(graph), region_memo);
     region_memo.sweep();
-    passes::drop_unread_rows(graph);
-    std::vector<std::string> kept = keep_f32;
-    std::erase_if(kept, [&](const std::string& name) { return !computes(graph, name); });
-    passes::assign_precision(graph, precision, kept);
-    return context->compile(std::move(graph));
+    const std::vector<std::string> kept = kept_in(graph);
+    return context->compile(finished(std::move(graph), kept));
   }
 
   std::unique_ptr<Driver> make_driver() {

@@ -18,9 +18,8 @@ double bytes_of(const Operand& operand) {
 double work_of(const Rates::Rough& rates, const Site& site) {
   const auto products = static_cast<double>(ir::cost_of(site.layout().graph, site.node()).macs);
   const auto results = static_cast<double>(element_count(site.output().shape()));
-  const auto* conv = site.node().as<ir::Conv>();
-  if (conv != nullptr && conv->integer) {
-    const double share = conv->groups > 1 ? rates.grouped_integer_share : rates.integer_share;
+  if (site.node().is_conv_in_8_bits()) {
+    const double share = site.op<ir::Conv>().groups > 1 ? rates.grouped_integer_share : rates.integer_share;
     return products * share + results * rates.integer_result_macs;
   }
   const auto* map = site.node().as<ir::Map>();

@@ -62,8 +62,8 @@ int64_t padded_elements(const ir::ConvSizes& sizes, const Bundles& bundles) {
 }
 
 bool takes(const Card& card, const ir::Graph& graph, const ir::Node& node) {
+  if (node.is_conv_in_8_bits()) return true;
   const auto* op = node.as<Conv>();
-  if (op != nullptr && op->integer) return true;
   if (op == nullptr || !card.has_tensor_cores_for(node.precision) || is_depthwise(graph, node) ||
       std::max(op->window.size[0], op->window.size[1]) > kMmaWidestWindow) {
     return false;
