@@ -39,7 +39,8 @@ std::optional<Scaling> Scaling::at(const Site& map) {
   if (takes(Fn::mul)) found.factors_ = link++->y;
   if (takes(Fn::add)) found.shifts_ = link++->y;
   if (takes(Fn::relu) || takes(Fn::clip)) {
-    found.bounds_ = takes(Fn::clip) ? Prologue{.low = link->a, .high = link->b} : Prologue{.low = 0};
+    found.low_ = takes(Fn::clip) ? link->a : 0;
+    if (takes(Fn::clip)) found.high_ = link->b;
     ++link;
   }
   if (link != op->links.end()) return std::nullopt;
@@ -74,9 +75,9 @@ std::function<Prologue(const Addresses&)> Scaling::bind(Binder& binder) const {
     return derived_constant(binder, std::string(name_of(x.dtype())), {source},
                             [&] { return source.to(x.dtype()); });
   };
-  return [factors = table(factors_, 1), shifts = table(shifts_, 0), bounds = bounds_,
+  return [factors = table(factors_, 1), shifts = table(shifts_, 0), low = low_, high = high_,
           x](const Addresses& /*addresses*/) -> Prologue {
-    return {factors.get(), shifts.get(), bounds.low, bounds.high, 0, x.channels(), x.size() / x.channels()};
+    return {factors.get(), shifts.get(), low, high, 0, x.channels(), x.size() / x.channels()};
   };
 }
 

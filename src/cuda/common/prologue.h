@@ -33,7 +33,7 @@ class Scaling {
 
   Site map_;
   int image_ = 0, factors_ = -1, shifts_ = -1;  // Inputs of the Map.
-  Prologue bounds_;
+  float low_ = Prologue().low, high_ = Prologue().high;
 };
 
 // A pointwise Conv of an image and gates that both lie in a step's scratch memory.
