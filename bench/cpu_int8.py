@@ -123,7 +123,9 @@ def main() -> None:
     parser.add_argument("--threads", default="1,2")
     parser.add_argument("--seconds", type=float, default=6, help="of turns")
     parser.add_argument(
-        "--keep", type=Path, help="a folder for the quantised files, which a later run reuses"
+        "--keep",
+        type=Path,
+        help="a folder for the quantised files, which a later run of the same build reuses",
     )
     options = parser.parse_args()
     photos = sorted(
@@ -139,12 +141,13 @@ def main() -> None:
             endings = {"darter": "darter.onnx", "openvino": "xml", "onnxruntime": "ort.onnx"}
             files = {engine: folder / f"{model.stem}.{ending}" for engine, ending in endings.items()}
             pixels, classifies = pixels_for(model, photos)
-            if not files["darter"].exists():
-                subprocess.run(
-                    cpu_peers.darter("quantize", model, *photos[:GIVEN], "-o", files["darter"]),
-                    check=True,
-                    stdout=2,
-                )
+            quantize = cpu_peers.darter("quantize", model, *photos[:GIVEN], "-o", files["darter"])
+            # A file from another build would be timed as if this one had made it.
+            if (
+                not files["darter"].exists()
+                or files["darter"].stat().st_mtime < Path(quantize[0]).stat().st_mtime
+            ):
+                subprocess.run(quantize, check=True, stdout=2)
             if not files["onnxruntime"].exists():
                 quantise_with_peers(model, pixels[:CALIBRATED], files)
             agreement = agreements(model, files, pixels[GIVEN:]) if classifies else ""
