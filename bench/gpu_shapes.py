@@ -4,8 +4,7 @@ Usage: DARTER_BIN=... python bench/gpu_shapes.py [--seed N] [--count N] [--porta
 
 The cases of a kind are the branches of one model, with images in fp16 and channels-last on both sides.
 Darter's time is that of a branch's steps in `darter profile`, and the peer's that of eager mode in a CUDA
-graph. The script fails if a case is inexact, or if a product other than a depthwise one misses the tensor
-cores.
+graph. The script fails if a case is inexact, or if it falls to a scalar kernel.
 """
 
 import argparse
@@ -13,7 +12,6 @@ import copy
 import functools
 import json
 import random
-import re
 import statistics
 import sys
 import tempfile
@@ -110,7 +108,7 @@ def main() -> int:
             tables = measure(cases, Path(folder), paths)
         for portable, rows in zip(paths, tables, strict=True):
             for case, row in zip(cases, rows, strict=True):
-                sound &= row["error"] <= MOST_ERROR and not re.search("scalar_(?!depthwise)", row["kernels"])
+                sound &= row["error"] <= MOST_ERROR and "scalar_" not in row["kernels"]
                 print(
                     f"| {case.name} | {case.shape} | {1000 * row['peer']:.1f} | {1000 * row['ours']:.1f} "
                     f"| {row['peer'] / row['ours']:.2f} | {row['floor'] / row['ours']:.0%} "

@@ -30,9 +30,9 @@ Case tiles(int size, int stride, int64_t channels) {
           {"depthwise_2x1", "depthwise_7x2", "depthwise_10x3"}};
 }
 
-Case strips(const std::string& name, const ir::Window& window) {
+Case strips(const std::string& name, const ir::Window& window, int64_t channels = 38) {
   const auto build = [=](Maker& m) {
-    const ValueId x = m.input({2, 23, 33, 38});
+    const ValueId x = m.input({2, 23, 33, channels});
     m.output(depthwise(m, x, window, {Fn::gelu}));
     if (window.output_extent(0, 23) != 23 || window.output_extent(1, 33) != 33) return;
     for (const Residual residual : {Residual::before, Residual::after})
@@ -81,6 +81,8 @@ Case block(const std::string& name, const Block& b, std::vector<std::string> var
 }
 
 const bool registered = add_cases({
+    strips("odd_channels", same_window(3), 35),
+    strips("colours", same_window(11), 3),
     strips("9_by_1", same_window(9)),
     strips("19_by_2", same_window(19, 2)),
     strips("dilated", same_window(5, 1, 2)),

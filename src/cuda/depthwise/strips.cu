@@ -4,6 +4,7 @@
 // it loads serves the whole strip. A strip's outputs lie a dilation apart, and the taps are taken in classes
 // that lie a stride apart: every window then slides by one value for each tap. A block holds neighbouring
 // lines of one slab of channels, whose repeats the L1 cache serves. There is no shared memory.
+// An odd last channel is paired with the padding of its row, which is read but never written.
 #include "cuda/choice/families.h"
 #include "cuda/common/element.cuh"
 #include "cuda/common/fast_activation.cuh"
@@ -14,7 +15,7 @@
 namespace darter::cuda {
 namespace {
 
-constexpr int kOutputs = 8, kTapsAtOnce = 8, kSlabPairs = 16;
+constexpr int kOutputs = 8, kTapsAtOnce = 8, kMostSlabPairs = 16;
 
 struct StripAxis {
   WindowAxis window;
@@ -27,8 +28,8 @@ struct StripArguments {
   const uint32_t* x;
   const float2* weights;  // [taps][pairs]
   StripAxis along, across;
-  Divisor lines, phases, strips, slabs, class_stride;
-  int images, pairs, x_image_step;
+  Divisor slab_pairs, lines, phases, strips, slabs, class_stride;
+  int images, channels, x_image_step;
   Epilogue epilogue;
 };
 
@@ -76,14 +77,16 @@ template <DType kType>
 __global__ void __launch_bounds__(kThreads, 3) depthwise_strips(const __grid_constant__ StripArguments args) {
   const StripAxis &along = args.along, &across = args.across;
   const Epilogue& epilogue = args.epilogue;
-  int image = thread_index() / kSlabPairs;
+  int image = thread_index();
+  const int in_slab = args.slab_pairs.peel(image);
   const int line = args.lines.peel(image), phase = args.phases.peel(image);
   const int first = args.strips.peel(image) * kOutputs * along.window.dilation + phase;
-  const int pair = args.slabs.peel(image) * kSlabPairs + thread_index() % kSlabPairs;
+  const int pair = args.slabs.peel(image) * args.slab_pairs.value() + in_slab;
   begin_kernel();
-  if (image >= args.images || pair >= args.pairs || first >= along.results) return;
+  if (image >= args.images || 2 * pair >= args.channels || first >= along.results) return;
 
-  const float2 bias = reinterpret_cast<const float2*>(epilogue.bias)[pair];
+  const bool is_whole = 2 * pair + 1 < args.channels;
+  const float2 bias{epilogue.bias[2 * pair], is_whole ? epilogue.bias[2 * pair + 1] : 0};
   float sums[2 * kOutputs];
 #pragma unroll
   for (int i = 0; i < 2 * kOutputs; ++i) sums[i] = i % 2 == 0 ? bias.x : bias.y;
@@ -121,27 +124,38 @@ __global__ void __launch_bounds__(kThreads, 3) depthwise_strips(const __grid_con
   add_residual(ir::Residual::before);
   activate_fast(epilogue.activation, sums);
   add_residual(ir::Residual::after);
-  each_output(epilogue.y, epilogue.y_pitch,
-              [](uint32_t& bits, float low, float high) { bits = pack_pair<kType>(low, high); });
+  each_output(epilogue.y, epilogue.y_pitch, [&](uint32_t& bits, float low, float high) {
+    const uint32_t both = pack_pair<kType>(low, high);
+    if (is_whole) {
+      bits = both;
+    } else {
+      reinterpret_cast<uint16_t&>(bits) = static_cast<uint16_t>(both);
+    }
+  });
 }
 
 StripArguments arguments_for(const ConvSite& conv) {
   const Operand x = conv.input(), y = conv.output();
   const ir::Window& window = conv.window();
-  const int pairs = x.channels() / 2, x_pitch = x.pitch() / 2;
+  const int pairs = ceil_div(x.channels(), 2), x_pitch = x.pitch() / 2;
+  const int slab_pairs = power_of_two_for(pairs, kMostSlabPairs);
   StripAxis along{WindowAxis::of(window, 1, x.extent(2)), y.extent(2), x_pitch, pairs, 1};
   StripAxis across{WindowAxis::of(window, 0, x.extent(1)), y.extent(1), x.extent(2) * x_pitch,
                    window.size[1] * pairs, y.extent(2)};
-  if (window.size[0] > window.size[1]) std::swap(along, across);
+  // Few channels fill a warp's loads only if its lines are neighbouring columns.
+  const bool is_narrow = slab_pairs < kMostSlabPairs / 2;
+  if (window.size[0] > window.size[1] || (is_narrow && window.size[0] == window.size[1]))
+    std::swap(along, across);
   return {.along = along,
           .across = across,
+          .slab_pairs = slab_pairs,
           .lines = across.results,
           .phases = along.window.dilation,
           .strips = ceil_div(along.results, kOutputs * along.window.dilation),
-          .slabs = ceil_div(pairs, kSlabPairs),
+          .slabs = ceil_div(pairs, slab_pairs),
           .class_stride = along.window.stride,
           .images = x.extent(0),
-          .pairs = pairs,
+          .channels = x.channels(),
           .x_image_step = x.extent(1) * x.extent(2) * x_pitch};
 }
 
@@ -149,14 +163,16 @@ Launcher bind_strips(Binder& binder, int node) {
   const ConvSite conv(binder, node);
   binder.use(conv.input().id());
   const BoundEpilogue epilogue(binder, conv);
-  const plan::Buffer weights = packed_weights(binder, conv, "f32 [depth, filters]", transposed);
+  const plan::Buffer weights = packed_weights(binder, conv, "f32 [depth, pairs]", [](const Array& rows) {
+    return transposed(padded(rows, round_up<int64_t>(rows.shape()[0], 2), rows.shape()[1]));
+  });
   return [=](const Addresses& addresses, cudaStream_t stream) {
     StripArguments args = arguments_for(conv);
     args.x = static_cast<const uint32_t*>(conv.input().at(addresses).data);
     args.weights = as<float2>(weights);
     args.epilogue = epilogue.at(addresses);
     const int64_t threads = int64_t{args.images} * args.slabs.value() * args.strips.value() *
-                            args.phases.value() * args.lines.value() * kSlabPairs;
+                            args.phases.value() * args.lines.value() * args.slab_pairs.value();
     launch(conv.storage() == DType::f16 ? depthwise_strips<DType::f16> : depthwise_strips<DType::bf16>,
            {blocks_for(threads), kThreads}, stream, args);
   };
@@ -168,9 +184,8 @@ bool takes(const Card& /*card*/, const ir::Graph& graph, const ir::Node& node) {
   const Shape& y = graph.shape(node.outputs[0]);
   // Threads are counted in 32 bits, with those that idle in a short strip or slab.
   const int64_t most_threads =
-      y[0] * (y[1] + op.window.dilation[0]) * (y[2] + op.window.dilation[1]) * (y[3] / 2 + kSlabPairs);
-  return op.groups % 2 == 0 && most_threads < INT32_MAX &&
-         element_count(graph.shape(node.inputs[ir::Conv::kX])) > 0;
+      y[0] * (y[1] + op.window.dilation[0]) * (y[2] + op.window.dilation[1]) * (y[3] / 2 + kMostSlabPairs);
+  return most_threads < INT32_MAX && element_count(graph.shape(node.inputs[ir::Conv::kX])) > 0;
 }
 
 Candidate offer(const Start& start) {
