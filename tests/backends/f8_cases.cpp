@@ -61,7 +61,28 @@ void roundings(Maker& m) {
   m.output(m.add(again, {m.input(halves(m, DType::u8, {7, 64}, 16))}));
 }
 
+// Queries of zeros make each result a mean of whole numbers, which is exact. It is rounded to integers too.
+void rounded_attention(Maker& m) {
+  const auto whole = [&](const Shape& shape, int low, int high) {
+    return m.random_integers(DType::i32, shape, low, high).to(DType::f32);
+  };
+  for (const auto [heads, depth, zero] : {std::array{3, 64, 120}, {37, 48, kF8}, {2, 80, 7}, {2, 128, kF8}}) {
+    const Shape keys{2, 128, heads, depth};
+    const ValueId result = m.add(ir::Attention{1}, {m.input(whole({2, 75, heads, depth}, 0, 0)),
+                                                    m.input(keys), m.input(whole(keys, -4, 4))});
+    const ValueId rows = m.add(ir::Reshape{{2, 75, int64_t{heads} * depth}}, {result});
+    const ir::Link quantise{.fn = Fn::quantise, .a = 0x1p-6F, .b = static_cast<float>(zero)};
+    m.output(depth == 80 ? m.add(ir::Map{{quantise}, DType::u8}, {rows})
+                         : m.add(ir::Map{{{Fn::mul, 1}, quantise}, DType::u8},
+                                 {rows, m.constant(whole({int64_t{heads} * depth}, 1, 3))}));
+  }
+}
+
 const bool kRegistered = add_cases({
+    {.name = "f8_rounded_attention",
+     .build = rounded_attention,
+     .cuda_variants = {"hopper_attention+quantise"},
+     .hopper_only = true},
     {.name = "f8_layers",
      .build = layers,
      .cuda_variants = {"hopper_fp8_128x64", "hopper_fp8_128x128_x2", "hopper_fp8_128x128_x1"},

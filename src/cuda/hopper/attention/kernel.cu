@@ -95,7 +95,33 @@ DARTER_DEVICE void join_keys(Rows& rows, std::byte* memory, int group) {
     rows.take(states + other * kGroupVectors);
 }
 
-template <DType kType, int kDepthBoxes>
+// A trip through the warp's piece gives each lane 16 neighbouring channels of its two rows.
+template <class Rows>
+DARTER_DEVICE void store_rounded(const RoundedHeads& to, const Rows& rows, int box, const Place& place,
+                                 int first_query, uint4* piece) {
+  const int lane = ptx::lane_index(), left = to.depth - box * kStepChannels;
+  const int first_channel = place.head * to.depth + box * kStepChannels;
+  uint32_t words[2][4];
+  rows.round(to.rounding, to.rounding.factors + first_channel, to.rounding.factors == nullptr ? 0 : left, box,
+             words);
+  __syncwarp();
+#pragma unroll
+  for (int row = 0; row < 2; ++row)
+    ptx::store_matrices(ptx::shared_address(piece + row * kWarp + lane % 8 * 4 + lane / 8), words[row]);
+  __syncwarp();
+#pragma unroll
+  for (int row = 0; row < 2; ++row) {
+    const uint4 mixed = piece[row * kWarp + lane];
+    const int query = first_query + 8 * row + lane / 4, channel = lane % 4 * kRoundedChannels;
+    if (query >= to.queries || channel >= left) continue;
+    *reinterpret_cast<uint4*>(to.y +
+                              ((place.batch * to.queries + query) * to.pitch + first_channel + channel)) = {
+        __byte_perm(mixed.x, mixed.y, 0x5410), __byte_perm(mixed.z, mixed.w, 0x5410),
+        __byte_perm(mixed.x, mixed.y, 0x7632), __byte_perm(mixed.z, mixed.w, 0x7632)};
+  }
+}
+
+template <DType kType, int kDepthBoxes, bool kRounds>
 DARTER_DEVICE void consume(const AttentionArguments& arguments, std::byte* memory, Ring queries, Ring keys,
                            int warp) {
   using Sizes = Memory<kDepthBoxes>;
@@ -139,22 +165,27 @@ DARTER_DEVICE void consume(const AttentionArguments& arguments, std::byte* memor
     if (group >= job.boxes) continue;
 #pragma unroll
     for (int part = 0; part < kDepthBoxes; ++part) {
-      ptx::wait_for_store_reads();
-      __syncwarp();
-      rows.write(piece, part);
-      ptx::publish_shared();
-      __syncwarp();
-      if (ptx::elect()) {
-        ptx::store_box(arguments.y, part * kStepChannels, place.query + warp % 4 * kPieceRows, place.head,
-                       place.batch, piece);
-        ptx::commit_stores();
+      const int query = place.query + warp % 4 * kPieceRows;
+      if constexpr (kRounds) {
+        store_rounded(arguments.rounded, rows, part, place, query,
+                      reinterpret_cast<uint4*>(memory + (piece - shared)));
+      } else {
+        ptx::wait_for_store_reads();
+        __syncwarp();
+        rows.write(piece, part);
+        ptx::publish_shared();
+        __syncwarp();
+        if (ptx::elect()) {
+          ptx::store_box(arguments.y, part * kStepChannels, query, place.head, place.batch, piece);
+          ptx::commit_stores();
+        }
       }
     }
   }
   ptx::wait_for_store_reads();
 }
 
-template <DType kType, int kDepthBoxes>
+template <DType kType, int kDepthBoxes, bool kRounds>
 __global__ void __launch_bounds__(Memory<kDepthBoxes>::kThreads, 1)
     attention(const __grid_constant__ AttentionArguments arguments) {
   using Sizes = Memory<kDepthBoxes>;
@@ -171,7 +202,7 @@ __global__ void __launch_bounds__(Memory<kDepthBoxes>::kThreads, 1)
     ptx::prefetch_map(arguments.q);
     ptx::prefetch_map(arguments.k);
     ptx::prefetch_map(arguments.v);
-    ptx::prefetch_map(arguments.y);
+    if (!kRounds) ptx::prefetch_map(arguments.y);
   }
   __syncthreads();
   release_dependents();
@@ -182,14 +213,15 @@ __global__ void __launch_bounds__(Memory<kDepthBoxes>::kThreads, 1)
     if (warp == 0 && ptx::elect()) produce<kDepthBoxes>(arguments, shared, queries, keys);
   } else {
     ptx::claim_registers<kDepthBoxes == 1 ? 112 : 160>();
-    consume<kType, kDepthBoxes>(arguments, memory, queries, keys, warp - 4);
+    consume<kType, kDepthBoxes, kRounds>(arguments, memory, queries, keys, warp - 4);
   }
 }
 
-template <int kDepthBoxes>
+template <int kDepthBoxes, bool kRounds>
 void launch_for_depth(DType dtype, const AttentionArguments& arguments, int blocks, cudaStream_t stream) {
   using Sizes = Memory<kDepthBoxes>;
-  launch(dtype == DType::f16 ? attention<DType::f16, kDepthBoxes> : attention<DType::bf16, kDepthBoxes>,
+  launch(dtype == DType::f16 ? attention<DType::f16, kDepthBoxes, kRounds>
+                             : attention<DType::bf16, kDepthBoxes, kRounds>,
          {dim3(blocks), dim3(Sizes::kThreads), Sizes::kBarriersAt + 2 * Ring::kBarrierBytes}, stream,
          arguments);
 }
@@ -197,7 +229,10 @@ void launch_for_depth(DType dtype, const AttentionArguments& arguments, int bloc
 }  // namespace
 
 void launch_attention(DType dtype, const AttentionArguments& arguments, int blocks, cudaStream_t stream) {
-  (arguments.depth_boxes == 1 ? launch_for_depth<1> : launch_for_depth<2>)(dtype, arguments, blocks, stream);
+  const bool rounds = arguments.rounded.y != nullptr;
+  (arguments.depth_boxes == 1
+       ? (rounds ? launch_for_depth<1, true> : launch_for_depth<1, false>)
+       : (rounds ? launch_for_depth<2, true> : launch_for_depth<2, false>))(dtype, arguments, blocks, stream);
 }
 
 }  // namespace darter::cuda

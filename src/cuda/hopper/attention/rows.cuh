@@ -4,6 +4,7 @@
 #include <cfloat>
 
 #include "cuda/common/activation.cuh"
+#include "cuda/common/steps.cuh"
 #include "cuda/hopper/attention/kernel.h"
 #include "cuda/hopper/piece.cuh"
 
@@ -94,7 +95,7 @@ class AttentionRows {
     uint32_t pairs[16];
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
-      const float share = reciprocal_fast(across_row(totals_[row], [](float a, float b) { return a + b; }));
+      const float share = share_of(row);
 #pragma unroll
       for (int i = row; i < 16; i += 2)
         pairs[i] = pack_pair<kType>(sums_[box][2 * i] * share, sums_[box][2 * i + 1] * share);
@@ -102,7 +103,40 @@ class AttentionRows {
     write_piece(piece, pairs);
   }
 
+  // The lane's four words of each row, each with its two channels of two neighbouring tiles. `factors` are
+  // the box's, of which there are `count`.
+  DARTER_DEVICE void round(const Rounding& rounding, const float* factors, int count, int box,
+                           uint32_t (&words)[2][4]) const {
+    const float per_step[] = {share_of(0) * rounding.per_step, share_of(1) * rounding.per_step};
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      float values[2][kVector];
+#pragma unroll
+      for (int tile = 0; tile < 4; ++tile) {
+        const int channel = (4 * half + tile) * 8 + ptx::lane_index() % 4 * 2;
+        const float2 factor =
+            channel < count ? __ldg(reinterpret_cast<const float2*>(factors + channel)) : float2{1, 1};
+#pragma unroll
+        for (int i = 0; i < 4; ++i)
+          values[i / 2][2 * tile + i % 2] =
+              sums_[box][16 * half + 4 * tile + i] * (i % 2 == 0 ? factor.x : factor.y);
+      }
+#pragma unroll
+      for (int row = 0; row < 2; ++row) {
+        const uint2 bits = rounding.zero == ir::Grid::kF8
+                               ? pack_f8(values[row], per_step[row])
+                               : pack_steps(values[row], per_step[row], rounding.zero);
+        words[row][2 * half] = bits.x;
+        words[row][2 * half + 1] = bits.y;
+      }
+    }
+  }
+
  private:
+  DARTER_DEVICE float share_of(int row) const {
+    return reciprocal_fast(across_row(totals_[row], [](float a, float b) { return a + b; }));
+  }
+
   template <class Combine>
   DARTER_DEVICE static float across_row(float value, Combine combine) {
     value = combine(value, __shfl_xor_sync(kAllLanes, value, 1));
