@@ -150,8 +150,8 @@ int main(int count, char** arguments) try {
   const std::vector<Sample> samples = read_samples(arguments[1]);
   auto values = std::bit_cast<Values>(darter::cuda::Rates{});
   if (count > 2) {
-    for (const Group group : {Group::hopper, Group::mma, Group::depthwise, Group::direct})
-      fit(samples, group, values);
+    for (size_t group = 0; group < kGroupNames.size(); ++group)
+      fit(samples, static_cast<Group>(group), values);
     rewrite(arguments[2], values);
   }
   report(samples, values);

@@ -1,7 +1,11 @@
 #include "layers.h"
 
+#include <algorithm>
 #include <cmath>
 #include <random>
+
+#include "cuda/choice/families.h"
+#include "cuda/mma/chain_layers.h"
 
 namespace darter::costs {
 namespace {
@@ -44,13 +48,20 @@ Array noise(const Shape& shape, int start) {
 ir::ValueId add_conv(ir::Graph& graph, ir::ValueId x, int64_t filters, const ir::Conv& op,
                      ir::ValueId residual, int copy) {
   const Shape weights{filters, op.window.size[0], op.window.size[1], graph.shape(x).back() / op.groups};
-  std::vector<ir::ValueId> inputs{x, graph.add_constant(noise(weights, copy)),
-                                  graph.add_constant(Array::full(DType::f32, {filters}, 1)),
-                                  graph.add_constant(noise({filters}, copy))};
+  const auto steps = [&] {
+    const Array made(DType::i8, weights);
+    std::ranges::transform(noise(weights, copy).floats(), made.values<int8_t>().begin(),
+                           [](float value) { return static_cast<int8_t>(value * 2000); });
+    return made;
+  };
+  std::vector<ir::ValueId> inputs{
+      x, graph.add_constant(op.integer ? steps() : noise(weights, copy)),
+      graph.add_constant(Array::full(DType::f32, {filters}, op.integer ? 1e-3 : 1)),
+      graph.add_constant(noise({filters}, copy))};
   if (op.residual != ir::Residual::none) inputs.push_back(residual);
   ir::Node& node = graph.add_node(op, inputs);
   node.precision = Precision::f16;
-  graph.values[node.outputs[0]].type.dtype = DType::f16;
+  if (graph.dtype(node.outputs[0]) == DType::f32) graph.values[node.outputs[0]].type.dtype = DType::f16;
   return node.outputs[0];
 }
 
@@ -61,6 +72,10 @@ Layer::Layer(int number) {
   const bool is_middle = number >= kFirstMiddleLayer;
   group_ = is_middle ? Group::mma : number >= kLargeLayers ? Group::direct : kTurns[number % kTurns.size()];
   held_out_ = number % 3 == 0;
+  if (number >= kFirstChain) {
+    draw_chain(number);
+    return;
+  }
   Dice dice(number + 1);
   do {
     const int64_t batch = dice.chance(0.3) ? 1 : dice.between(2, 128);
@@ -103,6 +118,54 @@ Layer::Layer(int number) {
   } while (!is_ordinary());
 }
 
+// Bottlenecks in floats and in 8 bits, and MLPs.
+void Layer::draw_chain(int number) {
+  Dice dice(number + 1);
+  group_ = Group::chain;
+  const bool is_integer = dice.chance(0.45), is_mlp = !is_integer && dice.chance(0.35);
+  on_hopper_ = is_integer && dice.chance(0.5);
+  cuda::MmaChainSize size{};
+  do {
+    size = cuda::kMmaChainSizes[static_cast<size_t>(dice.unit() * cuda::kMmaChainSizes.size())];
+  } while ((is_integer && size.depth % 64 != 0) ||
+           (is_mlp && (size.shortcut > 0 || size.tail != size.depth)));
+  const int64_t fewer = dice.chance(0.7) ? 0 : 16;
+  shortcut_ = size.shortcut;
+  tail_ = size.tail - fewer;
+  filters_ = std::max((size.depth - fewer) * (dice.chance(0.75) ? 4 : 2), 2 * tail_);
+  input_ = {1, 1, dice.between(2000, 100e6 / static_cast<double>(filters_)), size.depth - fewer};
+  conv_ = {.activation = {is_mlp ? ir::Fn::gelu : ir::Fn::relu},
+           .residual = is_mlp ? ir::Residual::none : ir::Residual::before};
+  if (is_integer) conv_.integer = {0, shortcut_ > 0 ? ir::Grid{} : ir::Grid{1, 0}, {1, 0}};
+}
+
+ir::Graph Layer::chain_graph(int copies) const {
+  const bool is_mlp = conv_.residual == ir::Residual::none;
+  const DType dtype = conv_.integer ? DType::u8 : DType::f16;
+  ir::Graph graph;
+  const ir::ValueId x = graph.add_input({dtype, input_}, "x");
+  const ir::ValueId other = graph.add_input({dtype,
+                                             {1, 1, input_[2],
+                                              is_mlp          ? tail_
+                                              : shortcut_ > 0 ? shortcut_
+                                                              : filters_}},
+                                            "other");
+  ir::Conv shortcut,
+      tail = is_mlp ? ir::Conv{.residual = ir::Residual::after} : ir::Conv{{}, 1, conv_.activation};
+  if (conv_.integer) {
+    shortcut.integer = ir::Conv::Integer{};
+    tail.integer = {0, {}, {1, 0}};
+  }
+  for (int copy = 0; copy < copies; ++copy) {
+    const ir::ValueId added =
+        shortcut_ > 0 ? add_conv(graph, other, filters_, shortcut, -1, copies + copy) : other;
+    const ir::ValueId wide = add_conv(graph, x, filters_, conv_, added, copy);
+    if (!is_mlp) graph.outputs.push_back({"wide" + std::to_string(copy), wide});
+    graph.outputs.push_back({"y" + std::to_string(copy), add_conv(graph, wide, tail_, tail, other, copy)});
+  }
+  return graph;
+}
+
 // No larger than the layers of common models at a large batch.
 bool Layer::is_ordinary() const {
   const int64_t pixels = input_[0] * input_[1] * input_[2];
@@ -114,11 +177,12 @@ bool Layer::is_ordinary() const {
 }
 
 cuda::Card Layer::adapt(cuda::Card card) const {
-  card.hopper_kernels = group_ == Group::hopper;
+  card.hopper_kernels = group_ == Group::hopper || on_hopper_;
   return card;
 }
 
 ir::Graph Layer::graph(int copies) const {
+  if (group_ == Group::chain) return chain_graph(copies);
   ir::Graph graph;
   const ir::ValueId x = graph.add_input({DType::f16, input_}, "x");
   const ir::ValueId residual =
@@ -133,7 +197,16 @@ ir::Graph Layer::graph(int copies) const {
 }
 
 cuda::Candidates Layer::candidates(const cuda::Card& card, const plan::Layout& layout) const {
-  cuda::Candidates all = cuda::candidates_at({card, layout, 0, std::vector<bool>(layout.graph.nodes.size())});
+  const std::vector<bool> taken(layout.graph.nodes.size());
+  const cuda::Start start{card, layout, 0, taken};
+  if (group_ == Group::chain) {
+    cuda::Candidates all = cuda::kMmaChain.offer(start);
+    all.push_back({{.kernel = std::string(kApart)},
+                   nullptr,
+                   cuda::find_mma_chain(start).value().microseconds_apart(card)});
+    return all;
+  }
+  cuda::Candidates all = cuda::candidates_at(start);
   std::erase_if(all, [&](const cuda::Candidate& candidate) {
     return candidate.step.nodes.size() != (expands_ ? 2 : 1) ||
            candidate.step.kernel.starts_with("direct") != (group_ == Group::direct);

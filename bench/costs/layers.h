@@ -8,12 +8,15 @@
 namespace darter::costs {
 
 // Each has constants of its own in cuda::Rates.
-enum class Group : uint8_t { hopper, mma, depthwise, direct };
-inline constexpr std::array kGroupNames{"hopper", "mma", "depthwise", "direct"};
+enum class Group : uint8_t { hopper, mma, depthwise, direct, chain };
+inline constexpr std::array kGroupNames{"hopper", "mma", "depthwise", "direct", "chain"};
 
-// After the large ones come small ones for the direct kernel, and then windows at the batches of live video
-// for the portable kernels.
-constexpr int kLargeLayers = 900, kFirstMiddleLayer = 1080, kLayers = 1200;
+// After the large ones come small ones for the direct kernel, then windows at the batches of live video
+// for the portable kernels, and then chains.
+constexpr int kLargeLayers = 900, kFirstMiddleLayer = 1080, kFirstChain = 1200, kLayers = 1380;
+
+// The variant of a chain that runs its layers as steps of their own.
+inline constexpr std::string_view kApart = "apart";
 
 // Drawn from its number alone, so a table of times needs to hold nothing else.
 class Layer {
@@ -31,6 +34,8 @@ class Layer {
 
  private:
   bool is_ordinary() const;
+  void draw_chain(int number);
+  ir::Graph chain_graph(int copies) const;
 
   Group group_;
   bool held_out_;
@@ -38,6 +43,9 @@ class Layer {
   int64_t filters_ = 0;
   ir::Conv conv_;
   bool expands_ = false;
+  // Of a chain.
+  int64_t shortcut_ = 0, tail_ = 0;
+  bool on_hopper_ = false;
 };
 
 // What DARTER_CUDA_VARIANT calls it.

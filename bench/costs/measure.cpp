@@ -1,9 +1,10 @@
 // Prints "LAYER VARIANT MICROSECONDS" for each way to run each layer of the sweep. It needs a Hopper card. An
-// argument keeps to one group of kernels: hopper, mma, depthwise or direct.
+// argument keeps to one group of kernels: hopper, mma, depthwise, direct or chain.
 //
 // A variant is timed as a model would run it: several launches in one graph, each with weights that are not
 // in L2.
 #include <algorithm>
+#include <cmath>
 #include <cstdio>
 #include <random>
 
@@ -47,7 +48,9 @@ class Bench {
     for (const cuda::Candidate& candidate : candidates) {
       if (candidate.microseconds > kHopeless * best) continue;
       const std::string variant = variant_of(candidate);
-      const auto program = cuda::make_program(workspace, cuda::choose_kernels(card, graph, variant, 1));
+      cuda::Card told = card;
+      if (variant == kApart) told.rates.chain.launch_us = INFINITY;
+      const auto program = cuda::make_program(workspace, cuda::choose_kernels(told, graph, variant, 1));
       std::printf("%d %s %.3f\n", number, variant.c_str(), microseconds_of(*program));
     }
     std::fflush(stdout);
@@ -56,8 +59,8 @@ class Bench {
  private:
   double microseconds_of(plan::Program& program) {
     const std::array<const void*, 2> inputs{tensors_[0].get(), tensors_[1].get()};
-    std::array<void*, kCopies> outputs{};
-    for (int copy = 0; copy < kCopies; ++copy) outputs[copy] = tensors_[2 + copy % 2].get();
+    std::vector<void*> outputs(program.schedule().layout.graph.outputs.size());
+    for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = tensors_[2 + i % 2].get();
     program.run(inputs, outputs);
     std::array<double, kRepeats> times{};
     for (double& time : times) {

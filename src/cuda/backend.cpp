@@ -118,7 +118,7 @@ class Context final : public plan::Context {
     return {.any = true,
             .channel_multiple = 16,
             .least_mobile_intensity = 256,
-            .least_results = card_.hopper_kernels && !insists_on_8_bits() ? 2.5e6 : 0,
+            .least_results = card_.hopper_kernels && !insists_on_8_bits_ ? 2.5e6 : 0,
             .picks = true,
             .f8 = card_.hopper_kernels};
   }
@@ -128,7 +128,7 @@ class Context final : public plan::Context {
     const auto time_of = [&](const ir::Graph& graph) {
       return rough_microseconds(card_, choose_kernels(card_, graph, {}, 1));
     };
-    return insists_on_8_bits() || time_of(with) < card_.rates.rough.most_integer_time * time_of(without);
+    return insists_on_8_bits_ || time_of(with) < card_.rates.rough.most_integer_time * time_of(without);
   }
 
   std::unique_ptr<plan::Program> compile(ir::Graph graph) override {
@@ -154,13 +154,10 @@ class Context final : public plan::Context {
   }
 
  private:
-  bool insists_on_8_bits() const {
-    return variant_.starts_with("hopper_int8") || variant_.starts_with("hopper_fp8");
-  }
-
   const std::shared_ptr<Device> device_;
   Card card_;
   const std::string variant_ = setting("DARTER_CUDA_VARIANT");
+  const bool insists_on_8_bits_ = !setting("DARTER_CUDA_KEEP_8_BITS").empty();
   std::shared_ptr<Workspace> workspace_;
 };
 

@@ -174,6 +174,29 @@ void summed_terms(Maker& m) {
   }
 }
 
+// A bottleneck's expansion and the next reduction, with each size of the chain kernel. A shortcut's floats
+// are whole numbers that any precision holds.
+void chains(Maker& m) {
+  using Integer = ir::Conv::Integer;
+  for (const auto [depth, shortcut, tail] :
+       {std::array{64, 0, 48}, {16, 0, 128}, {112, 0, 80}, {192, 0, 144}, {48, 64, 64}, {64, 16, 32}}) {
+    Layer middle{
+        {3, 13, 11, depth}, 272, {{}, 1, {Fn::relu}, Residual::before, Integer{depth, {0.5F, 17}, {2, 0}}}};
+    ValueId term = -1;
+    if (shortcut > 0) {
+      const Layer strided{
+          {3, 25, 22, shortcut}, 272, {{.stride = {2, 2}}, 1, {}, Residual::none, Integer{100}}, 2};
+      term = add_layer(m, strided, m.input(m.random_integers(DType::u8, strided.x, 99, 101)),
+                       m.random_integers(DType::i8, {272, 1, 1, shortcut}, -1, 1));
+      middle.op.integer = Integer{depth, {}, {2, 0}};
+    }
+    const ValueId wide = add_layer(m, middle, bytes(m, middle.x), {}, term);
+    m.output(add_layer(
+        m, {{3, 13, 11, 272}, tail, {{}, 1, {Fn::relu}, Residual::none, Integer{0, {}, {1, 0}}}}, wide));
+    m.output(wide);
+  }
+}
+
 // Rounding floats, by itself and as part of a Norm. A normalised value may land on the step beside the exact
 // one's, so those steps are compared as floats.
 void rounded_rows(Maker& m) {
@@ -423,6 +446,7 @@ const bool kRegistered = add_cases({
      {"hopper_int8_128x128_x1", "hopper_int8_128x64_x2", "hopper_int8_128x256"},
      1,
      true},
+    {"integer_chains", chains, {"mma_chain_16x4+int8", "mma_chain_32x3+int8"}},
     {"integer_rounded_rows", rounded_rows, {"quantise_rows"}},
     {"integer_rounded_pool",
      rounded_pool,

@@ -75,10 +75,46 @@ void pooled_patches(Maker& m) {
   pooled(m.conv(m.input({1, 24, 22, 4}), 32, {same_window(3, 2)}), {{3, 3}, {2, 2}, {1, 1}, {0, 0}, {1, 1}});
 }
 
+// A bottleneck's expansion and the next reduction, at sizes that fill no chunk. The shortcut's window has the
+// stride, and it comes first if that is one.
+void add_bottleneck(Maker& m, int64_t depth, int64_t shortcut, int stride, int64_t tail) {
+  const ValueId x = m.input({3, 13, 11, depth});
+  const ir::Conv adding{{}, 1, {Fn::relu}, Residual::before};
+  ValueId wide = -1;
+  if (shortcut == 0) {
+    wide = m.conv(x, 264, adding, m.input({3, 13, 11, 264}));
+  } else if (stride == 1) {
+    wide = m.conv(x, 264, adding, m.conv(m.input({3, 13, 11, shortcut}), 264, {}));
+  } else {
+    wide = m.conv(m.input({3, 25, 22, shortcut}), 264,
+                  {{.stride = {stride, stride}}, 1, {Fn::relu}, Residual::before}, m.conv(x, 264, {}));
+  }
+  m.output(m.conv(wide, tail, {.activation = {Fn::relu}}));
+  m.output(wide);
+}
+
+void add_mlp(Maker& m, int64_t channels, int64_t hidden, const ir::Activation& activation) {
+  const ValueId x = m.input({3, 101, channels});
+  m.output(m.conv(m.conv(x, hidden, {.activation = activation}), channels, {.residual = Residual::after}, x));
+}
+
+void chains(Maker& m) {
+  add_bottleneck(m, 64, 0, 1, 56);
+  add_bottleneck(m, 24, 0, 1, 128);
+  add_bottleneck(m, 40, 64, 1, 64);
+  add_bottleneck(m, 64, 16, 2, 8);
+  add_bottleneck(m, 128, 0, 1, 104);
+  add_bottleneck(m, 136, 0, 1, 192);
+  add_mlp(m, 96, 384, {Fn::gelu});
+  add_mlp(m, 8, 16, {Fn::silu, 1});
+  add_mlp(m, 192, 328, {Fn::gelu});
+}
+
 const bool kRegistered = add_cases({
     {"mma_tiles", tiles, kTiles},
     {"mma_many_tiles", many_tiles, {kTiles.begin(), kTiles.end() - 3}, 1, true},
     {"mma_shortcuts", shortcuts, kTiles, 2},
+    {"mma_chains", chains, {"mma_chain_16x3", "mma_chain_16x8", "mma_chain_32x4", "mma_chain_32x6"}, 3},
     {"mma_patches", patches, kPatches},
     {"mma_sliced_patches",
      deep_patches,

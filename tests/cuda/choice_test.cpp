@@ -192,6 +192,18 @@ TEST(HopperChoice, ChainsLayersOnlyWhenTheyFillTheCard) {
   EXPECT_EQ(chains(64), 1);
 }
 
+TEST(Choice, ChainsNarrowLayersWithoutWgmma) {
+  const Kernels kernels = kernels_of(two_bottlenecks(64), ampere());
+  EXPECT_EQ(std::ranges::count(kernels, "mma_chain"), 1);
+  for (const bool is_read_between : {false, true}) {
+    Maker m(Precision::f16, DType::f16);
+    const ValueId wide = m.conv(input(m, DType::f16, {100'000, 64}), 256, {.activation = {ir::Fn::gelu}});
+    if (is_read_between) m.output(m.add(ir::Map{{{ir::Fn::neg}}}, {wide}));
+    m.output(m.conv(wide, 64, {}));
+    EXPECT_EQ(std::ranges::count(kernels_of(m, ampere()), "mma_chain"), is_read_between ? 0 : 1);
+  }
+}
+
 TEST(HopperChoice, FusesRoundingsAndShortcutsInEightBits) {
   using Integer = ir::Conv::Integer;
   Maker m(Precision::f16, DType::f16);

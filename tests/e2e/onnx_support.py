@@ -68,6 +68,11 @@ def infer(darter, model, inputs, *flags):
     return try_infer(darter, model, inputs, *flags, status=0)[1]
 
 
+def kernels_of(darter, path, device):
+    report = darter.json("profile", path, "--device", device, "--json", "--repeats", "1")
+    return [layer["kernel"] for layer in report["layers"]]
+
+
 def oracle(model, inputs):
     """ONNX Runtime's outputs, with each node computed as it is written."""
     options = onnxruntime.SessionOptions()

@@ -25,6 +25,7 @@ extern const Family kMmaConv, kMmaMatMul, kFlashAttention;
 extern const Family kDepthwise, kExpandedDepthwise;
 extern const Family kStripDepthwise;  // Under any other window.
 extern const Family kDirectConv;      // A small one, with any Norm or scaling before it.
+extern const Family kMmaChain;        // Two pointwise convolutions in a row.
 extern const Family kSqueezeExcite;   // After any other layer.
 extern const Family kReadThrough;     // A Conv with the Frames or the scaling before it.
 

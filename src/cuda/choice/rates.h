@@ -110,12 +110,38 @@ struct Rates {
     double memory_factor = 0.92;
   } mma_patch;
 
+  // The chain on mma.sync. A fragment is 512 bytes of weights, and a product half of one with 16 pixels.
+  struct Chain {
+    double launch_us = 0.334;
+    double product_us = 0.00126;
+    double fragment_us = 0.0013;
+    double result_us = 1.67e-05;  // Of the middle.
+    double smooth_result_us = 6.36e-05;
+    double integer_result_us = 2.16e-05;
+    double copied_byte_us = 4.17e-06;
+    double warp_us = 0.111;
+    double lone_factor = 4.45;  // A warp alone takes so much longer than its share of a busy multiprocessor.
+    double lone_chunk_us = 0.121;
+    double lone_block_us = 1.25;
+    double memory_factor = 1;
+    double exposed_share = 0.108;  // More, of a block that no other runs beside while it starts and ends.
+    // Its layers as two steps. The costs are those of one multiprocessor.
+    double apart_launch_us = 2.86;
+    double apart_mac_us = 8.81e-07;
+    double apart_integer_mac_us = 4.58e-07;
+    double apart_hopper_mac_us = 3.6e-07;
+    double apart_result_us = 0.000104;
+    double apart_smooth_result_us = 0.00013;
+    double apart_integer_result_us = 7.2e-05;
+    double apart_memory_factor = 1;
+  } chain;
+
   // Any step, for rough_microseconds(). The products are those of one multiprocessor in 16 bits.
   struct Rough {
     double launch_us = 2;
     double integer_launch_us = 3;  // There is no direct kernel in 8 bits.
-    double hopper_macs_per_us = 2.1e6;
-    double mma_macs_per_us = 1.4e6;
+    double hopper_macs_per_us = 2.1e+06;
+    double mma_macs_per_us = 1.4e+06;
     double integer_share = 0.5;          // Of the time of such a product.
     double grouped_integer_share = 2;    // Narrow groups are padded.
     double integer_result_macs = 120;    // Its epilogue takes as long as so many products in 16 bits.

@@ -1,5 +1,7 @@
 #include "cuda/common/conv.h"
 
+#include <algorithm>
+
 #include "base/f8.h"
 #include "cuda/common/weights.h"
 
@@ -40,6 +42,20 @@ ImageView ConvSite::in() const {
   return {int64_t{x.extent(0)} * x.extent(1), x.extent(2), x.extent(3), x.channels(), x.pitch()};
 }
 
+Epilogue ConvSite::epilogue(bool with_residual) const {
+  Epilogue epilogue = Epilogue::of(op().activation, with_residual ? op().residual : ir::Residual::none);
+  const std::optional<Conv::Integer>& integer = op().integer;
+  if (!integer) return epilogue;
+  epilogue.residual_grid = integer->residual;
+  epilogue.y_per_step = integer->y ? 1 / integer->y.step : 0;
+  epilogue.y_zero = integer->y.zero;
+  const float highest = epilogue.high * epilogue.y_per_step;
+  epilogue.saturates = epilogue.only_clamps() &&
+                       (integer->y.is_f8() ? epilogue.low == 0 && highest >= kLargestF8
+                                           : epilogue.y_zero == 0 && epilogue.low <= 0 && highest > 254.5F);
+  return epilogue;
+}
+
 bool ConvSite::epilogue_has_vectors() const {
   return output().has_vectors() && (residual() < 0 || input(Conv::kResidual).has_vectors());
 }
@@ -58,23 +74,11 @@ BoundEpilogue::BoundEpilogue(Binder& binder, const ConvSite& conv, plan::Buffer 
 }
 
 Epilogue BoundEpilogue::at(const Addresses& addresses) const {
-  Epilogue epilogue =
-      Epilogue::of(conv_.op().activation, residual_ >= 0 ? conv_.op().residual : ir::Residual::none);
+  Epilogue epilogue = conv_.epilogue(residual_ >= 0);
   epilogue.y = conv_.output().at(addresses);
   epilogue.y_pitch = conv_.output().pitch();
   epilogue.bias = as<float>(bias_);
-  if (const std::optional<Conv::Integer>& integer = conv_.op().integer) {
-    epilogue.scale = as<float>(scale_);
-    epilogue.residual_grid = integer->residual;
-    epilogue.y_per_step = integer->y ? 1 / integer->y.step : 0;
-    epilogue.y_zero = integer->y.zero;
-    const bool clamps =
-        epilogue.kind == Epilogue::Kind::clamp || epilogue.kind == Epilogue::Kind::add_and_clamp;
-    const float highest = epilogue.high * epilogue.y_per_step;
-    epilogue.saturates =
-        clamps && (integer->y.is_f8() ? epilogue.low == 0 && highest >= kLargestF8
-                                      : epilogue.y_zero == 0 && epilogue.low <= 0 && highest > 254.5F);
-  }
+  epilogue.scale = as<float>(scale_);
   if (residual_ >= 0) {
     const Operand residual(conv_.layout(), residual_);
     epilogue.residual = residual.at(addresses);
@@ -99,6 +103,23 @@ int conv_that_adds(const ConvSite& first) {
                  next.storage() == first.storage()
              ? reader
              : -1;
+}
+
+int next_pointwise(const ConvSite& conv) {
+  const plan::Layout& layout = conv.layout();
+  const Operand result = conv.output();
+  const auto sees_it = [&](ir::ValueId id) { return result.shares_buffer_with({layout, id}); };
+  for (int index = conv.index() + 1; index < layout.graph.nodes.size(); ++index) {
+    const ir::Node& node = layout.graph.nodes[index];
+    if (std::ranges::none_of(node.inputs, sees_it)) continue;
+    const auto* op = node.as<Conv>();
+    // A chain asks for the later one's residual long before it stores this result.
+    const bool follows = op != nullptr && op->window.is_pointwise() &&
+                         node.precision == conv.node().precision && node.inputs[Conv::kX] == result.id() &&
+                         std::ranges::count_if(node.inputs, sees_it) == 1;
+    return follows ? index : -1;
+  }
+  return -1;
 }
 
 bool is_depthwise(const ir::Graph& graph, const ir::Node& node) {

@@ -55,6 +55,8 @@ class ConvSite : public Site {
     return has_input(ir::Conv::kResidual) ? input(ir::Conv::kResidual).id() : -1;
   }
 
+  // Without its tensors and tables, which BoundEpilogue adds.
+  Epilogue epilogue(bool with_residual = true) const;
   // Whether the output and the residual can be walked in vectors.
   bool epilogue_has_vectors() const;
   // Whether their rows at least start on vectors.
@@ -82,6 +84,10 @@ class BoundEpilogue {
 
 // The later Conv that does nothing with this one's result but add it, so that one sum can hold both, or -1.
 int conv_that_adds(const ConvSite& first);
+
+// The pointwise Conv of the same precision that reads this one's result before any other node does, or -1. A
+// step runs where its last node stands, so only such a one can join this one's step.
+int next_pointwise(const ConvSite& conv);
 
 // Whether the node is a Conv with one filter for each of its several channels.
 bool is_depthwise(const ir::Graph& graph, const ir::Node& node);

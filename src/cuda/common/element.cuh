@@ -126,6 +126,13 @@ __device__ __forceinline__ uint4 pack_vector(const float* values) {
           pack_pair<kType>(values[4], values[5]), pack_pair<kType>(values[6], values[7])};
 }
 
+// With a ReLU. Not for Turing.
+template <DType kType>
+__device__ __forceinline__ uint4 pack_rectified_vector(const float* values) {
+  const auto pair = [&](int i) { return pack_rectified_pair<kType>(values[i], values[i + 1]); };
+  return uint4{pair(0), pair(2), pair(4), pair(6)};
+}
+
 template <DType kType>
 __device__ __forceinline__ uint4 larger_vector(const uint4& a, const uint4& b) {
   return {larger_pair<kType>(a.x, b.x), larger_pair<kType>(a.y, b.y), larger_pair<kType>(a.z, b.z),

@@ -29,6 +29,7 @@ struct Epilogue {
   bool saturates = false;  // A rounding whose lowest result is zero does all that the activation would.
 
   constexpr bool has_residual() const { return order != ir::Residual::none; }
+  constexpr bool only_clamps() const { return kind == Kind::clamp || kind == Kind::add_and_clamp; }
   constexpr bool is_wide() const { return y.dtype == DType::f32; }
 
   // Everything but the operands.

@@ -40,12 +40,10 @@ class Finder {
 
   std::optional<Chain> completed(Chain chain) const {
     const GemmTerm& middle = chain.middle.last();
-    const int reader = first_reader(middle);
+    const int reader = next_pointwise(middle);
     if (!is_link(reader, middle)) return {};
     const GemmTerm tail(layout_, reader);
     chain.tail = GemmProblem::of(tail);
-    // The residual of the tail is asked for long before the middle is stored.
-    if (tail.residual() >= 0 && root(tail.residual()) == root(middle.output().id())) return {};
     for (const GemmProblem* problem : chain.problems()) {
       if (problem->last().op().groups > 1 || graph_.dtype(problem->last().output().id()) == DType::f32)
         return {};
@@ -67,24 +65,12 @@ class Finder {
   }
 
  private:
-  ir::ValueId root(ir::ValueId id) const { return layout_.placements[id].root; }
-
   // Whether the node is a pointwise convolution of the other's result that is still free.
   bool is_link(int index, const GemmTerm& before) const {
     if (index < 0 || taken_[index]) return false;
     const ir::Node& node = graph_.nodes[index];
     return suits_gemm(card_, graph_, node) && node.as<ir::Conv>()->window.is_pointwise() &&
            node.inputs[ir::Conv::kX] == before.output().id() && node.precision == before.node().precision;
-  }
-
-  // A step runs where its last node stands, so no other node may need the middle's result before the tail.
-  int first_reader(const GemmTerm& conv) const {
-    for (int index = conv.index() + 1; index < graph_.nodes.size(); ++index) {
-      for (const ir::ValueId input : graph_.nodes[index].inputs) {
-        if (root(input) == root(conv.output().id())) return index;
-      }
-    }
-    return -1;
   }
 
   // The node with its shortcut, on whichever side of it that stands.

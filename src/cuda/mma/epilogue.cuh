@@ -279,12 +279,8 @@ class Finisher {
     if constexpr (kIsInteger) {
       if (dtype == DType::u8) return store_steps(clamps, sums);
     } else if constexpr (is_short_float(kType) && !kIsTuring) {
-      if (clamps) {
-        return store_whole([](const float* values) {
-          const auto pair = [&](int i) { return pack_rectified_pair<kType>(values[i], values[i + 1]); };
-          return uint4{pair(0), pair(2), pair(4), pair(6)};
-        });
-      }
+      if (clamps)
+        return store_whole([](const float* values) { return pack_rectified_vector<kType>(values); });
     }
     constexpr DType kUsual = kType == DType::bf16 ? kType : DType::f16;
     if (dtype == kUsual && channels_.are_whole())

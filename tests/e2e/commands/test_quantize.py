@@ -153,7 +153,7 @@ def test_fp8_is_standard_onnx_that_hopper_runs_in_8_bits(darter, device, photos,
         cosine(infer(darter, output, inputs, "--device", "cpu", "--precision", "f32")[0], expected) > 0.99999
     )
     # Hopper would leave so small a network in 16 bits.
-    monkeypatch.setenv("DARTER_CUDA_VARIANT", "hopper_fp8")
+    monkeypatch.setenv("DARTER_CUDA_KEEP_8_BITS", "1")
     found = kernels(darter, output, device)
     devices = json.loads(darter("devices", "--json").stdout)["devices"]
     on_hopper = device != "cpu" and devices[1]["compute_capability"] == "9.0"
@@ -224,7 +224,7 @@ def test_the_parts_of_a_concat_are_written_in_8_bits(darter, device, photos, tmp
     report, _ = quantize(darter, model, photos, output, "--device", "cpu")
     assert report["layers_in_float"] == []
 
-    monkeypatch.setenv("DARTER_CUDA_VARIANT", "hopper_int8")
+    monkeypatch.setenv("DARTER_CUDA_KEEP_8_BITS", "1")
     (ours,), (theirs,), (exact,) = (
         infer(darter, output, inputs, "--device", device),
         oracle(output, inputs),

@@ -1,12 +1,10 @@
 """Attention among channels, as in XCiT, EdgeNeXt and Restormer."""
 
-import json
-
 import numpy as np
 import onnx
 import pytest
 from onnx.helper import make_node as node
-from onnx_support import infer, make_model, oracle
+from onnx_support import infer, kernels_of, make_model, oracle
 
 
 @pytest.mark.parametrize(("tokens", "heads", "depth"), [(196, 4, 48), (4100, 2, 12)])
@@ -49,8 +47,7 @@ def test_it_agrees_with_onnx_runtime_and_a_gpu_copies_nothing(darter, device, tm
 
     (found,), (expected,) = infer(darter, path, inputs, "--device", device), oracle(path, inputs)
     assert np.linalg.norm(found - expected) < (1e-4 if device == "cpu" else 3e-3) * np.linalg.norm(expected)
-    report = json.loads(darter("profile", path, "--device", device, "--json", "--repeats", "1").stdout)
-    kernels = [layer["kernel"] for layer in report["layers"]]
+    kernels = kernels_of(darter, path, device)
     assert sum(kernel.startswith("group_norm") for kernel in kernels) == 2
     if device != "cpu":
         # The first step may narrow the input.

@@ -1,13 +1,12 @@
 """Files from ONNX Runtime's quantiser, in each of its formats."""
 
-import json
 from types import SimpleNamespace
 
 import numpy as np
 import onnx
 import pytest
 from onnx.helper import make_node as node
-from onnx_support import infer, make_model, oracle
+from onnx_support import infer, kernels_of, make_model, oracle
 from onnxruntime.quantization import QuantFormat, QuantType, quantize_static
 
 OWN_OPERATORS = {"QGemm"} | {
@@ -78,11 +77,6 @@ def with_weights(nodes, shapes, x, random, fixed=()):
     return onnx.shape_inference.infer_shapes(model), {"x": x}
 
 
-def kernels_of(darter, path, device):
-    report = json.loads(darter("profile", path, "--device", device, "--json", "--repeats", "1").stdout)
-    return [layer["kernel"] for layer in report["layers"]]
-
-
 def checked_kernels(darter, device, folder, model, inputs, form, **options):
     """The kernels of the quantised model, whose results must be as good as ONNX Runtime's."""
     original, path = folder / "float.onnx", folder / "quantised.onnx"
@@ -131,7 +125,7 @@ def test_wide_layers_run_on_integer_kernels(
     darter, device, tmp_path, monkeypatch, form, activations, per_channel
 ):
     # Hopper would leave so small a network in floats.
-    monkeypatch.setenv("DARTER_CUDA_VARIANT", "hopper_int8")
+    monkeypatch.setenv("DARTER_CUDA_KEEP_8_BITS", "1")
     model, inputs = wide_network(np.random.default_rng(0))
     kernels = checked_kernels(
         darter, device, tmp_path, model, inputs, form, per_channel=per_channel, activation_type=activations
@@ -143,7 +137,7 @@ def test_wide_layers_run_on_integer_kernels(
 
 def test_narrow_layers_and_shortcuts_run_in_8_bits_without_wgmma(darter, device, tmp_path, monkeypatch):
     monkeypatch.setenv("DARTER_CUDA_PATH", "portable")
-    monkeypatch.setenv("DARTER_CUDA_VARIANT", "hopper_int8")  # On any path, that insists on 8 bits.
+    monkeypatch.setenv("DARTER_CUDA_KEEP_8_BITS", "1")
     pads = {"pads": [1, 1, 1, 1]}
     nodes = [
         node("Conv", ["x", "stem"], ["s"], strides=[2, 2], **pads),
@@ -176,6 +170,39 @@ def test_narrow_layers_and_shortcuts_run_in_8_bits_without_wgmma(darter, device,
         assert fusions == ["pool+quantise", "int8", "int8+shortcut", "int8"]
         # The picture's grid starts at zero, which costs no pass of its own.
         assert kernels[0].startswith("mma_patch")
+
+
+@pytest.mark.parametrize("path", ["", "portable"])
+def test_bottlenecks_are_chained_in_8_bits_and_in_floats(darter, gpu, tmp_path, monkeypatch, path):
+    monkeypatch.setenv("DARTER_CUDA_PATH", path)
+    monkeypatch.setenv("DARTER_CUDA_KEEP_8_BITS", "1")
+    nodes = [node("Conv", ["x", "stem"], ["s"], pads=[1, 1, 1, 1]), node("Relu", ["s"], ["block0"])]
+    nodes.append(node("Conv", ["block0", "projection"], ["shortcut"]))
+    shapes = {"stem": (48, 3, 3, 3), "projection": (192, 48, 1, 1), "head": (16, 192, 1, 1)}
+    for n in range(3):
+        nodes += [
+            node("Conv", [f"block{n}", f"a{n}"], [f"ya{n}"]),
+            node("Relu", [f"ya{n}"], [f"narrow{n}"]),
+            node("Conv", [f"narrow{n}", f"b{n}"], [f"yb{n}"], pads=[1, 1, 1, 1]),
+            node("Relu", [f"yb{n}"], [f"inner{n}"]),
+            node("Conv", [f"inner{n}", f"c{n}"], [f"yc{n}"]),
+            node("Add", [f"yc{n}", f"block{n}" if n else "shortcut"], [f"sum{n}"]),
+            node("Relu", [f"sum{n}"], [f"block{n + 1}"]),
+        ]
+        shapes |= {f"a{n}": (48, 192 if n else 48, 1, 1), f"b{n}": (48, 48, 3, 3), f"c{n}": (192, 48, 1, 1)}
+    nodes.append(node("Conv", ["block3", "head"], ["y"]))
+    random = np.random.default_rng(0)
+    model, inputs = with_weights(nodes, shapes, random.random((8, 3, 61, 50), np.float32), random)
+    options = {"per_channel": True, "activation_type": QuantType.QUInt8}
+    kernels = checked_kernels(darter, gpu, tmp_path, model, inputs, QuantFormat.QDQ, **options)
+    chains = [kernel.partition("+")[2] for kernel in kernels if kernel.startswith("mma_chain")]
+    assert chains == ["int8+shortcut", "int8"]
+
+    original = tmp_path / "float.onnx"
+    (found,), (expected,) = infer(darter, original, inputs, "--device", gpu), oracle(original, inputs)
+    assert np.linalg.norm(found - expected) < 3e-3 * np.linalg.norm(expected)
+    # In floats, Hopper has a chain of its own.
+    assert not path or sum("mma_chain" in kernel for kernel in kernels_of(darter, original, gpu)) == 2
 
 
 @pytest.mark.parametrize("form", [QuantFormat.QOperator, QuantFormat.QDQ])

@@ -27,6 +27,19 @@ __device__ __forceinline__ void prefetch_sector_to_l2(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
+// A load past L1 that also brings the pieces around it into L2.
+__device__ __forceinline__ uint4 load_and_prefetch(const uint4* from) {
+  uint4 bits;
+  if constexpr (kIsTuring) {
+    bits = __ldcg(from);
+  } else {
+    asm volatile("ld.global.cg.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(bits.x), "=r"(bits.y), "=r"(bits.z), "=r"(bits.w)
+                 : "l"(from));
+  }
+  return bits;
+}
+
 // Whether the tensor cores take this type, where f32 stands for tf32.
 constexpr bool can_multiply(DType type) { return !kIsTuring || type == DType::f16 || type == DType::u8; }
 
