@@ -53,13 +53,11 @@ if(DARTER_CUDA)
   set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
   set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
   set(CMAKE_CUDA_FLAGS_RELEASE "-O1 -DNDEBUG")
-  # The kernels are known to fit their registers with this compiler and these targets. With others a few
-  # spilled bytes should not stop a user's build.
-  set(spills --warn-on-spills)
-  if(DEFINED ENV{DARTER_STRICT} OR
-     (CUDAToolkit_VERSION MATCHES "^13\\.0" AND CMAKE_CUDA_ARCHITECTURES MATCHES "^(75-real;)?(80;)?90(-real)?$"))
-    string(APPEND spills ,--warning-as-error)
+  # This also makes ptxas's warnings errors. Its own flag for that would be stored with the PTX, and the driver
+  # would then refuse any kernel that spills on a later card.
+  if(DEFINED ENV{DARTER_STRICT})
+    add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings>")
   endif()
   # By default the machine code is not compressed, and is then two fifths of the program.
-  add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;--compress-mode=size;-Xptxas=${spills}>")
+  add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;--compress-mode=size;-Xptxas=--warn-on-spills>")
 endif()

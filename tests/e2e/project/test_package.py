@@ -80,6 +80,12 @@ def test_the_library_exports_the_public_api_alone(prefix):
     assert exported == {name for pair in public for name in pair if name}
 
 
+def test_the_driver_may_spill_when_it_compiles_for_a_later_card(darter, cuda_build):
+    """nvcc stores the flags of ptxas with the PTX, as plain text, and the driver obeys them."""
+    flags = set(re.findall(rb"--warn-on-spills[ -~]*", darter.binary.read_bytes()))
+    assert flags and not any(b"error" in line for line in flags)
+
+
 def test_version(darter):
     version = re.search(r"project\(darter VERSION (\S+)", (ROOT / "CMakeLists.txt").read_text())[1]
     assert darter("--version").stdout == f"darter {version}\n"
