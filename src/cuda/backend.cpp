@@ -120,6 +120,7 @@ class Context final : public plan::Context {
             .least_mobile_intensity = 256,
             .least_results = card_.hopper_kernels && !insists_on_8_bits_ ? 2.5e6 : 0,
             .picks = true,
+            .grids_from_zero = true,
             .f8 = card_.hopper_kernels};
   }
 

@@ -26,6 +26,8 @@ struct IntegerLayers {
   double least_results = 0;
   // Whether it takes a first layer, and max-pools and nearest resizes of u8.
   bool first_layers = false, picks = false;
+  // Whether it is faster with a zero point of zero, where rounding is also a ReLU and padding needs no care.
+  bool grids_from_zero = false;
   bool f8 = false;  // Whether it also takes wide layers in 8-bit floats.
 };
 

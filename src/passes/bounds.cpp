@@ -27,8 +27,13 @@ class Search {
     }
     const Node* node = graph_.producer(id);
     if (node == nullptr) return {};
-    if (const ir::Link* link = sole_link(node)) return of_function(*link, node->inputs);
+    if (const ir::Link* link = sole_link(node)) {
+      const Bounds own = of_function(*link, node->inputs);
+      const Replacement rounded = unrounded(graph_, *node);
+      return rounded && of(*rounded).lowest >= 0 ? Bounds{0, own.highest} : own;
+    }
     if (const auto* softmax = node->as<ir::Softmax>()) return softmax->log ? Bounds{} : Bounds{0, 1};
+    if (is_cast_to_float(*node) && is_float(graph_.dtype(node->inputs[0]))) return of(node->inputs[0]);
     if (only_picks(graph_, *node)) return of(node->inputs[0]);
     if (only_moves(*node)) {
       Bounds all{INFINITY, -INFINITY};
@@ -95,6 +100,8 @@ class Search {
 };
 
 }  // namespace
+
+bool is_never_negative(Rewriter& graph, ValueId x) { return Search(graph).of(x).lowest >= 0; }
 
 bool stands_for_clamp(Rewriter& graph, ValueId x, Bounds range) {
   const float span = range.highest - range.lowest;

@@ -12,6 +12,8 @@ struct Bounds {
   float lowest = -INFINITY, highest = INFINITY;
 };
 
+bool is_never_negative(Rewriter& graph, ValueId x);
+
 // Whether rounding x to this range is likely to bound it on purpose. That is so where the range starts at
 // zero and x may lie below, and where it spans a whole number, as after a Clip that saturates, and x may lie
 // outside.

@@ -22,6 +22,17 @@ ValueId add_dequantise(Rewriter& graph, ValueId steps, const ir::Grid& grid) {
                    {steps});
 }
 
+Replacement unrounded(Rewriter& graph, const Node& node) {
+  const ir::Grid grid = grid_in(&node, Fn::dequantise);
+  const Node* first = graph.producer(node.inputs[0]);
+  return grid && grid_in(first, Fn::quantise) == grid ? Replacement(first->inputs[0]) : std::nullopt;
+}
+
+bool is_cast_to_float(const Node& node) {
+  const auto* map = node.as<ir::Map>();
+  return map != nullptr && map->links.empty() && is_float(map->dtype);
+}
+
 bool only_moves(const Node& node) {
   return node.as<ir::Reshape>() || node.as<ir::Transpose>() || node.as<ir::Slice>() || node.as<ir::Concat>();
 }

@@ -14,7 +14,10 @@ ir::Grid grid_in(const Node* node, ir::Fn fn);
 
 ValueId add_quantise(Rewriter& graph, ValueId x, const ir::Grid& grid);
 ValueId add_dequantise(Rewriter& graph, ValueId steps, const ir::Grid& grid);
+// What was rounded, if the node is the second half of a rounding.
+Replacement unrounded(Rewriter& graph, const Node& node);
 
+bool is_cast_to_float(const Node& node);
 // Reshape, Transpose, Slice or Concat.
 bool only_moves(const Node& node);
 // Whether each of the node's results is one of the elements of its first input, as in a max-pool.
@@ -37,6 +40,7 @@ class IntegerChoice {
   static bool takes_on(const Rewriter& graph, const Node& node, const ir::Grid& grid);
   // Whether the node is a max-pool or a nearest Resize that can run on the bytes of this grid.
   bool picks(Rewriter& graph, const Node& node, const ir::Grid& grid) const;
+  bool wants_grids_from_zero() const { return layers_.grids_from_zero; }
 
  private:
   ir::IntegerLayers layers_;

@@ -59,8 +59,7 @@ class Search {
       return grid_of(node->inputs[0]);
     }
     // A model in 16 bits casts around its roundings.
-    const auto* map = node->as<ir::Map>();
-    if (!only_moves(*node) && !(map != nullptr && map->links.empty() && is_float(map->dtype))) return {};
+    if (!only_moves(*node) && !is_cast_to_float(*node)) return {};
     Grid common;
     for (const ValueId part : node->inputs) {
       if (graph_.size(part) == 0 || uniform_value(graph_, part) == 0.0F) continue;
@@ -85,13 +84,6 @@ class Search {
   DType kind_ = DType::u8;
   int visited_ = 0;
 };
-
-// What was rounded, if the node is the second half of a rounding.
-Replacement unrounded(Rewriter& graph, const Node& node) {
-  const Grid grid = grid_in(&node, Fn::dequantise);
-  const Node* first = graph.producer(node.inputs[0]);
-  return grid && grid_in(first, Fn::quantise) == grid ? Replacement(first->inputs[0]) : std::nullopt;
-}
 
 // Files of integer operators move and pool their tensors as integers.
 Replacement pair_up(Rewriter& graph, const Node& node) {
@@ -140,6 +132,20 @@ bool is_picture(Rewriter& graph, ValueId id) {
   return graph.producer(id) == nullptr && shape.size() == 4 && !is_few(2) && is_few(1) != is_few(3);
 }
 
+// Those of the roundings whose grids have steps under zero that nothing can land on, as a signed one has
+// after a Relu. Roundings that share a grid may meet in a Concat, so it is all of them or none.
+std::set<ValueId> with_unused_steps(Rewriter& graph, std::set<ValueId> roundings) {
+  const auto grid_of = [&](ValueId id) { return grid_in(graph.producer(id), Fn::dequantise); };
+  std::vector<Grid> needed;
+  for (const ValueId id : roundings) {
+    const Grid grid = grid_of(id);
+    if (grid.is_f8() || grid.zero == 0 || grid.zero == UINT8_MAX || !is_never_negative(graph, id))
+      needed.push_back(grid);
+  }
+  std::erase_if(roundings, [&](ValueId id) { return std::ranges::count(needed, grid_of(id)) > 0; });
+  return roundings;
+}
+
 }  // namespace
 
 void place_roundings(Rewriter& graph, const IntegerChoice& choice) {
@@ -165,6 +171,8 @@ void place_roundings(Rewriter& graph, const IntegerChoice& choice) {
     return graph.add(node.op, std::move(inputs));
   });
 
+  const std::set<ValueId> refined =
+      choice.wants_grids_from_zero() ? with_unused_steps(graph, kept) : std::set<ValueId>();
   // An output is rounded as the file says while all before it is. After a dropped rounding, it would no
   // longer be the file's own number, and only gain noise.
   std::set<ValueId> inexact;
@@ -172,14 +180,18 @@ void place_roundings(Rewriter& graph, const IntegerChoice& choice) {
     const ValueId id = node.outputs[0];
     if (std::ranges::any_of(node.inputs, [&](ValueId input) { return inexact.contains(input); }))
       inexact.insert(id);
-    const bool stays = kept.contains(id) || (last.contains(id) && !inexact.contains(id));
+    const bool stays = kept.contains(id) ? !refined.contains(id) : last.contains(id) && !inexact.contains(id);
     Replacement x = stays ? std::nullopt : unrounded(graph, node);
     if (!x) return std::nullopt;
     const Grid grid = grid_in(&node, Fn::dequantise);
     const auto zero = static_cast<float>(grid.zero);
     const Bounds range{-zero * grid.step, (UINT8_MAX - zero) * grid.step};
-    if (!grid.is_f8() && !is_picture(graph, *x) && stands_for_clamp(graph, *x, range))
+    if (refined.contains(id)) {
+      const Grid finer{range.highest / UINT8_MAX, 0};
+      x = add_dequantise(graph, add_quantise(graph, *x, finer), finer);
+    } else if (!grid.is_f8() && !is_picture(graph, *x) && stands_for_clamp(graph, *x, range)) {
       x = graph.map(Fn::clip, {*x}, range.lowest, range.highest);
+    }
     inexact.insert(*x);
     return x;
   });
