@@ -94,6 +94,22 @@ Replacement pair_up(Rewriter& graph, const Node& node) {
   return search.real(node.inputs[0], grid);
 }
 
+// PyTorch rounds to 7 bits with a Clip between the two halves. Steps of half the size cover the same range,
+// and need no Clip.
+Replacement widen_7_bits(Rewriter& graph, const Node& node) {
+  const Grid grid = grid_in(&node, Fn::dequantise);
+  const Node* clip = grid ? graph.made_by<ir::Map>(node.inputs[0]) : nullptr;
+  if (clip == nullptr || grid.zero > INT8_MAX) return std::nullopt;
+  const Node* first = graph.producer(clip->inputs[0]);
+  if (!std::ranges::equal(clip->as<ir::Map>()->links, std::array{Fn::min}, {}, &ir::Link::fn) ||
+      grid_in(first, Fn::quantise) != grid || uniform_value(graph, clip->inputs[1]) != INT8_MAX ||
+      graph.size(clip->inputs[1]) != 1) {
+    return std::nullopt;
+  }
+  const Grid finer{grid.step / 2, grid.zero * 2};
+  return add_dequantise(graph, add_quantise(graph, first->inputs[0], finer), finer);
+}
+
 Replacement drop_repeat(Rewriter& graph, const Node& node) {
   const Replacement x = unrounded(graph, node);
   return x && Search(graph).grid_of(*x) == grid_in(&node, Fn::dequantise) ? x : std::nullopt;
@@ -149,6 +165,10 @@ std::set<ValueId> with_unused_steps(Rewriter& graph, std::set<ValueId> roundings
 }  // namespace
 
 void place_roundings(Rewriter& graph, const IntegerChoice& choice) {
+  const std::set<ValueId> outputs = after_last_layers(graph);
+  graph.apply([&](Rewriter& /*graph*/, const Node& node) {
+    return outputs.contains(node.outputs[0]) ? std::nullopt : widen_7_bits(graph, node);
+  });
   graph.apply(pair_up);
   graph.apply(drop_repeat);
 

@@ -85,3 +85,5 @@ def test_a_resnet_that_pytorch_quantised(darter, device, tmp_path, monkeypatch, 
     assert np.linalg.norm(found - floats) < 1.05 * np.linalg.norm(theirs - floats)
     kernels = kernels_of(darter, path, device)
     assert sum("int8" in kernel for kernel in kernels) >= 16, kernels
+    # It has 21 layers, and their roundings need no steps of their own.
+    assert len(kernels) <= 32, kernels
