@@ -5,7 +5,7 @@
 #include <random>
 
 #include "cuda/choice/families.h"
-#include "cuda/mma/chain_layers.h"
+#include "cuda/mma/chain/layers.h"
 
 namespace darter::costs {
 namespace {

@@ -1,5 +1,5 @@
 // Finds the layers that the kernel of chain.h can run, and says what they would cost with it and without.
-#include "cuda/mma/chain_layers.h"
+#include "cuda/mma/chain/layers.h"
 
 #include <algorithm>
 

@@ -7,7 +7,7 @@
 // Barriers: one for each chunk, which says both that its stage has landed and that the one before is free.
 #include "cuda/common/fast_activation.cuh"
 #include "cuda/common/steps.cuh"
-#include "cuda/mma/chain.h"
+#include "cuda/mma/chain/chain.h"
 #include "cuda/mma/sums.cuh"
 
 namespace darter::cuda {

@@ -3,7 +3,7 @@
 
 #include "base/format.h"
 #include "cuda/common/weights.h"
-#include "cuda/mma/chain_layers.h"
+#include "cuda/mma/chain/layers.h"
 #include "cuda/mma/order.h"
 #include "ir/integer_sums.h"
 

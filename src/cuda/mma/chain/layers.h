@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "cuda/choice/family.h"
-#include "cuda/mma/chain.h"
+#include "cuda/mma/chain/chain.h"
 
 namespace darter::cuda {
 

@@ -1,7 +1,7 @@
 // Offers the kernel of chain.h in each shape of block that fits the card, and binds it.
 #include "cuda/choice/families.h"
 #include "cuda/common/weights.h"
-#include "cuda/mma/chain_layers.h"
+#include "cuda/mma/chain/layers.h"
 
 namespace darter::cuda {
 namespace {
