@@ -53,7 +53,7 @@ if(DARTER_CUDA)
   set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
   set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
   set(CMAKE_CUDA_FLAGS_RELEASE "-O1 -DNDEBUG")
-  # This also makes ptxas's warnings errors. Its own flag for that would be stored with the PTX, and the driver
+  # A strict build fails on a spill. ptxas's own flag for that would be stored with the PTX, and the driver
   # would then refuse any kernel that spills on a later card.
   if(DEFINED ENV{DARTER_STRICT})
     add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings>")

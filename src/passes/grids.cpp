@@ -22,6 +22,10 @@ ValueId add_dequantise(Rewriter& graph, ValueId steps, const ir::Grid& grid) {
                    {steps});
 }
 
+ValueId add_rounding(Rewriter& graph, ValueId x, const ir::Grid& grid) {
+  return add_dequantise(graph, add_quantise(graph, x, grid), grid);
+}
+
 Replacement unrounded(Rewriter& graph, const Node& node) {
   const ir::Grid grid = grid_in(&node, Fn::dequantise);
   const Node* first = graph.producer(node.inputs[0]);

@@ -14,6 +14,8 @@ ir::Grid grid_in(const Node* node, ir::Fn fn);
 
 ValueId add_quantise(Rewriter& graph, ValueId x, const ir::Grid& grid);
 ValueId add_dequantise(Rewriter& graph, ValueId steps, const ir::Grid& grid);
+// Both halves: the nearest real number on the grid.
+ValueId add_rounding(Rewriter& graph, ValueId x, const ir::Grid& grid);
 // What was rounded, if the node is the second half of a rounding.
 Replacement unrounded(Rewriter& graph, const Node& node);
 

@@ -106,8 +106,7 @@ Replacement widen_7_bits(Rewriter& graph, const Node& node) {
       graph.size(clip->inputs[1]) != 1) {
     return std::nullopt;
   }
-  const Grid finer{grid.step / 2, grid.zero * 2};
-  return add_dequantise(graph, add_quantise(graph, first->inputs[0], finer), finer);
+  return add_rounding(graph, first->inputs[0], {grid.step / 2, grid.zero * 2});
 }
 
 Replacement drop_repeat(Rewriter& graph, const Node& node) {
@@ -186,7 +185,7 @@ void place_roundings(Rewriter& graph, const IntegerChoice& choice) {
     }
     // Rounding after a max-pool gives the same, and lets a layer in floats take the pool in.
     std::vector<ValueId> inputs = node.inputs;
-    inputs[0] = add_dequantise(graph, add_quantise(graph, inputs[0], grid), grid);
+    inputs[0] = add_rounding(graph, inputs[0], grid);
     kept.insert(inputs[0]);
     return graph.add(node.op, std::move(inputs));
   });
@@ -207,8 +206,7 @@ void place_roundings(Rewriter& graph, const IntegerChoice& choice) {
     const auto zero = static_cast<float>(grid.zero);
     const Bounds range{-zero * grid.step, (UINT8_MAX - zero) * grid.step};
     if (refined.contains(id)) {
-      const Grid finer{range.highest / UINT8_MAX, 0};
-      x = add_dequantise(graph, add_quantise(graph, *x, finer), finer);
+      x = add_rounding(graph, *x, {range.highest / UINT8_MAX, 0});
     } else if (!grid.is_f8() && !is_picture(graph, *x) && stands_for_clamp(graph, *x, range)) {
       x = graph.map(Fn::clip, {*x}, range.lowest, range.highest);
     }

@@ -154,7 +154,7 @@ ValueId in_integers(Rewriter& graph, const Sums& sums) {
   const Steps& steps = sums.steps;
   const ValueId real = graph.map(
       Fn::add, {graph.map(Fn::mul, {steps.x, graph.map(Fn::reciprocal, {steps.scale})}), steps.zero});
-  const ValueId rounded = add_dequantise(graph, add_quantise(graph, real, kWholeNumbers), kWholeNumbers);
+  const ValueId rounded = add_rounding(graph, real, kWholeNumbers);
   const ValueId y = layer_of(graph, sums, rounded);
   const ValueId filters = sums.layer->inputs[Conv::kWeights];
   const ValueId totals =
@@ -187,7 +187,7 @@ bool rewrite_spelled_roundings(Rewriter& graph, const ir::IntegerLayers& layers)
       const ir::Grid grid{uniform_value(graph, node.inputs[2]).value_or(0), ir::Grid::kF8};
       if (!layers.f8 || !std::isnormal(grid.step) || grid.step < 0) return x;
       adds_grids = true;
-      return add_dequantise(graph, add_quantise(graph, x, grid), grid);
+      return add_rounding(graph, x, grid);
     }
     if (!sums) return drop_static(graph, node);
     if (!pays_dynamically(graph, layers, *sums)) return layer_of(graph, *sums, sums->steps.x);
