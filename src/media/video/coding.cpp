@@ -86,9 +86,8 @@ std::optional<Coding> coding_of(const Packet& packet) {
     return std::nullopt;
   }
   Coding coding{packet.data->pts, !(packet.data->flags & AV_PKT_FLAG_DISCARD)};
-  if (!packet.key) return coding;
   const Preamble preamble = preamble_of(*packet.data, video);
-  coding.entry = entry_at_keyframe(preamble, codec);
+  if (packet.key) coding.entry = entry_at_keyframe(preamble, codec);
   coding.states_parameters =
       preamble.sequence_parameters || preamble.picture_parameters || has_new_extradata(*packet.data);
   return coding;

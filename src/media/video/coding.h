@@ -20,7 +20,7 @@ struct Coding {
   int64_t stamp = 0;  // As in Frame.
   bool shown = true;  // An edit list may hide it.
   Entry entry = Entry::none;
-  bool states_parameters = false;  // Of a keyframe. They hold for later groups that state none.
+  bool states_parameters = false;  // They hold for later groups that state none.
 };
 
 // Nothing unless the packet is sound, has a timestamp, and is of a codec whose packets hold one frame each.

@@ -17,7 +17,7 @@ void Skipper::put(media::Packet packet) {
   if (!track_) track_ = packet.track;
   const bool is_alike = enabled_ && packet.track == track_;
   const std::optional<media::Coding> coding = is_alike ? media::coding_of(packet) : std::nullopt;
-  if (coding && coding->entry != Start::none) decode_group();
+  if (coding && coding->entry != Start::none) decode_group(!coding->states_parameters);
   const bool fits = coding && group_.size() < kMostPackets && group_bytes_ < kMostBytes &&
                     (!group_.empty() || coding->entry != Start::none);
   if (enabled_ && !fits) give_up();
@@ -28,7 +28,7 @@ void Skipper::put(media::Packet packet) {
 }
 
 void Skipper::finish() {
-  if (enabled_) decode_group();
+  if (enabled_) decode_group(false);
 }
 
 // Whether the stamps give the order in which the decoder would hand the frames out.
@@ -46,7 +46,7 @@ bool Skipper::is_regular(const std::vector<Element*>& shown) const {
   return true;
 }
 
-void Skipper::decode_group() {
+void Skipper::decode_group(bool next_inherits_parameters) {
   if (group_.empty()) return;
   std::vector<Element*> shown;
   for (Element& element : group_) {
@@ -64,6 +64,10 @@ void Skipper::decode_group() {
     element->packet.unwanted = false;
     count = std::max<size_t>(count, element - group_.data() + 1);
     needs_rest |= is_open && stamp < group_[0].coding.stamp;
+  }
+  // Unlike a keyframe, another packet that states parameters cannot be decoded later, on its own.
+  for (size_t index = 1; next_inherits_parameters && index < group_.size(); ++index) {
+    if (group_[index].coding.states_parameters) count = std::max(count, index + 1);
   }
   if (needs_rest) decode_rest(rest_.size());
   rest_needs_restart_ = is_open && !rest_.empty();

@@ -27,7 +27,7 @@ class Skipper {
   using Group = std::vector<Element>;
 
   bool is_regular(const std::vector<Element*>& shown) const;
-  void decode_group();
+  void decode_group(bool next_inherits_parameters);
   void decode_rest(size_t count);
   void note_keyframe(const Element& keyframe);
   void give_up();

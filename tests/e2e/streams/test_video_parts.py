@@ -99,7 +99,8 @@ def stating_once(folder, subject):
         flags = "-bsf:v h264_metadata=display_orientation=insert:rotate=90"
         pieces = [moving_clip(folder / "piece.h264", 300, SIZE, f"{X264} -bf 0 {flags}")]
     else:
-        pieces = [moving_clip(folder / f"{n}.h264", 150, SIZE, f"{X264} -bf 0 -coder {n}") for n in (0, 1)]
+        codings = [f"{X264} -bf 0 -coder {n} -x264-params sps-id={n * (subject == 'early')}" for n in (0, 1)]
+        pieces = [moving_clip(folder / f"{n}.h264", 150, SIZE, coding) for n, coding in enumerate(codings)]
     units = []
     for piece in pieces:
         seen = set()
@@ -108,6 +109,9 @@ def stating_once(folder, subject):
             if kind <= 5 or (kind, unit[1]) not in seen:
                 units.append(b"\0\0\1" + unit)
             seen.add((kind, unit[1]))
+    if subject == "early":  # The second piece's parameters come in the middle of a group of the first.
+        at = max(index for index, unit in enumerate(units) if unit[3] & 31 == 7)
+        units[at - 10 : at + 2] = units[at : at + 2] + units[at - 10 : at]
     (bare := folder / "bare.h264").write_bytes(b"".join(units))
     ffmpeg("-r 30 -i", bare, "-c copy", clip := folder / "once.mkv")
     return clip
@@ -122,6 +126,17 @@ def test_what_a_video_states_only_once_holds_for_every_part(darter, device, tmp_
         lines, damaged, threads = run(darter, device, clip, workers, *flags)
         assert len(lines) >= 60 and lines == whole[-len(lines) :] and not damaged
         assert threads > 1 or "--start" in flags
+
+
+def test_parameters_that_come_inside_a_skipped_group_still_hold(darter, device, tmp_path):
+    clip = stating_once(tmp_path, "early")
+    whole, _, _ = run(darter, device, clip, 1)
+    assert len(whole) == 300
+    for workers in 1, 4:
+        lines, damaged, _ = run(darter, device, clip, workers, "--start", 8)
+        assert lines == whole[240:] and not damaged
+        lines, damaged, _ = run(darter, device, clip, workers, "--keyframes")
+        assert lines == whole[::25] and not damaged
 
 
 def test_a_video_with_no_second_keyframe_is_played_whole(darter, tmp_path):
