@@ -5,17 +5,16 @@ import onnxruntime
 import pytest
 from agreement import box_iou
 from PIL import Image
+from vision_support import PHOTOS, installed
 
 api = pytest.importorskip("darter", reason="the Python package is not built")
 pytest.importorskip("torchvision")
 
 import detector_kit  # noqa: E402
 
-PHOTOS = "/usr/lib/python3/dist-packages/imageio/resources/images"
-
 
 def photo(name, size):
-    return Image.open(f"{PHOTOS}/{name}.png").convert("RGB").resize(size)
+    return Image.open(installed(PHOTOS / f"{name}.png")).convert("RGB").resize(size)
 
 
 def feed(picture):

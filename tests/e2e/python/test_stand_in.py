@@ -13,10 +13,11 @@ import onnx
 import pytest
 from onnx import helper
 from onnx_support import make_model
+from vision_support import PHOTOS, installed
 
 api = pytest.importorskip("darter", reason="the Python package is not built")
 
-PHOTO = "/usr/lib/python3/dist-packages/imageio/resources/images/chelsea.png"
+PHOTO = PHOTOS / "chelsea.png"
 OPTIMUM = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "darter/optimum")
 REPLACE = "import darter; darter.replace_onnxruntime(precision='f32')\n"
 # ONNX Runtime's own library must not even be loaded.
@@ -43,7 +44,7 @@ def run(code, folder):
         "YOLO_CONFIG_DIR": str(folder),
         "HF_HUB_OFFLINE": "1",
     }
-    code = f"PHOTO = {PHOTO!r}\n{code}\nimport json; print('\\n' + json.dumps(result))"
+    code = f"PHOTO = {str(installed(PHOTO))!r}\n{code}\nimport json; print('\\n' + json.dumps(result))"
     environment = os.environ | offline | {"U2NET_HOME": str(folder), "NUMBA_DISABLE_JIT": "1"}
     done = subprocess.run(
         [sys.executable, "-c", code], cwd=folder, env=environment, capture_output=True, text=True
