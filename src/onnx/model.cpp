@@ -144,6 +144,7 @@ Model Model::ending_at(const std::vector<std::string>& outputs) const {
 
 const Header& Model::header() const { return content_->file.header; }
 const File& Model::file() const { return content_->file; }
+std::string_view Model::bytes() const { return content_->bytes.view; }
 const std::string& Model::subject() const { return content_->subject; }
 
 Lowered Model::lower(std::span<const Binding> inputs, Memo& memo) const {

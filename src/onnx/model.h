@@ -63,6 +63,8 @@ class Model {
 
   const Header& header() const;
   const File& file() const;
+  // What the file was read from.
+  std::string_view bytes() const;
   // How messages name the model.
   const std::string& subject() const;
 

@@ -133,7 +133,7 @@ class Editor::GraphWriter {
 
   const Change& change_of(const onnx::Node& node) const {
     static const Change kNone;
-    const auto found = editor_.changes_.find(node.outputs[0]);
+    const auto found = editor_.changes_.find(&node);
     return found != editor_.changes_.end() ? found->second : kNone;
   }
 
@@ -244,11 +244,11 @@ std::string Editor::add_node(const std::string& stem, const std::string& type,
 }
 
 void Editor::set_input(const onnx::Node& node, size_t index, std::string tensor) {
-  changes_[node.outputs[0]].inputs[index] = std::move(tensor);
+  changes_[&node].inputs[index] = std::move(tensor);
 }
 
 void Editor::add_to_result(const onnx::Node& node, const std::string& addend) {
-  Change& change = changes_[node.outputs[0]];
+  Change& change = changes_[&node];
   change.result = fresh_name(text("{}_uncorrected", node.outputs[0]));
   change.addend = addend;
 }

@@ -12,7 +12,7 @@ namespace darter::quantise {
 
 class Editor {
  public:
-  // `file` is what was read from `bytes`. Both must outlive the editor.
+  // `file` was read from `bytes`, but its nodes may have other inputs since. Both must outlive the editor.
   Editor(std::string_view bytes, const onnx::File& file);
 
   // Both give the name of the new tensor, which starts with `stem`. A node is placed before its first reader.
@@ -48,7 +48,7 @@ class Editor {
   std::set<std::string, std::less<>> names_;
   std::map<std::string, std::pair<Array, onnx::Element>, std::less<>> constants_;
   std::map<std::string, Added, std::less<>> added_;
-  std::map<onnx::Name, Change> changes_;  // By the node's first output.
+  std::map<const onnx::Node*, Change> changes_;
 };
 
 }  // namespace darter::quantise

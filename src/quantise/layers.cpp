@@ -32,6 +32,20 @@ bool repeats_pixels(const Node& node) {
   return node.type == "Resize" && (mode == nullptr || mode->strings == std::vector<Name>{"nearest"});
 }
 
+bool is_identity(const Node& node) { return node.type == "Identity" && node.domain.empty(); }
+
+// Under a second name a tensor would get a second grid, and its layer could no longer write it in 8 bits.
+onnx::File bypassing_identities(onnx::File file) {
+  std::map<Name, Name> first_names;
+  for (Node& node : file.graph.nodes) {
+    for (Name& input : node.inputs) {
+      if (const auto first = first_names.find(input); first != first_names.end()) input = first->second;
+      if (is_identity(node)) first_names[node.outputs[0]] = input;
+    }
+  }
+  return file;
+}
+
 std::optional<Layer> layer_of(const Node& node, const Array& weights) {
   if (!weights || (weights.dtype() != DType::f32 && weights.dtype() != DType::f16) || weights.size() == 0)
     return std::nullopt;
@@ -51,7 +65,7 @@ std::vector<float> Layer::by_filter() const {
   return weights.view({filters(), group_channels()}, {weights.strides()[1], weights.strides()[0]}).floats();
 }
 
-Network::Network(const onnx::File& file, Format format) : file_(file), format_(format) {
+Network::Network(const onnx::File& file, Format format) : file_(bypassing_identities(file)), format_(format) {
   const bool f8 = format == Format::f8;
   if (const int64_t first = f8 ? kFirstF8Opset : kFirstQuantisedOpset; file.header.opset < first) {
     fail(
@@ -61,13 +75,14 @@ Network::Network(const onnx::File& file, Format format) : file_(file), format_(f
   }
   for (const onnx::Constant& initializer : file.graph.initializers)
     initializers_[initializer.name] = initializer.array;
-  for (const Node& node : file.graph.nodes) {
+  for (const Node& node : file_.graph.nodes) {
+    if (is_identity(node)) continue;
     if (node.type == "QuantizeLinear" || node.type.starts_with("QLinear") || node.type.ends_with("Integer"))
       fail("the model is quantised already (it has a {}); start from its original in floats", node.type);
     for (const Name output : node.outputs) producers_[output] = &node;
     for (const Name input : node.inputs) readers_[input].push_back(&node);
   }
-  for (const Node& node : file.graph.nodes) {
+  for (const Node& node : file_.graph.nodes) {
     if (!node.domain.empty() || node.inputs.size() < 2 || constant(node.inputs[0])) continue;
     std::optional<Layer> layer = layer_of(node, constant(node.inputs[1]));
     if (!layer) continue;
@@ -92,8 +107,6 @@ const std::vector<const Node*>& Network::readers(Name tensor) const { return rea
 
 Array Network::constant(Name tensor) const {
   const Node* node = producer(tensor);
-  for (; node != nullptr && node->type == "Identity" && !node->inputs.empty(); node = producer(tensor))
-    tensor = node->inputs[0];
   if (node == nullptr) return initializers_.contains(tensor) ? initializers_.at(tensor) : Array();
   const onnx::Attribute* value = node->type == "Constant" ? node->find("value") : nullptr;
   return value != nullptr && value->tensor ? value->tensor->array : Array();
@@ -102,8 +115,8 @@ Array Network::constant(Name tensor) const {
 int Network::layer_that_writes(Name tensor) const {
   // What sums, activations and pools of u8 are spelled with. The exact GELU takes the most steps.
   static const std::set<Name> kFusable{
-      "Add",      "BatchNormalization", "Clip",    "Div", "Erf",  "Gelu",    "HardSigmoid", "HardSwish",
-      "Identity", "LeakyRelu",          "MaxPool", "Mul", "Relu", "Sigmoid", "Tanh"};
+      "Add",       "BatchNormalization", "Clip",    "Div", "Erf",  "Gelu",    "HardSigmoid",
+      "HardSwish", "LeakyRelu",          "MaxPool", "Mul", "Relu", "Sigmoid", "Tanh"};
   constexpr size_t kMostVisited = 12;
   std::vector<Name> open{tensor};
   for (size_t i = 0; i < std::min(open.size(), kMostVisited); ++i) {

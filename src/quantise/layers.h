@@ -33,7 +33,10 @@ class Network {
  public:
   // Fails if the file is quantised already, or too old to hold quantised operators.
   Network(const onnx::File& file, Format format);
+  Network(const Network&) = delete;
+  Network& operator=(const Network&) = delete;
 
+  // Its nodes read past any Identity.
   const onnx::File& file() const { return file_; }
   Format format() const { return format_; }
   const std::vector<Layer>& layers() const { return layers_; }
@@ -53,7 +56,7 @@ class Network {
  private:
   Array constant(onnx::Name tensor) const;
 
-  const onnx::File& file_;
+  const onnx::File file_;
   Format format_;
   std::map<onnx::Name, Array> initializers_;
   std::map<onnx::Name, const onnx::Node*> producers_;

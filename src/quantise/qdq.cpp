@@ -88,8 +88,8 @@ class Inserter {
 
   // Directly, or through the nodes across which that optimiser moves a rounding.
   bool follows_clamp(onnx::Name tensor) const {
-    static const std::set<onnx::Name> kPassed{"Identity", "MaxPool",   "Reshape",  "Slice",
-                                              "Squeeze",  "Transpose", "Unsqueeze"};
+    static const std::set<onnx::Name> kPassed{"MaxPool", "Reshape",   "Slice",
+                                              "Squeeze", "Transpose", "Unsqueeze"};
     const onnx::Node* node = network_.producer(tensor);
     while (node != nullptr && kPassed.contains(node->type) && !node->inputs.empty())
       node = network_.producer(node->inputs[0]);

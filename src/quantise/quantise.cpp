@@ -57,7 +57,7 @@ class Search {
   }
 
   std::string file_with(const std::vector<bool>& chosen) const {
-    Editor editor(original_.view, model_.file());
+    Editor editor(model_.bytes(), network_.file());
     insert_qdq(editor, network_, rounding_, chosen);
     return editor.write(request_.metadata);
   }
@@ -93,7 +93,6 @@ class Search {
   const Request& request_;
   const onnx::Model& model_;
   const Network& network_;
-  const onnx::Bytes original_ = onnx::copy_of_file(request_.path);
   size_t groups_;
   Rounding rounding_;
 };

@@ -192,7 +192,18 @@ def test_fp8_needs_opset_19(darter, photos, tmp_path):
     assert "to fp8 only from opset 19" in done.stderr
 
 
-def test_the_parts_of_a_concat_are_written_in_8_bits(darter, device, photos, tmp_path, monkeypatch):
+def with_identities(nodes):
+    """As some exporters write a graph: every input comes through an Identity of its own."""
+    for number, each in enumerate(nodes):
+        for place, name in enumerate(each.input):
+            if name:
+                each.input[place] = f"{name}.{number}.{place}"
+                yield node("Identity", [name], [each.input[place]])
+        yield each
+
+
+@pytest.mark.parametrize("spelling", [iter, with_identities])
+def test_the_parts_of_a_concat_are_written_in_8_bits(darter, device, photos, tmp_path, monkeypatch, spelling):
     """A split block, a pyramid of pools and an upsampled join, as a detector has them."""
     model, output = tmp_path / "float.onnx", tmp_path / "int8.onnx"
     random = np.random.default_rng(3)
@@ -219,6 +230,7 @@ def test_the_parts_of_a_concat_are_written_in_8_bits(darter, device, photos, tmp
     nodes.append(node("Resize", ["top", "", "twice"], ["up"], mode="nearest"))
     nodes.append(node("Concat", ["up", "large"], ["joined"], axis=1))
     layer("joined", "embedding", 64, 16, 3)
+    nodes = list(spelling(nodes))
     inputs = {"x": random.uniform(-1, 1, (1, 3, SIDE, SIDE)).astype(np.float32)}
     onnx.save(onnx.shape_inference.infer_shapes(make_model(nodes, inputs, ["embedding"], weights)), model)
     report, _ = quantize(darter, model, photos, output, "--device", "cpu")
