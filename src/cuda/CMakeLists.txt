@@ -1,5 +1,7 @@
 darter_module(cuda USES base ir plan)
 target_link_libraries(darter_cuda PUBLIC CUDA::cudart_static)
+# Every weight goes through its loops before the first result.
+set_property(SOURCE common/weights.cpp PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 
 # wgmma exists on sm_90a alone, so the Hopper kernels are compiled for that card and no other.
 get_target_property(portable_sources darter_cuda SOURCES)

@@ -2,7 +2,9 @@
 
 #include <gtest/gtest.h>
 
+#include <bit>
 #include <cmath>
+#include <numeric>
 
 #include "base/memo.h"
 #include "darter/error.h"
@@ -37,6 +39,36 @@ TEST(Half, RoundsTiesToEvenAndOverflowsToInfinity) {
   EXPECT_EQ(static_cast<float>(Half::from(65519)), 65504);
   EXPECT_TRUE(std::isinf(static_cast<float>(Half::from(65520))));
   EXPECT_EQ(Half::from(0x1p-25F).bits, 0);
+}
+
+// Whole rows are converted in vectors, and single values are not.
+TEST(Array, RowsOfFloatsAreNarrowedAsSingleOnesAre) {
+  std::vector<float> values;
+  // Every exponent and sign, with ties of both types and their neighbours.
+  for (uint32_t high = 0; high < 1 << 20; ++high) {
+    for (const uint32_t low : {0, 1, 0xfff}) values.push_back(std::bit_cast<float>(high << 12 | low));
+  }
+  const Array wide = Array::of({std::ssize(values)}, values);
+  const Array halves = wide.to(DType::f16), brains = wide.to(DType::bf16);
+  const std::span<const Half> half = halves.values<Half>();
+  const std::span<const BFloat> brain = brains.values<BFloat>();
+  for (size_t i = 0; i < values.size(); ++i) {
+    ASSERT_EQ(half[i].bits, Half::from(values[i]).bits) << values[i];
+    ASSERT_EQ(brain[i].bits, BFloat::from(values[i]).bits) << values[i];
+  }
+}
+
+TEST(Array, LargeTranspositionsReachEveryElement) {
+  constexpr int kPlanes = 2, kRows = 45, kColumns = 150;
+  std::vector<int32_t> numbers(size_t{kPlanes} * kRows * kColumns);
+  std::iota(numbers.begin(), numbers.end(), 0);
+  const Array array = Array::of({std::ssize(numbers)}, numbers);
+  const std::vector<int64_t> found =
+      array.view({kPlanes, kColumns, kRows}, {int64_t{kRows} * kColumns, 1, kColumns}).ints();
+  for (int i = 0; i < found.size(); ++i) {
+    const int plane = i / (kRows * kColumns), column = i / kRows % kColumns, row = i % kRows;
+    ASSERT_EQ(found[i], (plane * kRows + row) * kColumns + column);
+  }
 }
 
 TEST(Array, ViewsConvertInTheirOwnOrder) {

@@ -6,6 +6,12 @@
 #include "base/format.h"
 
 namespace darter::cuda {
+namespace {
+
+// A MatMul's filters are its columns, and reading them one by one would fetch each cache line many times.
+Array by_filter(const Array& weights) { return weights.strides()[0] == 1 ? weights.dense() : weights; }
+
+}  // namespace
 
 plan::Buffer derived_constant(Binder& binder, std::string form, const std::vector<Array>& sources,
                               const std::function<Array()>& make) {
@@ -28,7 +34,7 @@ plan::Buffer summed_bias(Binder& binder, const ConvSite& first, const ConvSite& 
 }
 
 FilterReader::FilterReader(const ConvSite& conv)
-    : weights_(conv.weights()),
+    : weights_(by_filter(conv.weights())),
       scales_(conv.op().integer ? std::vector<float>(conv.sizes().k, 1) : conv.scale().floats()),
       wide_(weights_.size() / weights_.shape()[0]),
       dtype_(conv.storage()) {}

@@ -111,16 +111,21 @@ Array pack_weights(const ConvSite& conv) {
   const int64_t filters = round_up(conv.sizes().k, kPackedFilters);
   const Array packed(conv.storage(), {filters * chunks * kChunkDepth});
   std::memset(packed.data(), 0, packed.bytes());
+  // The bytes from a filter's first pair of weights to each of the others, which are the same for all
+  // filters.
+  std::vector<int64_t> places;
+  for (int64_t k = 0; k < depth; k += 2) {
+    const int64_t half = k / kChunkDepth * 4 + k / 4 % 2, lane = k / kVector % 4;
+    places.push_back(4 * ((half * kWarp + lane) * 4 + k / 2 % 2 * 2));
+  }
   FilterReader reader(conv);
   reader.take_in_norm(conv);
   for (int filter = 0; filter < conv.sizes().k; ++filter) {
     const uint16_t* from = reader.narrowed(filter);
-    for (int64_t k = 0; k < depth; k += 2) {
-      const int64_t chunk = filter / kPackedFilters * chunks + k / kChunkDepth;
-      const int64_t half = (chunk * 2 + filter / kGroupFilters % 2) * 2 + k / 4 % 2;
-      const int64_t lane = filter % kGroupFilters / 2 * 4 + k / kVector % 4;
-      std::memcpy(packed.data() + 4 * ((half * kWarp + lane) * 4 + k / 2 % 2 * 2 + filter % 2), from + k, 4);
-    }
+    const int64_t half = (filter / kPackedFilters * chunks * 2 + filter / kGroupFilters % 2) * 2;
+    const int lane = filter % kGroupFilters / 2 * 4;
+    std::byte* const start = packed.data() + 4 * ((half * kWarp + lane) * 4 + filter % 2);
+    for (size_t pair = 0; pair < places.size(); ++pair) std::memcpy(start + places[pair], from + 2 * pair, 4);
   }
   return packed;
 }

@@ -35,6 +35,12 @@ Array pack_fragments(const Array& rows, const MmaPatchShape& shape, int run) {
   const int groups = filter_groups(conv), slices = shape.slices(), per_piece = shape.piece_elements();
   const int padded = shape.cell_pieces() * per_piece, cell_channels = padded / shape.cell_pixels();
   const int per_word = per_piece / 4;
+  // Where each of a filter's weights lies from its first, which is the same for all filters.
+  std::vector<int> places(static_cast<size_t>(slices) * 8 * per_word);
+  for (int k = 0; k < places.size(); ++k) {
+    const int word = k / per_word;
+    places[k] = (word / 8 * 2 * kWarp + word % 4) * per_piece + word / 4 % 2 * per_word + k % per_word;
+  }
   const Array packed =
       Array::full(DType::f32, {int64_t{conv.products} * groups, slices, 2, kWarp, per_piece}, 0);
   float* const to = packed.values<float>().data();
@@ -46,15 +52,13 @@ Array pack_fragments(const Array& rows, const MmaPatchShape& shape, int run) {
     if (filter >= conv.filters) continue;
     const float* from =
         &rows.values<const float>()[(group / groups * conv.filters + filter) * rows.shape()[1]];
+    float* const start = to + ((group * slices * 2 + column / 16) * kWarp + column % 8 * 4) * per_piece +
+                         column / 8 % 2 * 2 * per_word;
     for (int tap = 0; tap < conv.window.size[0] * conv.window.size[1]; ++tap, from += padded) {
       const int first = tap / conv.window.size[1] * shape.window_cells() * padded +
                         tap % conv.window.size[1] * cell_channels;
-      for (int channel = 0; channel < conv.channels; ++channel) {
-        const int word = (first + channel) / per_word, lane = column % 8 * 4 + word % 4;
-        const int element = (column / 8 % 2 * 2 + word / 4 % 2) * per_word + (first + channel) % per_word;
-        to[(((group * slices + word / 8) * 2 + column / 16) * kWarp + lane) * per_piece + element] =
-            from[channel];
-      }
+      for (int channel = 0; channel < conv.channels; ++channel)
+        start[places[first + channel]] = from[channel];
     }
   }
   return packed.to(conv.dtype == DType::u8 ? DType::i8 : conv.dtype);
