@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from vision_support import PHOTOS
 
-PHOTO = "/usr/lib/python3/dist-packages/imageio/resources/images/chelsea.png"
+PHOTO = PHOTOS / "chelsea.png"
 THIS_PYTHON = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
 # Compiling PyTorch's sources anew would take most of each export's time.
 THIS_PYTHON["PYTHONDONTWRITEBYTECODE"] = ""

@@ -9,9 +9,9 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from vision_support import PHOTOS
 
 ROOT = Path(__file__).resolve().parents[3]
-SAMPLES = Path("/usr/lib/python3/dist-packages/imageio/resources/images")
 
 
 def blocks(page, language):
@@ -38,8 +38,8 @@ def run(darter, demo, tmp_path_factory):
     """Runs a command in a folder that has the files that the examples name."""
     folder = tmp_path_factory.mktemp("examples")
     (folder / "photos").mkdir()
-    (folder / "photos/cat.png").symlink_to(SAMPLES / "chelsea.png")
-    (folder / "cockatoo.mp4").symlink_to(SAMPLES / "cockatoo.mp4")
+    (folder / "photos/cat.png").symlink_to(PHOTOS / "chelsea.png")
+    (folder / "cockatoo.mp4").symlink_to(PHOTOS / "cockatoo.mp4")
     (folder / "build").symlink_to(ROOT / "build")
     environment = os.environ | {
         "PATH": f"{darter.binary.parent}:{Path(sys.executable).parent}:{os.environ['PATH']}"

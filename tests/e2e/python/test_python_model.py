@@ -15,11 +15,12 @@ import numpy as np
 import pytest
 from colour_model import save_clip, save_colour_model
 from PIL import Image
+from vision_support import PHOTOS
 
 api = pytest.importorskip("darter", reason="the Python package is not built")
 
 RED = np.full((20, 30, 3), (250, 20, 10), np.uint8)
-ASTRONAUT = "/usr/lib/python3/dist-packages/imageio/resources/images/astronaut.png"
+ASTRONAUT = str(PHOTOS / "astronaut.png")
 
 
 @pytest.fixture(scope="module")
