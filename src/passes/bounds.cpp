@@ -99,6 +99,26 @@ class Search {
   int visited_ = 0;
 };
 
+ValueId before_views_and_roundings(Rewriter& graph, ValueId id) {
+  while (const Node* node = graph.producer(id)) {
+    if (!is_view(*node) && !grid_in(node, Fn::quantise) && !grid_in(node, Fn::dequantise)) break;
+    id = node->inputs[0];
+  }
+  return id;
+}
+
+// The reduction that a gate is computed from, if it lies no further back than two layers can.
+const Node* reduction_before(Rewriter& graph, ValueId gate) {
+  constexpr int kMostSteps = 8;
+  for (int step = 0; step < kMostSteps; ++step) {
+    const Node* node = graph.producer(before_views_and_roundings(graph, gate));
+    if (node == nullptr || node->as<ir::Reduce>()) return node;
+    if (!node->as<ir::Map>() && !node->as<ir::Conv>()) break;
+    gate = node->inputs[0];
+  }
+  return nullptr;
+}
+
 }  // namespace
 
 bool is_never_negative(Rewriter& graph, ValueId x) { return Search(graph).of(x).lowest >= 0; }
@@ -112,6 +132,28 @@ bool stands_for_clamp(Rewriter& graph, ValueId x, Bounds range) {
   const float step = span / UINT8_MAX;
   if (range.lowest == 0 && known.lowest < -step) return true;
   return is_whole && !(known.lowest >= range.lowest - step && known.highest <= range.highest + step);
+}
+
+Squeezes::Squeezes(Rewriter& graph) {
+  const auto source = [&](ValueId id) { return before_views_and_roundings(graph, id); };
+  for (ValueId id = 0; id < graph.graph().values.size(); ++id) {
+    const Node* product = graph.producer(id);
+    if (!computes(product, Fn::mul)) continue;
+    for (const int gate : {0, 1}) {
+      const Node* mean = reduction_before(graph, product->inputs[gate]);
+      if (mean != nullptr && mean->as<ir::Reduce>()->kind == ir::Reduce::Kind::mean &&
+          source(mean->inputs[0]) == source(product->inputs[1 - gate])) {
+        means_.insert(mean);
+      }
+    }
+  }
+}
+
+bool Squeezes::averages_activation(Rewriter& graph, ValueId x) const {
+  const Node* mean = graph.producer(before_views_and_roundings(graph, x));
+  if (!means_.contains(mean)) return false;
+  const Bounds known = Search(graph).of(mean->inputs[0]);
+  return std::isfinite(known.lowest) && !std::isfinite(known.highest);
 }
 
 }  // namespace darter::passes

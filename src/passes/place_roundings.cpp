@@ -192,6 +192,7 @@ void place_roundings(Rewriter& graph, const IntegerChoice& choice) {
 
   const std::set<ValueId> refined =
       choice.wants_grids_from_zero() ? with_unused_steps(graph, kept) : std::set<ValueId>();
+  const Squeezes squeezes(graph);
   // An output is rounded as the file says while all before it is. After a dropped rounding, it would no
   // longer be the file's own number, and only gain noise.
   std::set<ValueId> inexact;
@@ -207,7 +208,8 @@ void place_roundings(Rewriter& graph, const IntegerChoice& choice) {
     const Bounds range{-zero * grid.step, (UINT8_MAX - zero) * grid.step};
     if (refined.contains(id)) {
       x = add_rounding(graph, *x, {range.highest / UINT8_MAX, 0});
-    } else if (!grid.is_f8() && !is_picture(graph, *x) && stands_for_clamp(graph, *x, range)) {
+    } else if (!grid.is_f8() && !is_picture(graph, *x) && stands_for_clamp(graph, *x, range) &&
+               !squeezes.averages_activation(graph, *x)) {
       x = graph.map(Fn::clip, {*x}, range.lowest, range.highest);
     }
     inexact.insert(*x);

@@ -274,6 +274,52 @@ def test_roundings_add_no_steps_to_layers_that_stay_in_floats(darter, device, tm
     assert len(kernels) == len(kernels_of(darter, tmp_path / "float.onnx", device)), kernels
 
 
+def gated_block(activation, last, rectified):
+    """Too narrow for 8 bits. Without a Relu its means are all positive, and with one half of them need it."""
+    nodes = [
+        node("Conv", ["x", "window", "bias"], ["d"], pads=[1, 1, 1, 1], group=8),
+        *activation,
+        node("GlobalAveragePool", ["active"], ["mean"]),
+        *[node("Relu", ["mean"], ["rectified"])] * rectified,
+        node("Conv", ["rectified" if rectified else "mean", "squeeze"], ["squeezed"]),
+        node("Relu", ["squeezed"], ["hidden"]),
+        node("Conv", ["hidden", "excite"], ["excited"]),
+        node("Sigmoid", ["excited"], ["gate"]),
+        node("Mul", ["gate", last], ["gated"]),
+        node("Conv", ["gated", "project"], ["y"]),
+    ]
+    shapes = {"window": (8, 1, 3, 3), "excite": (8, 8, 1, 1), "project": (8, 8, 1, 1)}
+    fixed = {
+        "bias": np.float32([0.2, -1.5 if rectified else 0.2] * 4),
+        "squeeze": np.diag(np.float32([4, -8] * 4))[:, :, None, None],
+    }
+    random = np.random.default_rng(0)
+    return with_weights(nodes, shapes, random.standard_normal((2, 8, 16, 16), np.float32), random, fixed)
+
+
+SILU = [node("Sigmoid", ["d"], ["share"]), node("Mul", ["d", "share"], ["active"])]
+
+
+@pytest.mark.parametrize("activation", [SILU, [node("HardSwish", ["d"], ["active"])]], ids=["silu", "hard"])
+def test_a_gate_whose_means_were_all_positive_still_fuses(darter, device, tmp_path, activation):
+    model, inputs = gated_block(activation, "active", rectified=False)
+    kernels = checked_kernels(darter, device, tmp_path, model, inputs, QuantFormat.QDQ, per_channel=True)
+    assert len(kernels) == len(kernels_of(darter, tmp_path / "float.onnx", device)), kernels
+
+
+@pytest.mark.parametrize(
+    ("activation", "last"),
+    [(SILU, "x"), ([node("Add", ["d", "x"], ["active"])], "active")],
+    ids=["gates another tensor", "no activation"],
+)
+def test_a_relu_that_the_quantiser_took_out_after_another_mean_stays(
+    darter, device, tmp_path, activation, last
+):
+    model, inputs = gated_block(activation, last, rectified=True)
+    checked_kernels(darter, device, tmp_path, model, inputs, QuantFormat.QDQ, per_channel=True)
+    assert "Relu" not in {one.op_type for one in onnx.load(tmp_path / "quantised.onnx").graph.node}
+
+
 @pytest.mark.parametrize("factor", [2, -2])
 def test_a_rectified_input_needs_no_clamp_after_positive_factors(darter, tmp_path, factor):
     nodes = [
