@@ -1,4 +1,6 @@
 // The normalisations, and softmax.
+#include <algorithm>
+
 #include "onnx/compose.h"
 #include "onnx/operators.h"
 
@@ -66,17 +68,27 @@ ValueId normalise_groups(Builder& b, const Call& call, ValueId x, int64_t groups
 }
 
 // PyTorch writes a group normalisation as a Reshape to [N, groups, rest] and an instance normalisation. This
-// gives the image before such a Reshape, whose channels can stay last in memory, or else x.
-ValueId before_grouping(const Builder& b, ValueId x) {
+// gives the image before such a Reshape, whose channels can stay last in memory, or else x. A quantiser's
+// rounding between the two is done on the image.
+ValueId before_grouping(Builder& b, ValueId x) {
   constexpr size_t kNodesBack = 16;
   const std::vector<ir::Node>& nodes = b.graph().nodes;
-  for (const ir::Node& node : std::span(nodes).last(std::min(kNodesBack, nodes.size()))) {
-    if (node.outputs[0] != x || !node.as<ir::Reshape>()) continue;
+  const std::span recent = std::span(nodes).last(std::min(kNodesBack, nodes.size()));
+  const auto found = std::ranges::find(recent, x, [](const ir::Node& node) { return node.outputs[0]; });
+  if (found == recent.end()) return x;
+  ir::Node node = *found;
+  if (node.as<ir::Reshape>()) {
     const Shape image = b.shape(node.inputs[0]), grouped = b.shape(x);
-    if (image.size() >= 3 && image[0] == grouped[0] && grouped[1] > 0 && image[1] % grouped[1] == 0)
-      return node.inputs[0];
+    const bool groups =
+        image.size() >= 3 && image[0] == grouped[0] && grouped[1] > 0 && image[1] % grouped[1] == 0;
+    return groups ? node.inputs[0] : x;
   }
-  return x;
+  const auto is_scalar = [&](ValueId id) { return b.rank(id) == 0; };
+  if (!node.as<ir::Map>() || !std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_scalar)) return x;
+  const ValueId image = before_grouping(b, node.inputs[0]);
+  if (image == node.inputs[0]) return x;
+  node.inputs[0] = image;
+  return b.add(node.op, node.inputs);
 }
 
 Values instance_normalization(Builder& b, const Call& call) {

@@ -274,6 +274,29 @@ def test_roundings_add_no_steps_to_layers_that_stay_in_floats(darter, device, tm
     assert len(kernels) == len(kernels_of(darter, tmp_path / "float.onnx", device)), kernels
 
 
+@pytest.mark.parametrize("kind", [QuantType.QInt8, QuantType.QUInt8])
+@pytest.mark.parametrize("groups", [1, 4])
+def test_roundings_inside_pytorchs_group_norm_add_no_steps(darter, device, tmp_path, groups, kind):
+    nodes = [
+        node("Conv", ["x", "first"], ["sums"], pads=[1, 1, 1, 1]),
+        node("Reshape", ["sums", "grouped"], ["rows"]),
+        node("InstanceNormalization", ["rows", "ones", "zeros"], ["normal"]),
+        node("Reshape", ["normal", "shape"], ["image"]),
+        node("Mul", ["image", "gamma"], ["scaled"]),
+        node("Relu", ["scaled"], ["rectified"]),
+        node("Conv", ["rectified", "last"], ["y"]),
+    ]
+    shapes = {"first": (8, 8, 3, 3), "gamma": (8, 1, 1), "last": (8, 8, 1, 1)}
+    fixed = {"grouped": np.array([0, groups, -1]), "shape": np.array([2, 8, 16, 16])}
+    fixed |= {"ones": np.ones(groups, np.float32), "zeros": np.zeros(groups, np.float32)}
+    random = np.random.default_rng(0)
+    model, inputs = with_weights(
+        nodes, shapes, random.standard_normal((2, 8, 16, 16), np.float32), random, fixed
+    )
+    kernels = checked_kernels(darter, device, tmp_path, model, inputs, QuantFormat.QDQ, activation_type=kind)
+    assert len(kernels) == len(kernels_of(darter, tmp_path / "float.onnx", device)), kernels
+
+
 def gated_block(activation, last, rectified):
     """Too narrow for 8 bits. Without a Relu its means are all positive, and with one half of them need it."""
     nodes = [
