@@ -61,6 +61,26 @@ bool fold_affine(Rewriter& graph, Fusion& fusion, Fn fn, ValueId operand) {
   return graph.is_constant(scale) && graph.is_constant(bias);
 }
 
+// A number that is added after a Relu or a Clip can be added before it, if the bounds move with it.
+bool fold_shift(Rewriter& graph, Fusion& fusion, Fn fn, ValueId operand) {
+  // A smaller one is likely to guard a division or a logarithm, and might not survive being stored in 16
+  // bits.
+  constexpr float kLeastShift = 1e-4F;
+  auto* conv = std::get_if<Conv>(&fusion.op);
+  const std::optional<float> shift = uniform_value(graph, operand);
+  if (conv == nullptr || fn != Fn::add || !shift || !std::isfinite(*shift) ||
+      std::abs(*shift) < kLeastShift || conv->residual == Residual::after) {
+    return false;
+  }
+  const ir::Activation before = conv->activation;
+  if (before.fn != Fn::relu && before.fn != Fn::clip) return false;
+  conv->activation = before.fn == Fn::relu ? ir::Activation{Fn::clip, *shift, INFINITY}
+                                           : ir::Activation{Fn::clip, before.a + *shift, before.b + *shift};
+  ValueId& bias = fusion.inputs[Conv::kBias];
+  bias = graph.map(Fn::add, {bias, graph.scalar(*shift)});
+  return graph.is_constant(bias);
+}
+
 bool fuse_residual(Rewriter& graph, Fusion& fusion, ValueId operand) {
   auto* conv = std::get_if<Conv>(&fusion.op);
   if (conv == nullptr || conv->residual != Residual::none || fusion.shape.back() <= kMostCoordinates)
@@ -99,8 +119,9 @@ Replacement fuse_into(Rewriter& graph, const Node& map, int side) {
     fused = fuse_activation(fusion, link);
   } else if (map.inputs.size() == 2) {
     const ValueId operand = map.inputs[1 - side];
-    fused = graph.is_constant(operand) ? fold_affine(graph, fusion, link.fn, operand)
-                                       : link.fn == Fn::add && fuse_residual(graph, fusion, operand);
+    fused = graph.is_constant(operand)
+                ? fold_shift(graph, fusion, link.fn, operand) || fold_affine(graph, fusion, link.fn, operand)
+                : link.fn == Fn::add && fuse_residual(graph, fusion, operand);
   }
   if (!fused) return std::nullopt;
   return graph.reshape(graph.add(std::move(fusion.op), std::move(fusion.inputs)), fusion.map_shape);

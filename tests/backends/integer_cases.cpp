@@ -1,5 +1,7 @@
 // Convolutions in 8 bits. Scales are powers of two, so that every result is exact and a u8 must match to the
 // bit.
+#include <cmath>
+
 #include "case.h"
 
 namespace darter::test {
@@ -52,6 +54,7 @@ void layers(Maker& m) {
       {{1, 15, 12, 16},
        24,
        {same_window(5, 2), 1, {Fn::clip, -50, 300}, Residual::none, Integer{255, {}, {2, 33}}}},
+      {{2, 9, 11, 64}, 64, {{}, 1, {Fn::clip, 21, INFINITY}, Residual::none, Integer{7, {}, {2, 3}}}},
       {{1, 9, 9, 32},
        16,
        {same_window(3, 1, 6), 1, {Fn::relu}, Residual::after, Integer{9, {1, 200}, {4, 90}}}},

@@ -73,6 +73,28 @@ const Example kExamples[] = {
        return net.concat({scaled(0.1F), scaled(-2)}, 1);
      },
      "Conv Conv Conv Map Concat"},
+    {"numbers added after a Relu and a Clip",
+     [](Network& net, ValueId x) {
+       const ValueId sum = net.map(Fn::relu, {net.map(Fn::add, {x, net.conv(x, 16, 3)})});
+       const ValueId clipped = net.map(Fn::clip, {net.conv(net.with(Fn::add, sum, -0.3F), 16, 3)}, -1, 0.5F);
+       return net.with(Fn::add, clipped, 0.7F);
+     },
+     "Conv Conv Conv"},
+    {"an epsilon added after a Relu",
+     [](Network& net, ValueId x) { return net.with(Fn::add, net.map(Fn::relu, {x}), 1e-9F); }, "Conv Map"},
+    {"a number added after a Relu and a sum",
+     [](Network& net, ValueId x) {
+       return net.with(Fn::add, net.map(Fn::add, {x, net.map(Fn::relu, {net.conv(x, 16, 3)})}), 0.7F);
+     },
+     "Conv Conv Map"},
+    {"a linear layer on rows of [tokens, batch]",
+     [](Network& net, ValueId x) {
+       x = tokens(net, x);
+       const ValueId rows = net.linear(net.reshape(net.transpose(x, {1, 0, 2}), {48, 16}), 16);
+       const ValueId biased = net.reshape(net.map(Fn::add, {rows, net.weights({16})}), {24, 2, 16});
+       return image(net, net.map(Fn::add, {net.transpose(biased, {1, 0, 2}), x}));
+     },
+     "Conv Conv"},
     {"parallel branches",
      [](Network& net, ValueId x) {
        const ValueId narrow = net.map(Fn::add, {net.batch_norm(x), net.batch_norm(net.conv(x, 16))});
@@ -250,6 +272,17 @@ const Example kExamples[] = {
        return net.reshape(net.add(ir::MatMul{}, {weights, windows}), {2, 16, 4, 6});
      },
      "Conv Transpose Attention Transpose Transpose"},
+    {"attention with a temperature for each head",
+     [](Network& net, ValueId x) {
+       const ValueId heads = net.transpose(net.reshape(tokens(net, x), {2, 24, 2, 8}), {0, 2, 1, 3});
+       ValueId scores = net.add(ir::MatMul{}, {heads, net.transpose(heads, {0, 1, 3, 2})});
+       scores = net.map(Fn::mul, {net.with(Fn::mul, scores, 0.5F), net.weights({2, 1, 1})});
+       const ValueId weights =
+           net.add(ir::Softmax{3}, {net.map(Fn::add, {scores, net.weights({2, 24, 24})})});
+       const ValueId y = net.transpose(net.add(ir::MatMul{}, {weights, heads}), {0, 2, 1, 3});
+       return image(net, net.reshape(y, {2, 24, 16}));
+     },
+     "Conv Map Attention"},
     {"masked attention of rank 3",
      [](Network& net, ValueId x) {
        return image(net, net.attention(tokens(net, x), 2, true, net.weights({2, 1, 1, 24})));
@@ -335,6 +368,19 @@ TEST(Optimise, FinishesOnlyTheTokensThatAreRead) {
   };
   EXPECT_EQ(largest_after_attention(false), 2);
   EXPECT_EQ(largest_after_attention(true), 24);
+}
+
+TEST(Optimise, MovesNoOtherFactorsOfTheScoresToTheQueries) {
+  const std::pair<Shape, bool> cases[] = {{{2, 1, 1}, true}, {{2, 1, 8}, false}, {{2, 8, 1}, false}};
+  for (const auto& [factors, follows_bias] : cases) {
+    Network net;
+    const ValueId x = net.input({3, 2, 8, 8});
+    ValueId scores = net.add(ir::MatMul{}, {x, net.transpose(x, {0, 1, 3, 2})});
+    if (follows_bias) scores = net.map(Fn::add, {scores, net.weights({2, 8, 8})});
+    scores = net.map(Fn::mul, {scores, net.weights(factors)});
+    net.output(net.add(ir::MatMul{}, {net.add(ir::Softmax{3}, {scores}), x}));
+    EXPECT_EQ(optimised(net).near_misses.size(), 1);
+  }
 }
 
 TEST(Optimise, TakesAGraphOfScalars) {

@@ -104,10 +104,16 @@ size_t count_tensors(const Node& node) {
   return any_order ? 1 : 0;
 }
 
-// PyTorch's attention flattens [tokens, batch] for its last layer. That layer takes the rows as they lie, and
-// the Transpose then meets its inverse.
-Replacement sink_rows(Rewriter& graph, const Node& conv) {
-  View view(graph, conv.inputs[0]);
+// PyTorch's attention flattens [tokens, batch] for its last layer. That layer and its bias take the rows as
+// they lie, and the Transpose then meets its inverse.
+Replacement sink_rows(Rewriter& graph, const Node& node) {
+  const auto is_by_channel = [&](ValueId id) { return graph.is_constant(id) && graph.rank(id) <= 1; };
+  const bool works_on_rows =
+      node.as<ir::Conv>() ||
+      (node.as<ir::Map>() && graph.shape(node.inputs[0]) == graph.shape(node.outputs[0]) &&
+       std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_by_channel));
+  if (!works_on_rows) return std::nullopt;
+  View view(graph, node.inputs[0]);
   const auto axes = view.axes();
   if (!axes || axes->size() != 2 || (*axes)[0].size() != 2 || (*axes)[1].size() != 1 ||
       (*axes)[1][0].stride != 1)
@@ -115,10 +121,10 @@ Replacement sink_rows(Rewriter& graph, const Node& conv) {
   const Permutation swap{1, 0, 2};
   view.reshape({(*axes)[0][0].extent, (*axes)[0][1].extent, (*axes)[1][0].extent});
   view.transpose(swap);
-  std::vector<ValueId> inputs = conv.inputs;
+  std::vector<ValueId> inputs = node.inputs;
   inputs[0] = view.emit();
-  return graph.reshape(graph.transpose(graph.add(conv.op, std::move(inputs)), swap),
-                       graph.shape(conv.outputs[0]));
+  return graph.reshape(graph.transpose(graph.add(node.op, std::move(inputs)), swap),
+                       graph.shape(node.outputs[0]));
 }
 
 // Unit vectors along the tokens, as in attention among channels, are an instance norm where they lie.
@@ -145,7 +151,7 @@ Replacement sink(Rewriter& graph, const Node& node) {
   if (node.as<ir::Reshape>() || node.as<ir::Transpose>()) return View(graph, node.outputs[0]).emit();
   const size_t tensors = count_tensors(node);
   if (tensors == 0 || graph.rank(node.outputs[0]) < 2) return std::nullopt;
-  if (const Replacement sunk = node.as<ir::Conv>() ? sink_rows(graph, node) : std::nullopt) return sunk;
+  if (const Replacement sunk = sink_rows(graph, node)) return sunk;
   const Permutation order = order_for(graph, node, tensors);
   if (is_identity(order)) return std::nullopt;
   std::optional<ir::Op> op = reordered(node, graph.shape(node.inputs[0]), order);

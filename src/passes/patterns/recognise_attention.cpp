@@ -1,5 +1,5 @@
 // Turns MatMul(Softmax(MatMul(q, k) * scale + biases), v) into Attention. Exporters put the scale on q, on k
-// or on the scores, and reshape the scores to suit each bias.
+// or on the scores, and reshape the scores to suit each bias. A scale for each head is moved to q.
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -25,6 +25,7 @@ struct Bias {
 struct Scores {
   const Node* product = nullptr;
   float scale = 1;
+  const Node* head_scaling = nullptr;  // A Map that gives each matrix a factor of its own.
   std::vector<Bias> biases;
   std::string objection;
 };
@@ -32,6 +33,21 @@ struct Scores {
 bool same_matrices(const Shape& a, const Shape& b) {
   return a.size() >= 2 && b.size() >= 2 && element_count(a) == element_count(b) &&
          std::equal(a.end() - 2, a.end(), b.end() - 2);
+}
+
+bool is_finite_constant(const Rewriter& graph, ValueId id) {
+  if (!graph.is_constant(id)) return false;
+  const std::vector<float> values = without_repeats(graph.constant_of(id)).floats();
+  return std::all_of(values.begin(), values.end(), [](float value) { return std::isfinite(value); });
+}
+
+// Whether the node could as well scale the queries, as the learnt temperatures of cosine attention can.
+bool scales_heads(const Rewriter& graph, const Node& node, const Scores& before) {
+  if (!computes(&node, Fn::mul) || !is_finite_constant(graph, node.inputs[1])) return false;
+  const Shape factors = graph.shape(node.inputs[1]);
+  return before.head_scaling == nullptr && before.biases.empty() && factors.size() > 2 &&
+         element_count(std::span(factors).last(2)) == 1 &&
+         graph.shape(node.outputs[0]) == graph.shape(before.product->outputs[0]);
 }
 
 // Walks back from the Softmax's input. Gives nothing unless the walk arrives at a MatMul.
@@ -53,6 +69,8 @@ std::optional<Scores> trace_scores(Rewriter& graph, ValueId id, int steps_left) 
       scores = trace_scores(graph, node->inputs[i], i == 0 ? steps_left - 1 : steps_left / 2);
       if (scores && computes(node, Fn::add) && is_float(graph.dtype(node->inputs[1 - i]))) {
         scores->biases.push_back({node->inputs[1 - i], graph.shape(id), 1});
+      } else if (scores && scales_heads(graph, *node, *scores)) {
+        scores->head_scaling = node;
       } else if (scores && node->as<ir::Map>()) {
         scores->objection = "the scores go through more than a scale and added biases";
       }
@@ -60,12 +78,6 @@ std::optional<Scores> trace_scores(Rewriter& graph, ValueId id, int steps_left) 
   }
   if (scores && graph.readers(id) > 1) scores->objection = "the scores are read elsewhere too";
   return scores;
-}
-
-bool is_finite_constant(const Rewriter& graph, ValueId id) {
-  if (!graph.is_constant(id)) return false;
-  const std::vector<float> values = without_repeats(graph.constant_of(id)).floats();
-  return std::all_of(values.begin(), values.end(), [](float value) { return std::isfinite(value); });
 }
 
 // PyTorch writes where(isnan(p), 0, p) for the sake of rows that are masked whole. Gives p.
@@ -194,7 +206,10 @@ Replacement attend(Rewriter& graph, const Node& node, ValueId weights, const Vie
   const View queries = unscaled(graph, scores->product->inputs[0], scores->scale);
   const View keys = unscaled(graph, scores->product->inputs[1], scores->scale);
   const int64_t heads = count_heads(queries, first);
-  std::vector<ValueId> inputs{by_head(graph, queries, first, heads, {0, 2, 1, 3}),
+  const View scaled = scores->head_scaling != nullptr
+                          ? View(graph, graph.map(Fn::mul, {queries.emit(), scores->head_scaling->inputs[1]}))
+                          : queries;
+  std::vector<ValueId> inputs{by_head(graph, scaled, first, heads, {0, 2, 1, 3}),
                               by_head(graph, keys, first, heads, {0, 3, 1, 2}),
                               by_head(graph, values, second, heads, {0, 2, 1, 3})};
   if (!scores->biases.empty()) {
