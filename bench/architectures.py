@@ -58,7 +58,7 @@ CLASSIC = entries(
 TUNED = {
     **entries(from_torchvision, "densenet121 vgg16 resnext50_32x4d regnet_y_800mf squeezenet1_1"),
     **entries(from_timm, "inception_v3", square(299)),
-    **entries(from_timm, "hrnet_w18_small resnetv2_50d_gn seresnet50"),
+    **entries(from_timm, "hrnet_w18_small resnetv2_50d_gn seresnet50 hgnetv2_b0"),
     **entries(from_torchvision, "mobilenet_v3_large shufflenet_v2_x1_0 efficientnet_v2_s"),
     **entries(from_timm, "ghostnet_100 convnextv2_nano mobilenetv4_conv_small poolformer_s12 mixer_b16_224"),
     **entries(
@@ -98,7 +98,7 @@ SET_ASIDE = {
     **entries(from_timm, "legacy_xception", square(299)),
     **entries(from_timm, "cspdarknet53", square(256)),
     **entries(from_torchvision, "mnasnet1_0 alexnet"),
-    **entries(from_timm, "mixnet_s rexnet_100 hgnetv2_b0 inception_next_tiny"),
+    **entries(from_timm, "mixnet_s rexnet_100 ese_vovnet19b_dw inception_next_tiny"),
     **entries(from_timm, "efficientformerv2_s1 coatnet_nano_rw_224 twins_svt_small davit_tiny"),
     **entries(from_timm, "focalnet_tiny_srf caformer_s18"),
     **entries(from_timm, "deit3_small_patch16_384", square(384), 32),

@@ -71,6 +71,9 @@ def build(name: str) -> nn.Module:
             nn.init.constant_(parameter, 0.5)
         elif parameter.ndim == 1 and parameter_name.endswith("weight") and not parameter.any():
             nn.init.constant_(parameter, 0.1)  # Much more makes some networks chaotic.
+        # Training leaves no parameter all zeros or ones, with which a compiler could drop or merge steps.
+        if (parameter == parameter.flatten()[0]).all():
+            parameter.data += 0.02 * torch.randn_like(parameter)
     calibrate(model, input_shape(name, 4))
     plain = type(model).__module__.startswith("torchvision") and "segmentation" not in type(model).__module__
     evaluated: nn.Module = (model if plain else FirstOutput(model)).eval()
