@@ -204,6 +204,7 @@ const bool registered = add_cases({
     excitation("gates", {3, 7, 5, 136}, 34, {}),
     excitation("scale", {2, 37, 29, 72}, 6, {{Fn::mul, 1}}),
     excitation("residual", {1, 9, 9, 520}, 130, {{Fn::mul, 1}, {Fn::add, 2}, {Fn::relu}}),
+    excitation("clipped", {2, 9, 7, 72}, 10, {{Fn::mul, 1}, {.fn = Fn::clip, .a = -0.25F, .b = 0.5F}}),
     {"map_transposing", transposing_maps, {"map_squares", "copy_squares"}, 2},
     {"map_rotations", rotations},
     {"map_many_rotations", many_rotations, {}, 1, true},

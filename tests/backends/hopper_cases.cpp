@@ -128,19 +128,8 @@ void upsampled_residual(Maker& m) {
   m.output(m.conv(m.input({3, 10, 14, 520}), 141, {{}, 1, {Fn::silu, 1}, Residual::before}, large));
 }
 
-Case pooled_linear(const Shape& x, int64_t filters, bool wide) {
-  const auto build = [=](Maker& m) {
-    const ValueId mean = m.add(ir::Reduce{ir::Reduce::Kind::mean, 1, 2}, {m.input(x, -1, 2)});
-    const ValueId y = m.conv(m.add(ir::Reshape{{x[0], x[3]}}, {mean}), filters, {});
-    m.output(wide ? m.wide(y) : y);
-  };
-  return {"hopper_pooled_linear_" + std::to_string(x[3]), build, {"hopper_pooled_linear"}, 2};
-}
-
 const bool kRegistered = add_cases({
     {"hopper_upsampled_residual", upsampled_residual, all_variants(), 2, true},
-    pooled_linear({2, 7, 5, 520}, 77, true),
-    pooled_linear({1, 9, 11, 2312}, 136, false),
     patch("64_channels", {2, 13, 19, 64}, 72, {same_window(3), 1, {Fn::relu}, Residual::before}),
     patch("32_channels", {1, 9, 23, 27}, 40, {same_window(3), 1, {Fn::silu, 1}, Residual::after}),
     patch("48_channels_strided", {2, 21, 18, 48}, 24, {same_window(3, 2)}),

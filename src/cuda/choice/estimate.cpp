@@ -25,7 +25,8 @@ double work_of(const Rates::Rough& rates, const Site& site) {
   const auto* map = site.node().as<ir::Map>();
   const bool interprets_bytes = map != nullptr && map->links.size() > 1 &&
                                 (site.input().dtype() == DType::u8 || site.output().dtype() == DType::u8);
-  return interprets_bytes ? results * rates.interpreted_byte_macs : products;
+  return interprets_bytes ? results * static_cast<double>(map->links.size()) * rates.interpreted_link_macs
+                          : products;
 }
 
 }  // namespace

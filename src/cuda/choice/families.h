@@ -13,7 +13,6 @@ extern const Family kHopperPatch;     // A window over few channels.
 extern const Family kHopperChain;     // Two or three convolutions in a row.
 extern const Family kHopperNorm;      // Two linear layers with a Norm between them.
 extern const Family kHopperUpsample;  // A Resize that repeats pixels, read in place by the Conv that adds it.
-extern const Family kHopperPooledLinear;  // A global average pool and the linear layer after it.
 extern const Family kHopperAttention;
 extern const Family kHopperRecurrent;  // In f32, for layers whose weights fit a cluster.
 extern const Family kHopperInteger;    // A convolution in 8 bits.

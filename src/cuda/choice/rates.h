@@ -92,7 +92,7 @@ struct Rates {
     double launch_us = 1.14;
     double slice_sum_us = 1.93e-06;
     double slice_row_us = 0.000345;  // For each pixel and each filter of a warp.
-    double piece_us = 0.000389;
+    double piece_us = 0.000467;
     double gathered_piece_us = 0.000237;
     double result_us = 7.53e-05;
     double block_us = 0.324;
@@ -104,7 +104,7 @@ struct Rates {
     double sliced_filter_us = 0.00035;
     double sliced_result_us = 9.26e-05;
     double sliced_block_us = 0.386;
-    double lone_sliced_factor = 1.17;
+    double lone_sliced_factor = 1.52;
     double lone_sliced_result_us = 0.000115;
     double lone_sliced_block_us = 0.867;
     double memory_factor = 0.92;
@@ -145,7 +145,7 @@ struct Rates {
     double integer_share = 0.5;          // Of the time of such a product.
     double grouped_integer_share = 2;    // Narrow groups are padded.
     double integer_result_macs = 120;    // Its epilogue takes as long as so many products in 16 bits.
-    double interpreted_byte_macs = 500;  // Likewise, for a chain that reads or writes u8.
+    double interpreted_link_macs = 250;  // Likewise, for each link of a chain that reads or writes u8.
     double share_of_bandwidth = 0.8;
     double most_integer_time = 0.96;  // Of the time in floats, since the estimate favours 8 bits a little.
   } rough;

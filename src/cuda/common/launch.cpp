@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/shape.h"
 #include "cuda/common/target.h"
 #include "cuda/error.h"
 
@@ -12,13 +13,18 @@ namespace {
 constexpr int kMaxPortableCluster = 8;
 constexpr size_t kDefaultSharedBytes = 48 << 10;  // A block may have this much without asking.
 
-// So much that one block more than a multiprocessor's share would not fit.
-size_t shared_bytes_to_spread(const LaunchShape& shape) {
-  constexpr int kReserved = 1 << 10, kGrain = 256;  // The driver's for each block, and what it rounds to.
+// Blocks that start while the kernel before still runs would crowd onto the multiprocessors that have room
+// then. So each asks for so much dynamic shared memory that one more than a multiprocessor's share would not
+// fit. A larger grid evens itself out, and a cluster needs several multiprocessors to have room at once.
+size_t shared_bytes_to_spread(const LaunchShape& shape, size_t static_bytes) {
+  constexpr int kMostShare = 4;
+  constexpr size_t kReserved = 1 << 10, kGrain = 256;  // The driver's for each block, and what it rounds to.
   const Target target = current_target();
-  const auto share = static_cast<int>((shape.grid.x + target.multiprocessors - 1) / target.multiprocessors);
-  const int bytes = (target.shared_bytes_per_block + kReserved) / (share + 1) - kReserved + kGrain;
-  return std::max<size_t>(shape.shared_bytes, std::max(bytes, 0));
+  const int64_t blocks = int64_t{shape.grid.x} * shape.grid.y * shape.grid.z;
+  const int64_t share = ceil_div(blocks, target.multiprocessors);
+  if (blocks == 1 || share > kMostShare || shape.cluster > 1) return shape.shared_bytes;
+  const size_t bytes = (target.shared_bytes_per_block + kReserved) / (share + 1) - kReserved + kGrain;
+  return std::max(shape.shared_bytes + static_bytes, bytes) - static_bytes;
 }
 
 }  // namespace
@@ -29,7 +35,7 @@ void launch_untyped(const void* kernel, const LaunchShape& shape, cudaStream_t s
   // What counts is the target that the kernel was compiled for: an older one has no wait_for_inputs().
   const bool starts_early = function.ptxVersion >= 90;
   const size_t shared_bytes =
-      starts_early && shape.spreads ? shared_bytes_to_spread(shape) : shape.shared_bytes;
+      starts_early ? shared_bytes_to_spread(shape, function.sharedSizeBytes) : shape.shared_bytes;
   if (shared_bytes + function.sharedSizeBytes > kDefaultSharedBytes) {
     // Always the limit, so that launches from two threads cannot lower it under each other.
     const int limit = current_target().shared_bytes_per_block - static_cast<int>(function.sharedSizeBytes);

@@ -10,9 +10,6 @@ struct LaunchShape {
   dim3 grid, block;
   size_t shared_bytes = 0;  // Dynamic shared memory, up to the device's opt-in limit.
   int cluster = 1;          // Blocks along x in a cluster.
-  // Blocks that start while the kernel before still runs crowd onto the multiprocessors that have room then.
-  // With this, each asks for so much shared memory that none gets more than its share of them.
-  bool spreads = false;
 };
 
 // Queues a kernel on the current device, given the addresses of its arguments. See launch() in launch.cuh.

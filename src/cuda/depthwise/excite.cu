@@ -127,13 +127,13 @@ __global__ void __launch_bounds__(kThreads)
       half ? unpack_vector<DType::f16>(fetched[i], values) : unpack_vector<DType::bf16>(fetched[i], values);
 #pragma unroll
       for (int c = 0; c < kVector; ++c) values[c] *= gates[channel + c];
-      if (args.residual.data != nullptr || args.rectifies) {
+      if (args.residual.data != nullptr || args.low > -kInfinity || args.high < kInfinity) {
         float terms[kVector];
         half ? unpack_vector<DType::f16>(residuals[i], terms)
              : unpack_vector<DType::bf16>(residuals[i], terms);
 #pragma unroll
         for (int c = 0; c < kVector; ++c)
-          values[c] = larger(values[c] + terms[c], args.rectifies ? 0 : -kInfinity);
+          values[c] = smaller(larger(values[c] + terms[c], args.low), args.high);
       }
       vector_at(args.y, args.y_pitch, i) =
           half ? pack_vector<DType::f16>(values) : pack_vector<DType::bf16>(values);

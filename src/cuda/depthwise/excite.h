@@ -2,6 +2,8 @@
 // The depthwise kernel can stand in for it.
 #pragma once
 
+#include <cmath>
+
 #include "cuda/common/site.h"
 
 namespace darter::cuda {
@@ -17,13 +19,13 @@ struct ExciteArguments {
   const float* bias;
   ir::Activation activation;
   // Where `gates` [images][channels] has data, they are stored there. Otherwise y is x times them, plus any
-  // residual, and rectified if it says so. All three have one 16-bit type, and y may be x.
+  // residual, and clamped. All three have one 16-bit type, and y may be x.
   Tensor gates, x, y;
   int x_pitch, y_pitch;
   bool backwards;
   Tensor residual;
   int residual_pitch = 0;
-  bool rectifies = false;
+  float low = -INFINITY, high = INFINITY;
 };
 
 constexpr int kSqueezedChannels = 64;  // Of a block.

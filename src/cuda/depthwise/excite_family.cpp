@@ -30,10 +30,10 @@ int layer_after(const Start& start, int node) {
   return are_same_elements(site.output(), x) && x.channels() == site.output().channels() ? reader : -1;
 }
 
-// Inputs of a Map that multiplies x by the gates, and may then add a residual and rectify.
+// Inputs of a Map that multiplies x by the gates, and may then add a residual and clamp.
 struct Scale {
   int node = -1, residual = -1;
-  bool rectifies = false;
+  float low = -INFINITY, high = INFINITY;
 };
 
 Scale scale_after(const Start& start, const Site& excite) {
@@ -50,11 +50,17 @@ Scale scale_after(const Start& start, const Site& excite) {
   Scale scale{reader};
   size_t next = 1;
   if (next < map->links.size() && map->links[next].fn == Fn::add) scale.residual = map->links[next++].y;
-  scale.rectifies = next < map->links.size() && map->links[next].fn == Fn::relu;
+  if (next < map->links.size() && map->links[next].fn == Fn::relu) {
+    scale.low = 0;
+    ++next;
+  } else if (next < map->links.size() && map->links[next].fn == Fn::clip) {
+    scale.low = map->links[next].a;
+    scale.high = map->links[next++].b;
+  }
   const auto is_like_x = [&](const Operand& other) {
     return other.shape() == y.shape() && other.dtype() == x.dtype() && other.has_vectors() && other.is_rows();
   };
-  const bool suits = next + (scale.rectifies ? 1 : 0) == map->links.size() && are_same_elements(x, image) &&
+  const bool suits = next == map->links.size() && are_same_elements(x, image) &&
                      are_same_elements(excite.output(), gates) && is_like_x(image) && is_like_x(y) &&
                      gates.shape().size() == y.shape().size() && gates.channels() == x.channels() &&
                      gates.extent(0) * gates.channels() == gates.size() &&
@@ -103,7 +109,8 @@ Launcher bind_block(Binder& binder, const std::vector<int>& nodes, const Scale& 
                            args.x_pitch,
                            last.output().pitch(),
                            !args.backwards};
-    second.rectifies = scale.rectifies;
+    second.low = scale.low;
+    second.high = scale.high;
     if (scale.residual >= 0) {
       second.residual = last.input(scale.residual).at(addresses);
       second.residual_pitch = last.input(scale.residual).pitch();

@@ -41,7 +41,7 @@ class Warp {
   __device__ __forceinline__ void run() {
     // ---- All that does not depend on the input.
     const Epilogue& epilogue = args_.epilogue;
-    if (args_.is_brief) release_dependents();
+    release_dependents();
     int offsets[kSlots][kRows];
 #pragma unroll
     for (int slot = 0; slot < kSlots; ++slot) {
@@ -83,7 +83,6 @@ class Warp {
     }
 
     // ---- The splits meet.
-    if (!args_.is_brief) release_dependents();
     __shared__ Exchange exchange;
     leave(exchange);
     __syncthreads();

@@ -40,9 +40,6 @@ struct DirectArguments {
   int height, width;
   ir::Window window;
   Divisor result_rows, result_columns, window_columns, tap_pieces;
-  // If not, the next kernel starts late, or its blocks would crowd onto the multiprocessors that had room
-  // then.
-  bool is_brief;
 
   Prologue prologue;  // No tile straddles two images that have their own factors.
   float per_channel, per_channel_of_mean, epsilon;  // Of a Norm. The second is zero for an RMS norm.

@@ -130,8 +130,7 @@ Array pack_weights(const ConvSite& conv) {
   return packed;
 }
 
-Launcher bind_direct(Binder& binder, const ConvSite& conv, const Tiling& tiling, double microseconds) {
-  constexpr double kBriefUs = 4;
+Launcher bind_direct(Binder& binder, const ConvSite& conv, const Tiling& tiling) {
   const Operand x = conv.source();
   const ir::ConvSizes& sizes = conv.sizes();
   const int depth = static_cast<int>(depth_of(conv));
@@ -149,8 +148,7 @@ Launcher bind_direct(Binder& binder, const ConvSite& conv, const Tiling& tiling,
                         .result_rows = sizes.p,
                         .result_columns = sizes.q,
                         .window_columns = conv.window().size[1],
-                        .tap_pieces = sizes.c / kVector,
-                        .is_brief = microseconds < kBriefUs};
+                        .tap_pieces = sizes.c / kVector};
   std::string form = text("direct {}", name_of(conv.storage()));
   std::vector<Array> weights{conv.weights(), conv.scale()};
   plan::Buffer bias;
@@ -198,15 +196,14 @@ Candidates offer(const Start& start) {
   Candidates candidates;
   for (const Tiling& tiling : all_tilings()) {
     const double microseconds = tiling.microseconds(start.card, *conv);
-    candidates.push_back(
-        {{nodes, text("direct_{}x{}_split{}{}", tiling.shape().pixels, tiling.shape().filters,
-                      1 << tiling.split_shift,
-                      conv->norm()        ? "+norm"
-                      : conv->lead() >= 0 ? "+scaling"
-                                          : "")},
-         [=, conv = *conv](Binder& binder) { return bind_direct(binder, conv, tiling, microseconds); },
-         microseconds,
-         microseconds < apart});
+    candidates.push_back({{nodes, text("direct_{}x{}_split{}{}", tiling.shape().pixels,
+                                       tiling.shape().filters, 1 << tiling.split_shift,
+                                       conv->norm()        ? "+norm"
+                                       : conv->lead() >= 0 ? "+scaling"
+                                                           : "")},
+                          [=, conv = *conv](Binder& binder) { return bind_direct(binder, conv, tiling); },
+                          microseconds,
+                          microseconds < apart});
   }
   return candidates;
 }

@@ -404,7 +404,7 @@ void launch_mma_gemm(const MmaShape& shape, const MmaTiling& tiling, const MmaOp
                                                    : kernel_for<DType::f32>(tiling.tile, kTiles);
   launch(kernel,
          {static_cast<unsigned>(blocks), static_cast<unsigned>(tile.threads()),
-          static_cast<size_t>(tiling.shared_bytes), 1, true},
+          static_cast<size_t>(tiling.shared_bytes)},
          stream, args);
   if (tiling.splits == 1) return;
   launch_add_splits(partial, tiling.splits, args.split_pixels, all_channels, operands.epilogue,

@@ -247,7 +247,7 @@ void launch_mma_patch(const MmaPatchShape& shape, const MmaPatchTiling& tiling,
                             << piece % 2 * 16;
   }
   const LaunchShape grid{static_cast<unsigned>(tiling.blocks(shape)), kPatchBlock,
-                         static_cast<size_t>(tiling.shared_bytes), 1, true};
+                         static_cast<size_t>(tiling.shared_bytes)};
   if (kMmaPatchTiles[tiling.tile].sliced) return launch_sliced_patch(conv.dtype, args, grid, stream);
   constexpr auto kTiles = std::make_index_sequence<kFirstSlicedPatchTile>();
   launch(conv.dtype == DType::f16  ? kernel_for<DType::f16>(tiling.tile, kTiles)

@@ -335,7 +335,7 @@ void launch_mma_chain(const MmaChainForm& form, int warps, int shared_bytes, con
          : form.dtype == DType::u8 ? kernel_for<DType::u8>(form, kSizes)
                                    : kernel_for<DType::bf16>(form, kSizes),
          {static_cast<unsigned>(ceil_div(args.pixels, warps * 16 * form.row_tiles)),
-          static_cast<unsigned>(warps * kWarp), static_cast<size_t>(shared_bytes), 1, true},
+          static_cast<unsigned>(warps * kWarp), static_cast<size_t>(shared_bytes)},
          stream, args);
 }
 
