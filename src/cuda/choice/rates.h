@@ -78,8 +78,8 @@ struct Rates {
     double lone_result_us = 0.012;  // For each sum of a thread.
     double lone_job_us = 0.0542;
     double late_residual_us = 1;  // A large tile has no registers to ask for it before its epilogue.
-    double sliced_step_us = 0.19;
-    double sliced_job_us = 0.556;
+    double sliced_step_us = 0.171;
+    double sliced_job_us = 0.834;
     double lone_sliced_step_us = 0.346;
     double lone_sliced_job_us = 0.405;
     double memory_factor = 0.489;
@@ -92,7 +92,7 @@ struct Rates {
     double launch_us = 1.14;
     double slice_sum_us = 1.93e-06;
     double slice_row_us = 0.000345;  // For each pixel and each filter of a warp.
-    double piece_us = 0.000467;
+    double piece_us = 0.000389;
     double gathered_piece_us = 0.000237;
     double result_us = 7.53e-05;
     double block_us = 0.324;
@@ -100,11 +100,13 @@ struct Rates {
     double lone_slice_sum_us = 1.09e-05;
     double lone_piece_us = 0.000155;
     double lone_block_us = 1.81;
-    double sliced_pixel_us = 0.00014;  // In a slice.
-    double sliced_filter_us = 0.00035;
+    // The constants of sliced tiles, here and above, were adjusted to times in whole models.
+    double sliced_piece_us = 0.000545;
+    double sliced_pixel_us = 0.000126;  // In a slice.
+    double sliced_filter_us = 0.000315;
     double sliced_result_us = 9.26e-05;
     double sliced_block_us = 0.386;
-    double lone_sliced_factor = 1.52;
+    double lone_sliced_factor = 1.87;
     double lone_sliced_result_us = 0.000115;
     double lone_sliced_block_us = 0.867;
     double memory_factor = 0.92;

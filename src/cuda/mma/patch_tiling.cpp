@@ -87,7 +87,9 @@ double MmaPatchTiling::microseconds(const Card& card, const MmaPatchShape& shape
   const Rates::MmaPatch& rates = card.rates.mma_patch;
   const MmaPatchTile size = kMmaPatchTiles[tile];
   const int sums = size.pixels * size.filters, pieces = patch_rows * patch_columns * shape.cell_pieces();
-  double block = pieces * (shape.gathered ? rates.gathered_piece_us : rates.piece_us);
+  double block = pieces * (size.sliced      ? rates.sliced_piece_us
+                           : shape.gathered ? rates.gathered_piece_us
+                                            : rates.piece_us);
   double lone_block = pieces * rates.lone_piece_us;
   if (size.sliced) {
     const double slice = size.pixels * rates.sliced_pixel_us + size.filters * rates.sliced_filter_us;
